@@ -1,0 +1,64 @@
+"""The options, exit statuses and output that the commands share."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ofusym.errors import ModelError
+
+if TYPE_CHECKING:
+    from ofusym.language import Model
+
+REFUTED, BAD_INPUT, UNSETTLED = 1, 2, 3
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .ofu file.", show_default=False)]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="NAME=VALUE", help="Replace a true value, a constant, a start value or eps."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, typer.Option(help="Run i depends only on this and on i.")]
+Runs = Annotated[int, typer.Option(help="Independent runs, spread over all cores.")]
+Delta = Annotated[float, typer.Option(help="The chance that the confidence set misses the truth.")]
+
+
+def pairs(option: str, texts: Iterable[str] | None, form: str) -> dict[str, str]:
+    """The values of a repeated NAME=VALUE option."""
+    found = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value:
+            raise ModelError(f"cannot read {option} {text!r}", cure=f"write {option} {form}")
+        found[name] = value
+    return found
+
+
+def load_model(path: Path, settings: Iterable[str] | None) -> "Model":
+    from ofusym.language import load
+
+    return load(path, set=pairs("--set", settings, "NAME=VALUE"))
+
+
+def print_json(result: Any) -> None:
+    from ofusym.results import as_json
+
+    print(json.dumps(as_json(result), indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Plain aligned columns: nothing is cut, wrapped or read as markup."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"warning: {message}", file=sys.stderr)

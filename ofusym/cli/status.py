@@ -1,0 +1,32 @@
+"""What the user sees on stderr while waiting."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from ofusym.runtime.cache import on_compile
+
+_COMPILING = "compiling (the result is cached)"
+
+
+@contextmanager
+def working(label: str) -> Iterator[Callable[[float], None]]:
+    """Show a bar, and say when the compiler is what takes the time. Yields a `progress` callback."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task(label, total=None)
+    announced = False
+
+    def show_compiling(is_compiling: bool) -> None:
+        nonlocal announced
+        bar.update(task, description=_COMPILING if is_compiling else label)
+        if not (console.is_terminal or announced):
+            announced = True
+            print(_COMPILING, file=sys.stderr)
+
+    with bar, on_compile(show_compiling):
+        yield lambda fraction: bar.update(task, total=1, completed=fraction)

@@ -1,0 +1,137 @@
+"""Values, derivatives and degrees of expressions.
+
+Each walk remembers the nodes it has seen, so its cost follows the size of the shared graph that
+`let` builds, not the size of the tree written out.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+import sympy as sp
+
+from ofusym.language.functions import Elementary, Where
+
+Gradient = dict[sp.Symbol, sp.Expr]
+Partials = Callable[..., tuple[sp.Expr | int, ...]]
+
+
+class Evaluator:
+    """Plain floating-point values at one point; NaN where an expression is undefined."""
+
+    def __init__(self, point: Mapping[sp.Symbol, float] | None = None) -> None:
+        self._known: dict[sp.Expr, float] = dict(point or {})
+
+    def assume(self, new_symbol: sp.Symbol, value: float) -> None:
+        self._known[new_symbol] = value
+
+    def __call__(self, expression: sp.Expr) -> float:
+        if expression not in self._known:
+            with np.errstate(all="ignore"):
+                self._known[expression] = float(self._compute(expression))
+        return self._known[expression]
+
+    def _compute(self, node: sp.Expr) -> float:
+        if node.is_Rational:
+            huge = node.p.bit_length() - node.q.bit_length() > 1022
+            return float(node) if huge else node.p / node.q
+        if not node.args:
+            return float(node) if node.is_extended_real else math.nan
+        values = [self(argument) for argument in node.args]
+        if node.is_Add:
+            return sum(values)
+        if node.is_Mul:
+            return math.prod(values)
+        if node.is_Pow:
+            return np.power(*values)
+        return type(node).plain(*values)
+
+
+def value_of(constant: sp.Expr) -> float:
+    """The double for an exact constant, such as the end of a range."""
+    return Evaluator()(constant)
+
+
+class Differentiator:
+    """All the non-zero derivatives of an expression in the given variables, where they exist.
+
+    `rules` replaces the partial derivatives of chosen functions.
+    """
+
+    def __init__(
+        self, variables: Collection[sp.Symbol], rules: Mapping[type, Partials] | None = None
+    ) -> None:
+        self._known: dict[sp.Expr, Gradient] = {variable: {variable: sp.S.One} for variable in variables}
+        self._rules = rules or {}
+
+    def __call__(self, expression: sp.Expr) -> Gradient:
+        if expression not in self._known:
+            slopes = self._compute(expression)
+            self._known[expression] = {key: slope for key, slope in slopes.items() if slope != 0}
+        return self._known[expression]
+
+    def _compute(self, node: sp.Expr) -> Gradient:
+        inner = [self(argument) for argument in node.args]
+        if isinstance(node, Where):
+            # Not a sum over both branches: the one not taken may be undefined.
+            return {
+                variable: Where(node.args[0], inner[1].get(variable, 0), inner[2].get(variable, 0))
+                for variable in (*inner[1], *inner[2])
+            }
+        terms = defaultdict(list)
+        for position, gradient in enumerate(inner):
+            outer = self._partial(node, position) if gradient else 0
+            for variable, slope in gradient.items():
+                terms[variable].append(slope if outer == 1 else outer if slope == 1 else outer * slope)
+        return {variable: sp.Add(*parts) for variable, parts in terms.items()}
+
+    def _partial(self, node: sp.Expr, position: int) -> sp.Expr:
+        if node.is_Add:
+            return sp.S.One
+        if node.is_Mul:
+            return sp.Mul(*node.args[:position], *node.args[position + 1 :])
+        if node.is_Pow:
+            return node.exp * node.base ** (node.exp - 1)
+        return sp.S(self._rules.get(type(node), type(node).partials)(*node.args)[position])
+
+
+class Degree:
+    """An upper bound on the polynomial degree in the given variables; infinite for a non-polynomial."""
+
+    def __init__(self, variables: Collection[sp.Symbol]) -> None:
+        self._known: dict[sp.Expr, float] = dict.fromkeys(variables, 1)
+
+    def __call__(self, expression: sp.Expr) -> float:
+        if expression not in self._known:
+            self._known[expression] = self._compute(expression)
+        return self._known[expression]
+
+    def _compute(self, node: sp.Expr) -> float:
+        degrees = [self(argument) for argument in node.args]
+        if not any(degrees):
+            return 0
+        if node.is_Mul:
+            return sum(degrees)
+        if node.is_Pow:
+            return degrees[0] * int(node.exp) if node.exp > 0 else math.inf
+        if isinstance(node, Elementary) and not (isinstance(node, Where) and degrees[0] == 0):
+            return math.inf
+        return max(degrees)
+
+
+class Substitution:
+    """Replaces symbols, and rebuilds only the nodes that change."""
+
+    def __init__(self, replacements: Mapping[sp.Symbol, sp.Expr]) -> None:
+        self._known: dict[sp.Expr, sp.Expr] = dict(replacements)
+
+    def assume(self, new_symbol: sp.Symbol, value: sp.Expr) -> None:
+        self._known[new_symbol] = value
+
+    def __call__(self, expression: sp.Expr) -> sp.Expr:
+        if expression not in self._known:
+            arguments = tuple(self(argument) for argument in expression.args)
+            unchanged = all(new is old for new, old in zip(arguments, expression.args, strict=True))
+            self._known[expression] = expression if unchanged else expression.func(*arguments)
+        return self._known[expression]

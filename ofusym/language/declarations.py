@@ -1,0 +1,255 @@
+"""The statements that introduce names: state, action, param, const, let and clock."""
+
+import graphlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, Literal, get_args
+
+import lark
+import numpy as np
+import sympy as sp
+
+from ofusym.errors import ModelError, did_you_mean
+from ofusym.language import limits
+from ofusym.language.calculus import value_of
+from ofusym.language.expressions import Expressions, name_of
+from ofusym.language.model import Action, Parameter, State, Wall
+from ofusym.language.scope import EPS, Scope, Shape, array_of, entry_name, is_reserved
+from ofusym.language.syntax import Node, Statement
+from ofusym.language.terms import Term
+
+DECLARING = ("state", "action", "param", "const", "let", "clock")
+_CLOCK_FORMS = "write fixed(0.05), poisson(mean=0.05) or poisson(rate=20)"
+
+
+class Declarations:
+    """Fills a scope, each name after those it needs, whatever the order in the file."""
+
+    def __init__(self, scope: Scope, statements: Sequence[Statement], overrides: Mapping[str, str]) -> None:
+        self._scope = scope
+        self._statements = _by_name(statements)
+        self._overrides = _override_statements(overrides, self._statements)
+        self._variables: dict[str, list[Any]] = {}
+        self.clock: Literal["fixed", "poisson"] = "fixed"
+        self.has_clock = "eps" in self._statements or "eps" in self._overrides
+        if "eps" not in self._statements:
+            self._statements["eps"] = Statement("", 1, ("clock fixed(1)",))
+        for name in self._in_order_of_need():
+            statement = self._statements[name]
+            getattr(self, f"_{statement.tree.data}")(name, Expressions(scope, statement), statement.tree)
+        self.states: tuple[State, ...] = self._collect("state", limits.VARIABLES)
+        self.actions: tuple[Action, ...] = self._collect("action", limits.VARIABLES)
+        self.parameters: tuple[Parameter, ...] = self._collect("param", limits.ARRAY_ENTRIES)
+
+    def _in_order_of_need(self) -> list[str]:
+        needs = {
+            name: [
+                used
+                for part in (statement, *(override for _, override in self._overrides.get(name, [])))
+                for used in _names_in(part.tree)
+                if used in self._statements
+            ]
+            for name, statement in self._statements.items()
+        }
+        try:
+            return list(graphlib.TopologicalSorter(needs).static_order())
+        except graphlib.CycleError as error:
+            cycle = error.args[1][::-1]
+            message = f"'{cycle[0]}' is defined in terms of itself: {' -> '.join(cycle[:8])}"
+            raise ModelError(message, self._statements[cycle[0]].place()) from None
+
+    def _collect(self, kind: str, limit: int) -> tuple[Any, ...]:
+        names = [name for name, statement in self._statements.items() if statement.tree.data == kind]
+        variables = tuple(variable for name in names for variable in self._variables[name])
+        if len(variables) > limit:
+            raise ModelError(f"more {kind}s than the limit of {limit}", variables[limit].place)
+        return variables
+
+    def _values(self, name: str, reader: Expressions, node: Node, shape: Shape | None) -> np.ndarray:
+        """The values after `=`, or those from --set; None where there are none."""
+        values = np.full(shape or (), None) if node is None else reader.constant(node, shape).copy()
+        for indices, override in self._overrides.get(name, []):
+            setter = Expressions(self._scope, override)
+            part = values if indices is None else setter.select(values, indices)
+            part[...] = setter.constant(override.tree.children[0].children[1], part.shape)
+        return values
+
+    def _shape(self, reader: Expressions, node: Node, kind: str = "") -> Shape:
+        shape = tuple(reader.whole_number(size) for size in node.children) if node else ()
+        if any(size < 1 for size in shape):
+            raise ModelError("a size must be at least 1", reader.place(node))
+        if kind and math.prod(shape) > limits.VARIABLES:
+            raise ModelError(f"more {kind}s than the limit of {limits.VARIABLES}", reader.place(node))
+        reader.check_size(shape, node)
+        self._scope.spend(math.prod(shape), reader.place(node))
+        return shape
+
+    def _entries(
+        self, name: str, reader: Expressions, shape: Shape, kind: str, interval: Node
+    ) -> Iterator[Any]:
+        """For each entry: its index, and the fields that every `Variable` has."""
+        low, high = np.full(shape, -sp.oo), np.full(shape, sp.oo)
+        if interval is not None:
+            low, high = (reader.constant(end, shape) for end in interval.children)
+        place = reader.place(self._statements[name].tree.children[0])
+        for index, symbol in np.ndenumerate(self._scope.variable(name, shape, kind)):
+            if not value_of(low[index]) < value_of(high[index]):
+                cure = "write the lower end first; use 'const' for a single value"
+                raise ModelError(f"the range of '{symbol.name}' is empty", reader.place(interval), cure)
+            yield index, (symbol.name, symbol, low[index], high[index], place)
+
+    def _state(self, name: str, reader: Expressions, tree: Node) -> None:
+        _, size, interval, wall_word, start = tree.children
+        shape = self._shape(reader, size, "state")
+        wall = (wall_word or "mirrored").lower()
+        if wall not in get_args(Wall):
+            cure = did_you_mean(wall, get_args(Wall)) or "write 'clipped', 'periodic' or nothing"
+            raise ModelError(f"unknown kind of wall '{wall[:60]}'", reader.place(wall_word), cure)
+        if wall_word and not interval:
+            cure = f"write: state {name} in [0, 1] {wall} = 0"
+            raise ModelError(f"a {wall} state needs a range", reader.place(wall_word), cure)
+        starts = self._values(name, reader, start, shape)
+        self._variables[name] = []
+        for index, fields in self._entries(name, reader, shape, "state", interval):
+            state = State(*fields, wall, sp.S.Zero if starts[index] is None else starts[index])
+            if wall == "periodic" and not _is_bounded(state):
+                raise ModelError(f"the periodic state '{name}' needs a finite range", reader.place(interval))
+            _require_inside(state, state.start, "start value")
+            self._variables[name].append(state)
+
+    def _action(self, name: str, reader: Expressions, tree: Node) -> None:
+        _, size, domain = tree.children
+        shape = self._shape(reader, size, "action")
+        finite = domain is not None and domain.data != "interval"
+        entries = self._entries(name, reader, shape, "action", None if finite else domain)
+        if not finite:
+            self._variables[name] = [Action(*fields, None) for _, fields in entries]
+            return
+        choices = _choices(reader, domain)
+        self._variables[name] = [
+            Action(label, symbol, choices[0], choices[-1], place, choices)
+            for _, (label, symbol, _, _, place) in entries
+        ]
+
+    def _param(self, name: str, reader: Expressions, tree: Node) -> None:
+        _, size, interval, truth = tree.children
+        shape = self._shape(reader, size)
+        truths = self._values(name, reader, truth, shape)
+        self._variables[name] = []
+        for index, fields in self._entries(name, reader, shape, "parameter", interval):
+            parameter = Parameter(*fields, truths[index])
+            if not _is_bounded(parameter):
+                cure = f"write: param {name} in [0, 10] = 1; use 'const' for a known value"
+                raise ModelError(f"parameter '{name}' needs a finite range", parameter.place, cure)
+            if parameter.truth is not None:
+                _require_inside(parameter, parameter.truth, "true value")
+            self._variables[name].append(parameter)
+
+    def _const(self, name: str, reader: Expressions, tree: Node) -> None:
+        _, size, node = tree.children
+        values = self._values(name, reader, node, self._shape(reader, size) if size else None)
+
+        def entry(index: Shape) -> Term:
+            if index and values[index] == 0:
+                return Term(sp.S.Zero)
+            return self._scope.number(values[index], sp.Symbol(entry_name(name, index)))
+
+        self._scope.values[name] = array_of(values.shape, entry)
+
+    def _let(self, name: str, reader: Expressions, tree: Node) -> None:
+        _, size, node = tree.children
+        shape = self._shape(reader, size) if size else None
+
+        def build(noise: Shape) -> np.ndarray:
+            return (
+                reader.build(node, noise)
+                if shape is None
+                else reader.fit(reader.build(node, shape), shape, node)
+            )
+
+        if any(used.startswith("dW") or used in self._scope.noisy_lets for used in _names_in(node)):
+            self._scope.noisy_lets[name] = cache(build)
+        else:
+            self._scope.values[name] = build(())
+
+    def _clock(self, name: str, reader: Expressions, tree: Node) -> None:
+        word, argument = tree.children
+        *labels, node = argument.children
+        kind, label = word.lower(), labels[0].lower() if labels else None
+        if kind == "poisson" and label is None:
+            raise ModelError("is this the mean gap or the rate of events?", reader.place(node), _CLOCK_FORMS)
+        if (kind, label) not in (("fixed", None), ("poisson", "mean"), ("poisson", "rate")):
+            raise ModelError("unknown clock", reader.place(word), _CLOCK_FORMS)
+        given = self._values(name, reader, node, ()).item()
+        if not 1e-300 < value_of(given) < 1e300:
+            raise ModelError(f"the clock's {label or 'step'} must be positive and finite", reader.place(node))
+        step = 1 / given if label == "rate" and name not in self._overrides else given
+        self.clock = "poisson" if kind == "poisson" else "fixed"
+        self._scope.values[name] = np.array(self._scope.number(step, EPS))
+
+
+def _by_name(statements: Sequence[Statement]) -> dict[str, Statement]:
+    named: dict[str, Statement] = {}
+    for statement in statements:
+        token, is_clock = statement.tree.children[0], statement.tree.data == "clock"
+        name = "eps" if is_clock else name_of(token)
+        if is_reserved(name) and not is_clock:
+            raise ModelError(f"'{name[:60]}' is reserved", statement.place(token), "choose another name")
+        if name in named:
+            what = "the clock" if is_clock else f"'{name[:60]}'"
+            message = f"{what} is already declared on line {named[name].first_line}"
+            raise ModelError(message, statement.place(token), "remove or rename one of them")
+        named[name] = statement
+    return named
+
+
+def _override_statements(
+    overrides: Mapping[str, str], declared: Mapping[str, Statement]
+) -> dict[str, list[tuple[Node, Statement]]]:
+    """For each name: the indices, if any, and the assignment."""
+    settable = {"eps", *(name for name, s in declared.items() if s.tree.data in ("state", "param", "const"))}
+    parsed: dict[str, list[tuple[Node, Statement]]] = {}
+    for target, value in overrides.items():
+        statement = Statement("--set", 1, (f"{target}={value}".replace("\n", " "),), start="policy")
+        if len(statement.tree.children) > 1:
+            raise ModelError("--set takes one assignment", statement.place(), "repeat --set for more")
+        token, indices = statement.tree.children[0].children[0].children
+        if (name := name_of(token)) not in settable:
+            message = f"'{name}' is not a parameter, a constant, a state or eps"
+            raise ModelError(message, statement.place(token), did_you_mean(name, settable))
+        parsed.setdefault(name, []).append((indices, statement))
+    return parsed
+
+
+def _names_in(tree: Node) -> Iterator[str]:
+    return (name_of(node.children[0]) for node in lark.Tree.find_data(tree, "name"))
+
+
+def _choices(reader: Expressions, domain: Node) -> tuple[sp.Expr, ...]:
+    too_many = ModelError(f"an action has a limit of {limits.CHOICES} choices", reader.place(domain))
+    if domain.data == "span":
+        first, last = (reader.whole_number(end) for end in domain.children)
+        if last < first:
+            raise ModelError("this set is empty", reader.place(domain), "write the lower end first")
+        if last - first >= limits.CHOICES:
+            raise too_many
+        reader.scope.spend(last - first, reader.place(domain))
+        return tuple(map(sp.Integer, range(first, last + 1)))
+    if len(domain.children) > limits.CHOICES:
+        raise too_many
+    by_value = {value_of(choice): choice for choice in map(reader.scalar, domain.children)}
+    if not all(map(math.isfinite, by_value)):
+        raise ModelError("the choices of an action must be finite", reader.place(domain))
+    return tuple(by_value[value] for value in sorted(by_value))
+
+
+def _is_bounded(variable: State | Parameter) -> bool:
+    return math.isfinite(value_of(variable.high) - value_of(variable.low))
+
+
+def _require_inside(variable: State | Parameter, exact: sp.Expr, what: str) -> None:
+    low, value, high = map(value_of, (variable.low, exact, variable.high))
+    if not (low <= value <= high and math.isfinite(value)):
+        message = f"the {what} of '{variable.name}', {value:g}, is outside its range [{low:g}, {high:g}]"
+        raise ModelError(message, variable.place, "change the value, or widen the range")

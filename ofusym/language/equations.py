@@ -1,0 +1,157 @@
+"""The statements that use names: equations, the reward, the Lyapunov function and policies."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import sympy as sp
+
+from ofusym.errors import ModelError, Place, did_you_mean
+from ofusym.language import terms
+from ofusym.language.calculus import Degree, Differentiator, Substitution
+from ofusym.language.expressions import Expressions, name_of
+from ofusym.language.model import Action, Equation, Formula, State, Variable
+from ofusym.language.scope import DT, EPS, Scope
+from ofusym.language.syntax import Node, Statement
+from ofusym.language.terms import Term
+
+_FORM = "the form is: d(x) = drift*dt + noise*dW"
+
+
+def equations(
+    scope: Scope, statements: Sequence[Statement], states: Sequence[State], has_clock: bool
+) -> tuple[Equation, ...]:
+    assigned: dict[sp.Symbol, tuple[Term, Statement]] = {}
+    for statement in statements:
+        keyword, target, node = statement.tree.children
+        if keyword.type == "D" and not has_clock:
+            cure = "add 'clock fixed(0.05)' or 'clock poisson(mean=0.05)'"
+            raise ModelError("an equation with d(...) needs a clock", statement.place(), cure)
+        for symbol, term in _assignments(Expressions(scope, statement), target, node, "state"):
+            if symbol in assigned:
+                message = f"'{symbol.name}' already has an equation on line {assigned[symbol][1].first_line}"
+                raise ModelError(message, statement.place(target))
+            assigned[symbol] = term, statement
+    for state in states:
+        if state.symbol not in assigned:
+            cure = f"add 'd({state.name}) = ...' or 'next({state.name}) = ...'"
+            raise ModelError(f"state '{state.name}' has no equation", state.place, cure)
+    splitter = _Splitter(scope)
+    split = {symbol: splitter.split(symbol, *pair) for symbol, pair in assigned.items()}
+    return tuple(split[state.symbol] for state in states)
+
+
+class _Splitter:
+    """Separates the drift of each equation from its noise."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        draws = list(scope.draws.values())
+        self._index = {draw: position for position, draw in enumerate(draws)}
+        self._noise_degree, self._degree = Degree(draws), Degree([DT, *draws])
+        self._slopes, self._noise_slopes = Differentiator([DT, *draws]), Differentiator(draws)
+        self._at_rest = Substitution(dict.fromkeys([DT, *draws], sp.S.Zero))
+        self._quiet = Substitution(dict.fromkeys(draws, sp.S.Zero))
+        self._stepped = Substitution({DT: EPS})
+        self._bare_lines: dict[str, int] = {}
+
+    def split(self, state: sp.Symbol, term: Term, statement: Statement) -> Equation:
+        keyword, _, node = statement.tree.children
+        whole, place = term.expression, statement.place(node)
+        if self._noise_degree(whole) > 1:
+            raise ModelError("the equation is not affine in its dW terms", place, _FORM)
+        if keyword.type == "NEXT":
+            whole = self._stepped(whole)
+            mean = self._quiet(whole)
+            drift = (mean - state) / EPS
+        else:
+            if self._degree(whole) > 1:
+                raise ModelError("each term must hold one dt or one dW, as a plain factor", place, _FORM)
+            rest = self._at_rest(whole)
+            if not self._scope.extent(rest).is_constant or self._scope.exact(rest, place) != 0:
+                raise ModelError("a term here has neither dt nor dW", place, _FORM)
+            drift = self._slopes(whole).get(DT, sp.S.Zero)
+            mean = state + EPS * drift
+        noise = self._noise_slopes(whole)
+        for draw in noise:
+            self._claim(draw.name, statement)
+        row = dict(sorted((self._index[draw], scale) for draw, scale in noise.items()))
+        return Equation(drift, mean, row, term.requirements, term.noise_requirements, statement.place())
+
+    def _claim(self, draw: str, statement: Statement) -> None:
+        if draw.partition("[")[0] != "dW":
+            return
+        if (line := self._bare_lines.setdefault(draw, statement.first_line)) != statement.first_line:
+            uses = list(statement.tree.scan_values(lambda token: token == "dW"))
+            cure = "write dW1 and dW2 for independent noises, or dW1 in both for a shared one"
+            message = f"bare dW is already used on line {line}: is this the same noise or another?"
+            raise ModelError(message, statement.place(uses[0] if uses else None), cure)
+
+
+def _assignments(
+    reader: Expressions, target: Node, node: Node, kind: str
+) -> Iterator[tuple[sp.Symbol, Term]]:
+    """Pair each entry of `x` or `x[0]` with its entry of the right-hand side."""
+    scope, (token, indices) = reader.scope, target.children
+    known = scope.declared[kind]
+    if (name := name_of(token)) not in known:
+        cure = did_you_mean(name, known) or f"the model's {kind}s are: {', '.join(known) or 'none'}"
+        raise ModelError(f"'{name[:60]}' is not one of the {kind}s", reader.place(token), cure)
+    entries = scope.values[name] if indices is None else reader.select(scope.values[name], indices)
+    values = reader.fit(reader.build(node, entries.shape), entries.shape, node)
+    for entry, term in zip(entries.flat, values.flat, strict=True):
+        _require_finite(term, reader.place(node))
+        yield entry.expression, term
+
+
+def _require_finite(term: Term, place: Place) -> None:
+    if term.expression in (sp.oo, -sp.oo):
+        raise ModelError("this is never finite", place)
+
+
+def formula(
+    scope: Scope, statements: Sequence[Statement], what: str, banned: tuple[str, ...]
+) -> Formula | None:
+    """The one reward or Lyapunov function, if there is any."""
+    if not statements:
+        return None
+    statement = statements[0]
+    if len(statements) > 1:
+        raise ModelError(f"{what} is already given on line {statement.first_line}", statements[1].place())
+    *keyword, node = statement.tree.children
+    reader = Expressions(scope, statement)
+    term = reader.fit(reader.build(node), (), node).item()
+    _require_finite(term, reader.place(node))
+    scope.forbid(term.expression, banned, what, reader.place(node))
+    sign = -1 if keyword and keyword[0].type == "COST" else 1
+    return Formula(sign * term.expression, term.requirements, statement.place())
+
+
+def feedback(scope: Scope, policy: str, actions: Sequence[Action]) -> tuple[Formula, ...]:
+    """A formula for each action, held inside its range or moved to its nearest choice."""
+    statement = Statement("--policy", 1, (policy.strip().replace("\n", ";"),), start="policy")
+    reader = Expressions(scope, statement)
+    assigned: dict[sp.Symbol, tuple[Term, Node]] = {}
+    for assignment in statement.tree.children:
+        target, node = assignment.children
+        for symbol, term in _assignments(reader, target, node, "action"):
+            if symbol in assigned:
+                raise ModelError(f"'{symbol.name}' is set twice", reader.place(target))
+            scope.forbid(term.expression, ("action", "dt", "noise"), "a policy", reader.place(node))
+            assigned[symbol] = term, node
+    formulas = []
+    for action in actions:
+        if action.symbol not in assigned:
+            cure = "separate assignments with ';', as in \"u = -x; v = 0\""
+            raise ModelError(f"the policy does not set '{action.name}'", statement.place(), cure)
+        term, node = assigned[action.symbol]
+        if action.choices:
+            scope.spend(len(action.choices), reader.place(node))
+            term = terms.nearest(term, [scope.number(choice) for choice in action.choices])
+        else:
+            term = reader.clip(node, np.array(term), *_ends(scope, action)).item()
+        formulas.append(Formula(term.expression, term.requirements, reader.place(node)))
+    return tuple(formulas)
+
+
+def _ends(scope: Scope, variable: Variable) -> list[np.ndarray]:
+    return [np.array(scope.number(end)) for end in (variable.low, variable.high)]

@@ -1,0 +1,12 @@
+"""Sizes past which a model is refused at once. The language reference lists them."""
+
+FILE_BYTES = 1_000_000
+BRACKET_DEPTH = 50
+EXPRESSION_DEPTH = 80
+ARRAY_ENTRIES = 40_000
+VARIABLES = 200  # states, actions and draws of noise, each
+CHOICES = 10_000
+OPERATIONS = 200_000  # in one expression with every `let` written out, and in building a whole model
+NUMBER_DIGITS = 400
+EXACT_BITS = 20_000
+DEGREE = 1_000

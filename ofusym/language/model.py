@@ -1,0 +1,136 @@
+"""A parsed model: x' = wall(x + eps*drift + sqrt(eps)*noise @ xi), paying eps*reward.
+
+Vectors are flattened, so every variable here is a scalar with a name such as `x[0]`. Each number
+in an equation is a symbol whose exact value is in `Model.numbers`; the expressions, and the code
+generated from them, thus stay the same when a number is edited. Only whole exponents and the zeros
+of constant arrays are written in.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import sympy as sp
+
+from ofusym.errors import ModelError, Place
+from ofusym.language.calculus import value_of
+
+Wall = Literal["mirrored", "clipped", "periodic"]
+Demand = Literal["nonzero", "positive", "nonnegative"]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A scalar with a range. Its ends are exact constants, or infinite."""
+
+    name: str
+    symbol: sp.Symbol
+    low: sp.Expr
+    high: sp.Expr
+    place: Place
+
+
+@dataclass(frozen=True)
+class State(Variable):
+    wall: Wall  # what happens at a finite end
+    start: sp.Expr
+
+
+@dataclass(frozen=True)
+class Action(Variable):
+    choices: tuple[sp.Expr, ...] | None  # increasing; None for an interval
+
+
+@dataclass(frozen=True)
+class Parameter(Variable):
+    truth: sp.Expr | None
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What an operation as written needs in order to be defined, such as a non-zero denominator.
+
+    SymPy cancels x/x to 1, so the expressions alone do not show every pole. The requirement binds
+    wherever each guard (margin, is_positive) holds; guards come from enclosing `where`s.
+    """
+
+    expression: sp.Expr
+    demand: Demand
+    guards: tuple[tuple[sp.Expr, bool], ...] = ()
+
+
+@dataclass(frozen=True)
+class Formula:
+    expression: sp.Expr
+    requirements: tuple[Requirement, ...]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Equation:
+    """How one state moves."""
+
+    drift: sp.Expr
+    mean: sp.Expr  # x + eps*drift, in the form that the user wrote
+    noise: Mapping[int, sp.Expr]  # the non-zero entries of this row of S, by index of the draw
+    requirements: tuple[Requirement, ...]  # of the drift
+    noise_requirements: tuple[Requirement, ...]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that is needed to parse a model again."""
+
+    text: str
+    file: str
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    policy: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    source: Source
+    states: tuple[State, ...]
+    actions: tuple[Action, ...]
+    parameters: tuple[Parameter, ...]
+    draws: tuple[str, ...]  # the names of the independent noises
+    clock: Literal["fixed", "poisson"]
+    eps: sp.Symbol
+    numbers: Mapping[sp.Symbol, sp.Expr]  # exact: rationals, pi, and functions of them
+    equations: tuple[Equation, ...]  # one for each state
+    reward: Formula | None
+    lyapunov: Formula | None
+    # From `with_policy`: a formula for each action, already kept inside the action's range.
+    feedback: tuple[Formula, ...] | None = None
+
+    def truth(self) -> np.ndarray:
+        """The parameters that the simulated plant runs on."""
+        for parameter in self.parameters:
+            if parameter.truth is None:
+                name = parameter.name.partition("[")[0]
+                cure = f"write '= value' after its range, or pass --set {name}=VALUE"
+                raise ModelError(f"parameter '{name}' has no true value", parameter.place, cure)
+        return np.array([value_of(parameter.truth) for parameter in self.parameters], dtype=float)
+
+    def require_reward(self) -> Formula:
+        if self.reward is None:
+            cure = "add a line 'reward = ...' or 'cost = ...'"
+            raise ModelError("the model has no reward", Place(self.source.file), cure)
+        return self.reward
+
+    def __repr__(self) -> str:
+        groups = {"states": self.states, "actions": self.actions, "parameters": self.parameters}
+        counts = ", ".join(f"{kind}: {len(variables)}" for kind, variables in groups.items())
+        return f"<Model {self.source.file} ({counts})>"
+
+    def _repr_latex_(self) -> str:
+        from ofusym.language.display import latex
+
+        return f"$${latex(self)}$$"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ofusym.language.loading import from_source
+
+        return from_source, (self.source,)

@@ -1,0 +1,32 @@
+"""Results are frozen dataclasses whose attributes are their JSON keys."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+class ByName(dict[str, T]):
+    """A mapping whose keys also read as attributes: `fit.estimate.k` is `fit.estimate["k"]`."""
+
+    def __getattr__(self, name: str) -> T:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+def as_json(value: Any) -> Any:
+    """Plain JSON data. Fields declared with repr=False are left out; NaN and infinity become null."""
+    if dataclasses.is_dataclass(value):
+        return {f.name: as_json(getattr(value, f.name)) for f in dataclasses.fields(value) if f.repr}
+    if isinstance(value, np.ndarray | np.generic):
+        return as_json(value.tolist())
+    if isinstance(value, Mapping):
+        return {key: as_json(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
