@@ -12,7 +12,7 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def replacing(path: PathLike, durable: bool = True) -> Iterator[Path]:
     """Yield a temporary file that takes the place of `path` once the block succeeds.
 
     The file is created on entry: enter before long work, and a bad path is reported at once.
@@ -25,8 +25,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
         temporary.touch(mode=target.stat().st_mode if target.exists() else 0o666, exist_ok=False)
         try:
             yield temporary
-            with temporary.open("ab") as written:
-                os.fsync(written.fileno())
+            if durable:
+                with temporary.open("ab") as written:
+                    os.fsync(written.fileno())
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

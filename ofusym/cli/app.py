@@ -34,9 +34,18 @@ def _options(
     """Check, solve, simulate, fit and learn to control a noisy system described in an .ofu file."""
 
 
+def _with_plot_file(arguments: list[str]) -> list[str]:
+    """Give a bare --plot its default file, since Typer has no options with an optional value."""
+    completed = []
+    for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
+        is_bare = argument == "--plot" and (following.startswith("-") or following.endswith(".ofu"))
+        completed.append("--plot=ofusym-plot.png" if is_bare else argument)
+    return completed
+
+
 def main() -> None:
     try:
-        app(prog_name="ofusym")
+        app(_with_plot_file(sys.argv[1:]), prog_name="ofusym")
     except ModelError as error:
         print(error, file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -25,6 +25,10 @@ Settings = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(help="Run i depends only on this and on i.")]
 Runs = Annotated[int, typer.Option(help="Independent runs, spread over all cores.")]
+Plot = Annotated[
+    Path | None,
+    typer.Option(metavar="[FILE]", help="Save a picture: .png, .svg or .pdf.  [default: ofusym-plot.png]"),
+]
 Delta = Annotated[float, typer.Option(help="The chance that the confidence set misses the truth.")]
 
 

@@ -44,7 +44,7 @@ class Evaluator:
         if node.is_Mul:
             return math.prod(values)
         if node.is_Pow:
-            return np.power(*values)
+            return np.power(values[0], values[1])
         return type(node).plain(*values)
 
 

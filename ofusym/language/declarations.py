@@ -10,7 +10,7 @@ import lark
 import numpy as np
 import sympy as sp
 
-from ofusym.errors import ModelError, did_you_mean
+from ofusym.errors import ModelError, Place, did_you_mean
 from ofusym.language import limits
 from ofusym.language.calculus import value_of
 from ofusym.language.expressions import Expressions, name_of
@@ -87,7 +87,7 @@ class Declarations:
 
     def _entries(
         self, name: str, reader: Expressions, shape: Shape, kind: str, interval: Node
-    ) -> Iterator[Any]:
+    ) -> Iterator[tuple[Shape, tuple[str, sp.Symbol, sp.Expr, sp.Expr, Place]]]:
         """For each entry: its index, and the fields that every `Variable` has."""
         low, high = np.full(shape, -sp.oo), np.full(shape, sp.oo)
         if interval is not None:

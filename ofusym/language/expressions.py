@@ -96,7 +96,7 @@ class Expressions:
 
     def _literal(self, node: Node) -> sp.Rational | None:
         if node.data == "signed" and node.children[1].data == "number":
-            return self._literal(node.children[1]) * (-1 if node.children[0].type == "MINUS" else 1)
+            return sp.Mul(-1 if node.children[0].type == "MINUS" else 1, self._literal(node.children[1]))
         if node.data != "number":
             return None
         text = node.children[0].replace("−", "-").lower()

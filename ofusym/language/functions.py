@@ -63,29 +63,32 @@ class Where(Elementary):
         return 0, Where(margin, 1, 0), Where(margin, 0, 1)
 
 
-Sin = _define("sin", np.sin, lambda x: (Cos(x),))
-Cos = _define("cos", np.cos, lambda x: (-Sin(x),))
-Tan = _define("tan", np.tan, lambda x: (1 + Tan(x) ** 2,))
-Asin = _define("asin", np.arcsin, lambda x: (1 / Sqrt(1 - x**2),))
-Acos = _define("acos", np.arccos, lambda x: (-1 / Sqrt(1 - x**2),))
-Atan = _define("atan", np.arctan, lambda x: (1 / (1 + x**2),))
-Atan2 = _define("atan2", np.arctan2, lambda y, x: (x / (x**2 + y**2), -y / (x**2 + y**2)))
-Sinh = _define("sinh", np.sinh, lambda x: (Cosh(x),))
-Cosh = _define("cosh", np.cosh, lambda x: (Sinh(x),))
-Tanh = _define("tanh", np.tanh, lambda x: (Sech(x) ** 2,))
-Sech = _define("sech", lambda x: 1 / np.cosh(x), lambda x: (-Sech(x) * Tanh(x),))
-Exp = _define("exp", np.exp, lambda x: (Exp(x),))
-Log = _define("log", np.log, lambda x: (1 / x,))
-Sqrt = _define("sqrt", np.sqrt, lambda x: (1 / (2 * Sqrt(x)),), r"\sqrt{%s}")
-Abs = _define("abs", np.abs, lambda x: (Sign(x),), r"\left|%s\right|")
-Sign = _define("sign", np.sign, lambda x: (0,))
-Min = _define("min", np.minimum, lambda a, b: (Where(a - b, 0, 1), Where(a - b, 1, 0)))
-Max = _define("max", np.maximum, lambda a, b: (Where(b - a, 0, 1), Where(b - a, 1, 0)))
-Sigmoid = _define("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda x: (Sigmoid(x) * Sigmoid(-x),))
-Softplus = _define("softplus", lambda x: np.logaddexp(0, x), lambda x: (Sigmoid(x),))
+Sin: Any = _define("sin", np.sin, lambda x: (Cos(x),))
+Cos: Any = _define("cos", np.cos, lambda x: (-Sin(x),))
+Tan: Any = _define("tan", np.tan, lambda x: (1 + Tan(x) ** 2,))
+Asin: Any = _define("asin", np.arcsin, lambda x: (1 / Sqrt(1 - x**2),))
+Acos: Any = _define("acos", np.arccos, lambda x: (-1 / Sqrt(1 - x**2),))
+Atan: Any = _define("atan", np.arctan, lambda x: (1 / (1 + x**2),))
+Atan2: Any = _define("atan2", np.arctan2, lambda y, x: (x / (x**2 + y**2), -y / (x**2 + y**2)))
+Sinh: Any = _define("sinh", np.sinh, lambda x: (Cosh(x),))
+Cosh: Any = _define("cosh", np.cosh, lambda x: (Sinh(x),))
+Tanh: Any = _define("tanh", np.tanh, lambda x: (Sech(x) ** 2,))
+Sech: Any = _define("sech", lambda x: 1 / np.cosh(x), lambda x: (-Sech(x) * Tanh(x),))
+Exp: Any = _define("exp", np.exp, lambda x: (Exp(x),))
+Log: Any = _define("log", np.log, lambda x: (1 / x,))
+Sqrt: Any = _define("sqrt", np.sqrt, lambda x: (1 / (2 * Sqrt(x)),), r"\sqrt{%s}")
+Abs: Any = _define("abs", np.abs, lambda x: (Sign(x),), r"\left|%s\right|")
+Sign: Any = _define("sign", np.sign, lambda x: (0,))
+Min: Any = _define("min", np.minimum, lambda a, b: (Where(a - b, 0, 1), Where(a - b, 1, 0)))
+Max: Any = _define("max", np.maximum, lambda a, b: (Where(b - a, 0, 1), Where(b - a, 1, 0)))
+Sigmoid: Any = _define("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda x: (Sigmoid(x) * Sigmoid(-x),))
+Softplus: Any = _define("softplus", lambda x: np.logaddexp(0, x), lambda x: (Sigmoid(x),))
 # b^e for any exponent but a whole number: defined for b > 0, and for b = 0 when e >= 0.
-Power = _define(
-    "power", np.power, lambda b, e: (e * Power(b, e - 1), Power(b, e) * Log(b)), r"\left(%s\right)^{%s}"
+Power: Any = _define(
+    "power",
+    lambda b, e: np.power(b, e) if b >= 0 else math.nan,
+    lambda b, e: (e * Power(b, e - 1), Power(b, e) * Log(b)),
+    r"\left(%s\right)^{%s}",
 )
 
 # The functions that users call by name and that act on each entry alone.

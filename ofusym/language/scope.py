@@ -72,7 +72,7 @@ class Scope:
             return Term(exact)
         if symbol is None:
             self._literals += 1
-            symbol = sp.Symbol(f"#{self._literals}")
+            symbol = sp.Symbol(f"#{self._literals:06}")
         self.numbers[symbol] = exact
         self._exact.assume(symbol, exact)
         self._plain.assume(symbol, value_of(exact))

@@ -1,0 +1,67 @@
+"""Drift, noise and reward with their derivatives, as sparse arrays of expressions."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import sympy as sp
+
+from ofusym.language import Model
+from ofusym.language import functions as fn
+from ofusym.language.calculus import Differentiator, Partials
+
+# At a base of zero the textbook forms give 0*inf, though sqrt(k*x) and x^n do not move with k or n there.
+_AT_ZERO: dict[type, Partials] = {
+    fn.Sqrt: lambda x: (fn.Where(x, 1 / (2 * fn.Sqrt(x)), 0),),
+    fn.Power: lambda b, e: tuple(fn.Where(b, slope, 0) for slope in fn.Power.partials(b, e)),
+}
+
+
+@dataclass(frozen=True)
+class Quantity:
+    shape: tuple[int, ...]
+    entries: dict[tuple[int, ...], sp.Expr]
+
+
+class Quantities:
+    """Holds the model's expressions and nothing else of it: in particular, no true values."""
+
+    def __init__(self, model: Model) -> None:
+        self.groups: dict[str, list[sp.Symbol]] = {
+            "states": [state.symbol for state in model.states],
+            "actions": [action.symbol for action in model.actions],
+            "parameters": [parameter.symbol for parameter in model.parameters],
+        }
+        rows = list(enumerate(model.equations))
+        noise = {(i, draw): scale for i, equation in rows for draw, scale in equation.noise.items()}
+        self._known = {
+            "drift": Quantity((len(rows),), {(i,): equation.drift for i, equation in rows}),
+            "noise": Quantity((len(rows), len(model.draws)), noise),
+            "reward": Quantity((), {(): model.reward.expression if model.reward else sp.S.Zero}),
+        }
+
+    def __getitem__(self, name: str) -> Quantity:
+        if name not in self._known:
+            parent, group = name.rsplit("/", 1)
+            self._known[name] = self._derivative(self[parent], group)
+        return self._known[name]
+
+    def _derivative(self, parent: Quantity, group: str) -> Quantity:
+        position = {symbol: index for index, symbol in enumerate(self.groups[group])}
+        gradient = Differentiator(position, _AT_ZERO if group == "parameters" else None)
+        entries = {
+            (*index, position[symbol]): slope
+            for index, expression in parent.entries.items()
+            for symbol, slope in gradient(expression).items()
+        }
+        return Quantity((*parent.shape, len(position)), dict(sorted(entries.items())))
+
+
+def nodes(expressions: Iterable[sp.Expr]) -> Iterator[sp.Expr]:
+    """Each distinct subexpression once, in a fixed order."""
+    seen = set()
+    pending = list(expressions)[::-1]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending.extend(node.args[::-1])
+            yield node

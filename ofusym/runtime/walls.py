@@ -1,0 +1,31 @@
+"""What happens to a state that steps out of its range. An end may be infinite.
+
+A state that is not finite stays so, since a wall must not hide a broken equation.
+"""
+
+import numpy as np
+
+from ofusym.runtime.intrinsics import select
+from ofusym.runtime.jit import inlined
+
+FREE, MIRRORED, CLIPPED, PERIODIC = range(4)
+
+
+@inlined
+def clipped(x: float, low: float, high: float) -> float:
+    return select(x < low, low, select(x > high, high, x)) + (x - x)
+
+
+@inlined
+def periodic(x: float, low: float, high: float) -> float:
+    wrapped = x - (high - low) * np.floor((x - low) / (high - low))
+    return select((low <= x) & (x < high), x, clipped(wrapped, low, high))
+
+
+@inlined
+def mirrored(x: float, low: float, high: float) -> float:
+    once = select(x < low, low + (low - x), select(x > high, high - (x - high), x))
+    if not (once < low or once > high):
+        return once
+    unfolded = periodic(x, low, high + (high - low))
+    return clipped(high - abs(unfolded - high), low, high)
