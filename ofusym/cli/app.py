@@ -10,7 +10,10 @@ import ofusym
 from ofusym.cli.common import BAD_INPUT
 from ofusym.errors import ModelError
 
-COMMANDS = ("emit",)
+COMMANDS = (
+    "simulate",
+    "emit",
+)
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None

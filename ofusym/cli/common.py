@@ -23,6 +23,7 @@ Settings = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Horizon = Annotated[float | None, typer.Option(help="In model time.  [default: 100,000 events]")]
 Seed = Annotated[int, typer.Option(help="Run i depends only on this and on i.")]
 Runs = Annotated[int, typer.Option(help="Independent runs, spread over all cores.")]
 Plot = Annotated[

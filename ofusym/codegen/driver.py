@@ -59,7 +59,7 @@ def emit(model: Model) -> str:
     system, quantities = compile_model(model), Quantities(model)
     writer = Writer(model, quantities)
     theta = [value_of((p.low + p.high) / 2 if p.truth is None else p.truth) for p in model.parameters]
-    lists = {
+    lists: dict[str, tuple[Iterable[sp.Symbol], Iterable[float]]] = {
         "START": (quantities.groups["states"], system.states.start),
         "ACTION": (quantities.groups["actions"], _idle_action(system.actions)),
         "THETA": (quantities.groups["parameters"], theta),

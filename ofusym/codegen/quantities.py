@@ -1,7 +1,8 @@
 """Drift, noise and reward with their derivatives, as sparse arrays of expressions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import sympy as sp
 
@@ -19,7 +20,7 @@ _AT_ZERO: dict[type, Partials] = {
 @dataclass(frozen=True)
 class Quantity:
     shape: tuple[int, ...]
-    entries: dict[tuple[int, ...], sp.Expr]
+    entries: Mapping[Any, sp.Expr]  # by index tuple
 
 
 class Quantities:

@@ -94,7 +94,7 @@ class Writer:
                 wall, low, high = self._walls[state]
                 code = f"{wall}({code}, {self.names[low]}, {self.names[high]})"
             body.append(f"next_{self.names[state]} = {code}")
-        for row, state in enumerate(self._states, start=n + m + len(self._draws)):
+        for row, state in enumerate(self._states, start=n + m + max(1, len(self._draws))):
             carried = f"{self.names[state]} = " if is_sequential else ""
             body.append(f"{_cell(row)} = {carried}next_{self.names[state]}")
         used = {*nodes(expressions), *(end for _, *ends in self._walls.values() for end in ends)}

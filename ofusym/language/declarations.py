@@ -102,7 +102,7 @@ class Declarations:
     def _state(self, name: str, reader: Expressions, tree: Node) -> None:
         _, size, interval, wall_word, start = tree.children
         shape = self._shape(reader, size, "state")
-        wall = (wall_word or "mirrored").lower()
+        wall: Any = (wall_word or "mirrored").lower()
         if wall not in get_args(Wall):
             cure = did_you_mean(wall, get_args(Wall)) or "write 'clipped', 'periodic' or nothing"
             raise ModelError(f"unknown kind of wall '{wall[:60]}'", reader.place(wall_word), cure)

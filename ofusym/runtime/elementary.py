@@ -1,4 +1,4 @@
-"""The functions that generated code calls. None overflows on the way to a finite value, and NaN passes through.
+"""What generated code calls. No function overflows on the way to a finite value, and NaN passes through.
 
 LLVM cannot vectorise calls into libm, so the common functions are written here without branches:
 reduce the argument, then sum a Taylor series. They are good to a few units in the last place (sin
@@ -6,13 +6,34 @@ and cos for |x| < 1e15), and give the same bits in scalar and vector code.
 """
 
 import math
+from math import acos, asin, atan, atan2, cosh, sinh, sqrt, tan
 
 from ofusym.runtime.intrinsics import fma, from_bits, polynomial, select, to_bits
 from ofusym.runtime.jit import inlined
 
 __all__ = [
-    *("acos", "asin", "atan", "atan2", "cos", "cosh", "exp", "log", "maximum", "minimum", "power", "sech"),
-    *("sigmoid", "sign", "sin", "sinh", "softplus", "sqrt", "tan", "tanh", "where", "zero_if_nan"),
+    "acos",
+    "asin",
+    "atan",
+    "atan2",
+    "cos",
+    "cosh",
+    "exp",
+    "log",
+    "maximum",
+    "minimum",
+    "power",
+    "sech",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "softplus",
+    "sqrt",
+    "tan",
+    "tanh",
+    "where",
+    "zero_if_nan",
 ]
 
 # Adding this rounds to a whole number, which is then readable in the low bits.

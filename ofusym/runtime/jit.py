@@ -14,7 +14,7 @@ _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(error_model="numpy", no_rewrites=True, **options)(function)
+    dispatcher = numba.njit(error_model="numpy", **options)(function)
     dispatcher._cache = ContentCache(function)
     return dispatcher
 

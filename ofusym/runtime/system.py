@@ -110,7 +110,10 @@ class Code(Protocol):
         """Whether the group occurs inside abs, sign, min, max, clip or the test of a where."""
 
     def step(self) -> Routine:
-        """A kernel that makes one event in each lane. Rows: states, actions, draws, next states."""
+        """A kernel that makes one event in each lane. Rows: states, actions, draws, next states.
+
+        There is at least one row for draws, so that the "reward" kernel can follow on the same tile.
+        """
 
     def run(self) -> Routine:
         """A stepping loop on the same rows: lane k + 1 starts where lane k ends."""

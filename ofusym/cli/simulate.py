@@ -1,0 +1,40 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ofusym.cli import common
+from ofusym.cli.common import AsJson, Horizon, ModelPath, Plot, Runs, Seed, Settings
+
+
+def command(
+    model: ModelPath,
+    policy: Annotated[
+        str, typer.Option(help='optimal, random, or a formula such as "u = -2*x".')
+    ] = "optimal",
+    horizon: Horizon = None,
+    runs: Runs = 1,
+    seed: Seed = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Log every event to this CSV file.")
+    ] = None,
+    plot: Plot = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the true plant under a policy."""
+    loaded = common.load_model(model, settings)
+    from ofusym.cli.status import working
+    from ofusym.simulation import simulate
+
+    with working("simulating") as progress:
+        result = simulate(loaded, policy, horizon, runs, seed, out=out, plot=plot, progress=progress)
+    common.warn(result.warnings)
+    if as_json:
+        common.print_json(result)
+    else:
+        print(result)
+    if result.diverged:
+        print(f"stopped: {result.failure}", file=sys.stderr)
+        raise typer.Exit(common.UNSETTLED)

@@ -1,0 +1,5 @@
+"""Running the true plant under a policy."""
+
+from ofusym.simulation.driver import Simulation, simulate
+
+__all__ = ["Simulation", "simulate"]

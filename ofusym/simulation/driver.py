@@ -1,0 +1,210 @@
+"""`simulate`: many runs of the true plant, on all cores."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import numba
+import numpy as np
+
+from ofusym import options
+from ofusym.codegen import compile_model
+from ofusym.errors import ModelError
+from ofusym.figures import figure_file
+from ofusym.files import PathLike, replacing
+from ofusym.language import Model, with_policy
+from ofusym.runtime.tiles import LANES, Controller
+from ofusym.simulation.plant import Plant, describe_break, describe_fault, side_by_side
+from ofusym.simulation.recording import LogWriter, Thinner, Trajectory, draw_trajectories
+from ofusym.simulation.streams import Purpose, Schedule, Timestamps, random_actions
+
+_RECORDED_POINTS = 1_000_000
+_PLOTTED_RUNS, _PLOTTED_POINTS = 5, 4_000
+_FEWEST_LANES = 4
+
+
+@dataclass(frozen=True)
+class Run:
+    mean_reward: float
+    events: int
+    failure: str | None = None
+    trajectory: Trajectory | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Simulation:
+    mean_reward: float  # over the events of all runs
+    standard_error: float | None  # from the spread between runs
+    events: int  # in all runs
+    horizon: float
+    seed: int
+    diverged: bool
+    failure: str | None  # of the first run that failed
+    warnings: tuple[str, ...]
+    runs: tuple[Run, ...]
+
+    def __str__(self) -> str:
+        spread = "" if self.standard_error is None else f" ± {self.standard_error:.2g} (standard error)"
+        runs = f"{len(self.runs):,} run{'s' * (len(self.runs) > 1)}"
+        lines = [f"mean reward  {self.mean_reward:.6g}{spread}"]
+        lines.append(f"events       {self.events:,} in {runs} of horizon {self.horizon:g}")
+        if self.diverged:
+            lines.append(f"diverged     {sum(run.failure is not None for run in self.runs):,} of {runs}")
+        return "\n".join(lines)
+
+    def _repr_markdown_(self) -> str:
+        return f"```\n{self}\n```"
+
+
+def simulate(
+    model: Model,
+    policy: str = "optimal",
+    horizon: float | None = None,
+    runs: int = 1,
+    seed: int = 0,
+    record: bool = False,
+    out: PathLike | None = None,
+    plot: PathLike | None = None,
+    threads: int | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> Simulation:
+    """Run the plant under "optimal", "random" or a formula such as "u = -2*x".
+
+    `record` keeps each run's trajectory, thinned to a million points in all; `out` logs every event.
+    """
+    model.require_reward()
+    if not isinstance(policy, str) or "=" not in policy:
+        if policy not in ("optimal", "random"):
+            raise ModelError(
+                f"unknown policy {policy!r}", cure='use optimal, random or a formula: "u = -2*x"'
+            )
+    else:
+        model = with_policy(model, policy)
+    schedule = Schedule.checked(compile_model(model), horizon, runs, seed)
+    threads = options.whole("threads", numba.config.NUMBA_NUM_THREADS if threads is None else threads, 1)
+    with ExitStack() as stack:
+        figure = stack.enter_context(figure_file(plot))
+        path = None if out is None else stack.enter_context(replacing(out))
+        job = _Job(model, schedule, policy, progress)
+        if record:
+            job.recorded_runs, job.recorded_points = runs, max(2, _RECORDED_POINTS // runs)
+        elif figure:
+            job.recorded_runs, job.recorded_points = _PLOTTED_RUNS, _PLOTTED_POINTS
+        if path:
+            job.log = LogWriter(stack.enter_context(path.open("w", encoding="utf-8", newline="")), job.system)
+        results = job.run_all(1 if path else threads)
+        if figure:
+            shown = [run.trajectory for run in results[:_PLOTTED_RUNS] if run.trajectory]
+            draw_trajectories(figure, job.system, shown)
+    return _summary(results, schedule, job.warnings)
+
+
+class _Job:
+    def __init__(
+        self, model: Model, schedule: Schedule, policy: str, progress: Callable[[float], None] | None
+    ) -> None:
+        self._model, self._schedule, self._progress = model, schedule, progress
+        self.system, self._theta = compile_model(model), model.truth()
+        self._is_random = policy == "random" and len(self.system.actions) > 0
+        self._controller: Controller | None = None
+        self._events_made, self._stopped = 0, threading.Event()
+        self.recorded_runs, self.recorded_points = 0, 0
+        self.log: LogWriter | None = None
+        self.warnings: tuple[str, ...] = ()
+        if policy == "optimal" and self.system.actions:
+            from ofusym.planning import solve
+
+            plan = solve(model)
+            self._controller = plan.controller
+            if not plan.converged:
+                self.warnings = (f"the policy may not be optimal: {plan.reason}",)
+
+    def run_all(self, threads: int) -> list[Run]:
+        runs = self._schedule.runs
+        alone = runs if self.log or self._is_random else min(runs, self.recorded_runs)
+        groups = [range(run, run + 1) for run in range(alone)]
+        if together := runs - alone:
+            count = min(together, threads * math.ceil(together / (LANES * threads)))
+            ends = [alone + together * k // count for k in range(count + 1)]
+            groups += map(range, ends, ends[1:])
+        if threads == 1 or len(groups) == 1:
+            return [run for group in groups for run in self._run_group(group)]
+        with ThreadPoolExecutor(threads) as pool:
+            try:
+                return [run for results in pool.map(self._run_group, groups) for run in results]
+            finally:
+                self._stopped.set()
+
+    def _run_group(self, runs: Sequence[int]) -> list[Run]:
+        if len(runs) < _FEWEST_LANES:
+            return [self._run_alone(run) for run in runs]
+        for events, totals in side_by_side(self.system, self._theta, self._schedule, runs, self._controller):  # noqa: B007
+            self._report(events)
+        # A run that failed is repeated alone, which finds the event and the cause.
+        return [
+            _finished(total, self._schedule.events(run)) if math.isfinite(total) else self._run_alone(run)
+            for run, total in zip(runs, totals.tolist(), strict=True)
+        ]
+
+    def _run_alone(self, run: int) -> Run:
+        plant = Plant(self.system, self._theta, self._schedule, run)
+        rng = self._schedule.stream(run, Purpose.POLICY)
+        is_recorded = run < self.recorded_runs
+        thinner = Thinner(self.system, plant.remaining, self.recorded_points) if is_recorded else None
+        clock = Timestamps(self._schedule, run) if thinner or self.log else None
+        total, failure = 0.0, None
+        while plant.remaining:
+            count = min(plant.remaining, plant.longest_stretch)
+            policy = random_actions(self.system.actions, rng, count) if self._is_random else self._controller
+            stretch = plant.preview(policy, count, total)
+            total, transitions = stretch.total, stretch.transitions
+            if failure is None and not math.isfinite(total):
+                bad = int(np.argmax(np.nan_to_num(np.abs(stretch.rewards), nan=np.inf, posinf=np.inf)))
+                at = self._model.require_reward().place, total, plant.events + bad, transitions.states[:, bad]
+                failure = describe_fault(self._model, "the reward", *at)
+            plant.accept(stretch, transitions.size)
+            if clock:
+                times = clock.next(count)[: transitions.size]
+                if thinner:
+                    thinner.add(times, transitions, stretch.rewards)
+                if self.log:
+                    self.log.add(run, times, transitions, stretch.rewards)
+            self._report(count)
+            if stretch.broken_state is not None:
+                failure = describe_break(self._model, stretch, plant)
+                break
+        if self.log and clock and not plant.remaining:
+            self.log.finish(run, clock.next(1).item(), plant.state)
+        return _finished(total, plant.events, failure, thinner.trajectory() if thinner else None)
+
+    def _report(self, events: int) -> None:
+        if self._stopped.is_set():
+            raise KeyboardInterrupt
+        self._events_made += events
+        if self._progress:
+            planned = self._schedule.runs * self._schedule.horizon / self._schedule.eps
+            self._progress(min(1.0, self._events_made / planned))
+
+
+def _finished(
+    total: float, events: int, failure: str | None = None, trajectory: Trajectory | None = None
+) -> Run:
+    return Run(total / events if events else math.nan, events, failure, trajectory)
+
+
+def _summary(runs: list[Run], schedule: Schedule, warnings: tuple[str, ...]) -> Simulation:
+    failures = [f"run {index}: {run.failure}" for index, run in enumerate(runs) if run.failure]
+    counted = [run for run in runs if run.events]
+    events = sum(run.events for run in counted)
+    mean = sum(run.mean_reward * (run.events / events) for run in counted) if counted else math.nan
+    error = None
+    if len(counted) > 1 and not failures:
+        deviations = [(run.mean_reward - mean) * run.events / events for run in counted]
+        error = math.hypot(*deviations) * math.sqrt(len(counted) / (len(counted) - 1))
+    failure = failures[0] if failures else None
+    return Simulation(
+        mean, error, events, schedule.horizon, schedule.seed, bool(failures), failure, warnings, tuple(runs)
+    )

@@ -1,0 +1,79 @@
+"""Trajectories: thinned in memory, or whole in a CSV log."""
+
+import csv
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TextIO
+
+import numpy as np
+
+from ofusym.runtime.system import System
+from ofusym.runtime.transitions import Transitions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """Every `stride`-th event of a run, one a row."""
+
+    stride: int
+    times: np.ndarray
+    states: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+
+
+class Thinner:
+    def __init__(self, system: System, events: int, most_points: int) -> None:
+        self._stride, self._seen = max(1, -(-events // most_points)), 0
+        self._states = len(system.states)
+        self._rows = [np.empty((0, 2 + len(system.states) + len(system.actions)))]
+
+    def add(self, times: np.ndarray, transitions: Transitions, rewards: np.ndarray) -> None:
+        kept = slice(-self._seen % self._stride, None, self._stride)
+        self._seen += len(times)
+        if len(times[kept]):
+            parts = times[kept], transitions.states[:, kept], transitions.actions[:, kept], rewards[kept]
+            self._rows.append(np.vstack(parts).T)
+
+    def trajectory(self) -> Trajectory:
+        table, split = np.concatenate(self._rows), 1 + self._states
+        return Trajectory(self._stride, table[:, 0], table[:, 1:split], table[:, split:-1], table[:, -1])
+
+
+class LogWriter:
+    """One row for each event, then one for the state that a run ends in."""
+
+    def __init__(self, file: TextIO, system: System) -> None:
+        self._writer, self._actions = csv.writer(file, lineterminator="\n"), len(system.actions)
+        names = [*system.states.names, *system.actions.names]
+        run, time, reward = (_unused(name, names) for name in ("run", "time", "reward"))
+        self._writer.writerow([run, time, *names, reward])
+
+    def add(self, run: int, times: np.ndarray, transitions: Transitions, rewards: np.ndarray) -> None:
+        columns = np.vstack([times, transitions.states, transitions.actions, rewards]).tolist()
+        self._writer.writerows(zip([run] * len(times), *columns, strict=True))
+
+    def finish(self, run: int, time: float, state: np.ndarray) -> None:
+        self._writer.writerow([run, time, *state.tolist(), *[""] * (self._actions + 1)])
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    return _unused(f"{name}_", taken) if name in map(str.lower, taken) else name
+
+
+def draw_trajectories(figure: "Figure", system: System, trajectories: list[Trajectory]) -> None:
+    """A panel for each of the first few states and actions, and one for the reward."""
+    panels = [(name, "states", i) for i, name in enumerate(system.states.names[:4])]
+    panels += [(name, "actions", i) for i, name in enumerate(system.actions.names[:2])]
+    figure.set_figheight(1.5 * len(panels) + 2)
+    axes = figure.subplots(len(panels) + 1, sharex=True)
+    for trajectory in trajectories:
+        series = [getattr(trajectory, part)[:, i] for _, part, i in panels]
+        for axis, values in zip(axes, [*series, trajectory.rewards], strict=True):
+            # Matplotlib's tick placement overflows on the last values of a run that diverged.
+            axis.plot(trajectory.times, np.clip(values, -1e300, 1e300), linewidth=0.6)
+    for axis, label in zip(axes, [*(name for name, _, _ in panels), "reward"], strict=True):
+        axis.set_ylabel(label)
+    axes[-1].set_xlabel("time")
