@@ -11,6 +11,7 @@ from ofusym.cli.common import BAD_INPUT
 from ofusym.errors import ModelError
 
 COMMANDS = (
+    "check",
     "simulate",
     "emit",
 )

@@ -1,0 +1,1 @@
+"""Rigorous arithmetic on expressions: enclosures, limits, and searches for witnesses."""

@@ -1,0 +1,202 @@
+"""Tight enclosures over boxes that may be unbounded, by branch and bound."""
+
+import heapq
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add, mul
+from typing import Generic, NamedTuple, TypeVar
+
+import sympy as sp
+from flint import fmpq
+
+from ofusym.language import functions as fn
+from ofusym.proof.arithmetic import algebra, intervals
+from ofusym.proof.arithmetic.algebra import Rewrite, nodes, repeated, symbols
+from ofusym.proof.arithmetic.evaluation import Box, Enclosure
+from ofusym.proof.arithmetic.intervals import Interval, between, exactly, to_float
+from ofusym.proof.arithmetic.series import LINEAR, Tail, Terms
+from ofusym.proof.arithmetic.space import Space
+
+T = TypeVar("T")
+_LAG = 6  # how many more times one variable may be split than another
+_TRIED = 6
+_TOLERANCE = 0.005
+
+
+class Cell(NamedTuple, Generic[T]):
+    badness: float  # only steers the splitting
+    box: Box
+    finding: T
+
+
+def refine(
+    judge: Callable[[Box], tuple[float, T]],
+    box: Box,
+    variables: Sequence[sp.Symbol],
+    space: Space,
+    settled: Callable[[Cell[T]], bool],
+    effort: int,
+) -> list[Cell[T]]:
+    """Cells that cover the box, worst first. The worst is split until it is settled or effort runs out."""
+
+    def cell(part: Box) -> Cell[T]:
+        nonlocal effort
+        effort -= 1
+        badness, finding = judge(part)
+        return Cell(badness, part, finding)
+
+    def cost(option: tuple[sp.Symbol, list[Cell[T]]]) -> tuple[float, float]:
+        values = [min(child.badness, 1e300) for child in option[1]]
+        return max(values), sum(values) / len(values)
+
+    serial = itertools.count()
+    heap = [(0.0, 0, cell(box), Counter[sp.Symbol]())]
+    while effort > 0 and not settled(heap[0][2]):
+        _, _, worst, depths = heap[0]
+        splits = {
+            x: parts
+            for x in sorted(variables, key=depths.__getitem__)
+            if (parts := space.split(worst.box, x))
+        }
+        if not splits:
+            break
+        deepest = depths[next(iter(splits))] + _LAG
+        tried = [x for x in splits if depths[x] <= deepest][:_TRIED]
+        variable, children = min(((x, [cell(part) for part in splits[x]]) for x in tried), key=cost)
+        heapq.heappop(heap)
+        for child in children:
+            heapq.heappush(heap, (-child.badness, next(serial), child, depths + Counter([variable])))
+    return [entry[2] for entry in sorted(heap)]
+
+
+def over_box(expression: sp.Expr, box: Box) -> Interval:
+    """One enclosure, without splitting. On a tail it follows the growth of each term."""
+    result = Enclosure(box)(expression)
+    used = [x for x in box if x in symbols(expression)]
+    tails = [x for x in used if not box[x].is_finite and abs(box[x]).low >= 3]
+    if not tails or not repeated(expression):
+        return result
+    fixed: dict[sp.Symbol, Terms] = {x: {0: box[x]} for x in used}
+
+    def led_by(leader: sp.Symbol, others: dict[sp.Symbol, Terms]) -> Interval:
+        path = others | {leader: {LINEAR: exactly(box[leader].sign)}}
+        return Tail(path, start=abs(box[leader]).low)(expression).span
+
+    for x in tails[:3]:
+        result &= led_by(x, fixed)
+    if not result.is_finite and len(tails) > 1:
+        smaller = fixed | {x: {LINEAR: between(0, 1) * exactly(box[x].sign)} for x in tails}
+        result &= intervals.hull(led_by(x, smaller) for x in tails)
+    return result
+
+
+def centre(box: Box) -> Box:
+    return {symbol: exactly(part.middle) for symbol, part in box.items()}
+
+
+def one_period(expressions: Sequence[sp.Expr], box: Box) -> Box:
+    """The box, cut to one period along each unbounded variable that occurs only in sines and cosines."""
+    waves = [node for node in nodes(*expressions) if isinstance(node, fn.Sin | fn.Cos)]
+    hidden = Rewrite({wave: sp.Dummy() for wave in waves})
+    cut = dict(box)
+    for x in symbols(*waves) - symbols(*map(hidden, expressions)):
+        angles = [wave.args[0] for wave in waves if x in symbols(wave)]
+        if not box[x].is_finite and all(algebra.solve_for(x, angle) is not None for angle in angles):
+            turns = math.lcm(*(int(algebra.expand(angle)[x].q) for angle in angles))
+            cut[x] = between(0, turns * fmpq(32, 5))
+    return cut
+
+
+def _plainly_rises(expression: sp.Expr, box: Box) -> bool:
+    """Whether it tends to infinity along an axis, which spares a hopeless search for a bound."""
+    base: dict[sp.Symbol, Terms] = {
+        x: {0: exactly(part.middle + (0 if part.is_finite else 1 if part.high > 0 else -1))}
+        for x, part in box.items()
+    }
+    open_ends = (
+        (x, side)
+        for x, part in box.items()
+        for side in (1, -1)
+        if (part * exactly(side)).high > intervals.LIMIT
+    )
+    limits = (
+        Tail(base | {x: {LINEAR: exactly(side)}})(expression) for x, side in itertools.islice(open_ends, 6)
+    )
+    return any(series.diverges and series.sign > 0 for series in limits)
+
+
+class Ranges:
+    """Encloses expressions over a whole space, to within about half a percent where it can."""
+
+    def __init__(self, space: Space, box: Box | None = None) -> None:
+        self._space, self._box = space, space.box if box is None else box
+        self._plain = Enclosure(self._box)
+        self._known: dict[sp.Expr, Interval] = {}
+
+    def __call__(self, expression: sp.Expr) -> Interval:
+        if expression not in self._known:
+            self._known[expression] = self._plain(expression) & self._tighten(expression)
+        return self._known[expression]
+
+    def _tighten(self, node: sp.Expr) -> Interval:
+        if not repeated(node) and (self._plain(node).is_finite or not self._space.discrete(symbols(node))):
+            return self._plain(node)
+        if node.is_Add or node.is_Mul:
+            groups = algebra.connected(node.args)
+            combine = add if node.is_Add else mul
+            if len(groups) > 1:
+                return reduce(combine, (self(node.func(*group)) for group in groups))
+            if (inner := self._through_subexpression(node)) is not None:
+                return inner
+            rough = reduce(combine, map(self, node.args))
+            return rough if rough.is_finite and len(repeated(node)) > 2 else rough & self._branch(node)
+        if node.is_Pow and (node.exp > 0 or self(node.base).sign):
+            return self(node.base) ** int(node.exp)
+        if len(node.args) == 1:
+            return self._plain.apply(type(node), self(node.args[0]))
+        return self._branch(node)
+
+    def _through_subexpression(self, node: sp.Expr) -> Interval | None:
+        """If the variables of some argument occur only through it, make that argument the variable."""
+        inner = (part.args[0] for part in nodes(node) if part.is_Pow or isinstance(part, fn.Elementary))
+        for argument in itertools.islice((a for a in inner if a.args and symbols(a) & repeated(node)), 6):
+            new, used = sp.Dummy(), symbols(argument)
+            changes = {argument: new, -argument: -new}
+            x = self._space.in_order(used)[0]
+            if (value := algebra.solve_for(x, argument - new)) is not None:
+                changes[x] = value
+            changed = Rewrite(changes)(node)
+            if not symbols(changed) & used:
+                box = {y: part for y, part in self._box.items() if y in symbols(changed)}
+                found = Ranges(self._space, {**box, new: self(argument)})._branch(changed)
+                if found.is_finite:
+                    return found
+        return None
+
+    def _branch(self, node: sp.Expr) -> Interval:
+        box = one_period([node], {x: part for x, part in self._box.items() if x in symbols(node)})
+        variables = self._space.in_order(repeated(node) | self._space.discrete(box))
+        high = self._supremum(node, box, variables)
+        return Interval(-self._supremum(-node, box, variables), high)
+
+    def _supremum(self, node: sp.Expr, box: Box, variables: Sequence[sp.Symbol]) -> fmpq:
+        if _plainly_rises(node, box):
+            return intervals.INF
+        reached, size, hopeless = -math.inf, 0.0, 0
+
+        def judge(part: Box) -> tuple[float, fmpq]:
+            high = over_box(node, part).high
+            return to_float(high), high
+
+        def settled(cell: Cell[fmpq]) -> bool:
+            nonlocal reached, size, hopeless
+            sample = Enclosure({**cell.box, **centre({x: cell.box[x] for x in variables})})(node)
+            reached = max(reached, to_float(sample.high if sample.is_finite else sample.low))
+            size = max(size, abs(reached))
+            hopeless += cell.badness == math.inf
+            return hopeless > 60 or cell.badness <= reached + _TOLERANCE * size < math.inf
+
+        return max(cell.finding for cell in refine(judge, box, variables, self._space, settled, effort=300))

@@ -1,0 +1,1 @@
+"""The seven conditions, each decided from a `System`."""

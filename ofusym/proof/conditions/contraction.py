@@ -1,0 +1,140 @@
+"""V(x - y + eps·(f(x) - f(y))) <= (1 - eps·c)·V(x - y).
+
+For a norm V and a continuous f on a box, that is ‖I + eps·∂f/∂x‖ <= 1 - eps·c wherever the slope exists.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import sympy as sp
+from flint import fmpq
+
+from ofusym.proof.arithmetic.algebra import symbols
+from ofusym.proof.arithmetic.intervals import to_float
+from ofusym.proof.budget import optional
+from ofusym.proof.conditions.expansion import Expansion, around_circle
+from ofusym.proof.lazy import lazy
+from ofusym.proof.matrices.certificates import Certificate, certify, largest_step, tiny_step
+from ofusym.proof.matrices.family import Family, Matrix
+from ofusym.proof.matrices.norms import Norm, Polyhedral
+from ofusym.proof.matrices.search import find_norm
+from ofusym.proof.matrices.shapes import Growth, homogeneous_degree
+from ofusym.proof.system import System
+from ofusym.proof.verdicts import Verdict, first_failure, proved, undecided
+
+
+def line_to_paste(norm: Norm, variables: Sequence[sp.Symbol]) -> str:
+    return f"lyapunov = {norm.text([x.name for x in variables])}"
+
+
+class Contraction:
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._walled = [i for i, x in enumerate(system.states) if x in system.walls]
+        # The proof, once there is one, whether in the model's own norm or in one that was found.
+        self.certificate: Certificate | None = None
+
+    @lazy
+    def _jacobian(self) -> Matrix:
+        index = {x: j for j, x in enumerate(self._system.states)}
+        rows = enumerate(self._system.drift.gradients)
+        return {(i, index[x]): slope for i, gradient in rows for x, slope in gradient.items()}
+
+    @lazy
+    def family(self) -> Family:
+        return Family(self._jacobian, len(self._system.states), self._system.domain)
+
+    @lazy
+    def _given(self) -> Norm | None:
+        """The model's V if it is a norm, or its root if it is a norm's square."""
+        system = self._system
+        if (lyapunov := system.lyapunov_anywhere) is None:
+            return None
+        shape = Growth(system.domain, system.states, is_algebraic=True).shape(lyapunov)
+        return shape.norm if shape and shape.is_pure and shape.power in (1, 2) else None
+
+    def _may_be_another_norm(self) -> bool:
+        system = self._system
+        lyapunov = system.lyapunov_anywhere
+        if lyapunov is None or len(system.states) == 1 or len(symbols(lyapunov)) < len(system.states):
+            return False
+        form = Growth(system.domain, system.states, is_algebraic=True).quadratic_part(lyapunov)
+        is_plain_quadratic = bool(form) and all(entry.is_Rational for entry in (form or {}).values())
+        return homogeneous_degree(lyapunov) in (1, 2) and not is_plain_quadratic
+
+    def survives_walls(self, norm: Norm) -> bool:
+        return all(norm.ignores_sign(i) for i in self._walled)
+
+    def decide(self) -> Verdict:
+        system = self._system
+        if system.domain.periodic:
+            return first_failure(around_circle(system, x) for x in system.domain.periodic) or undecided("")
+        flaw = first_failure(system.drift.regularity())
+        if flaw and flaw.is_refuted:
+            return replace(flaw, reason=f"{flaw.reason}, so no V can contract", for_every_lyapunov=True)
+        if not flaw and self._given and (found := certify(self.family, self._given, system.step)):
+            return self._proved(found)
+        expansion = Expansion(system, self._jacobian)
+        if self._given and (pair := next(expansion.of_norm(self._given), None)):
+            with optional():
+                pair = replace(pair, for_every_lyapunov=any(expansion.of_every_norm()))
+            return pair if flaw else self._with_advice(pair)
+        is_judged = self._given or self._may_be_another_norm()
+        if not flaw and not is_judged and (found := self._found):
+            return replace(self._proved(found), lyapunov=line_to_paste(found.norm, system.states))
+        verdict = next(expansion.of_every_norm(), flaw or undecided(self._obstacle()))
+        return verdict if flaw else self._with_advice(verdict)
+
+    def _obstacle(self) -> str:
+        if self._given:
+            return "could neither prove that every step shrinks V, nor find two states for which one does not"
+        if self._may_be_another_norm():
+            return "V may be a norm, but is not quadratic, nor a sum or a maximum of one abs for each state"
+        return (
+            "found no quadratic, weighted l1 or weighted max norm that contracts, and no proof that none does"
+        )
+
+    @lazy
+    def _found(self) -> Certificate | None:
+        step = self._system.step
+        return find_norm(self.family, step, self._walled) or (
+            find_norm(self.family, step) if self._walled else None
+        )
+
+    def _proved(self, certificate: Certificate) -> Verdict:
+        self.certificate = certificate
+        rate, norm = to_float(certificate.rate), certificate.norm
+        reason = f"differences shrink at the rate {rate:g}"
+        if isinstance(norm, Polyhedral):
+            reason += "; V is not smooth"
+        if not self.survives_walls(norm):
+            reason += "; that is before the walls, which can stretch this norm"
+        verdict = proved(reason, rate)
+        with optional():
+            return self._with_step(verdict, certificate)
+        return verdict
+
+    def _with_step(self, verdict: Verdict, certificate: Certificate) -> Verdict:
+        if not self._system.has_free_step:
+            return verdict
+        return replace(verdict, largest_step=to_float(largest_step(certificate)))
+
+    def _with_advice(self, verdict: Verdict) -> Verdict:
+        """Add another norm that works, or else a shorter step that does."""
+        states = self._system.states
+        with optional():
+            if not verdict.for_every_lyapunov and (found := self._found):
+                self.certificate = found
+                return replace(verdict, lyapunov=line_to_paste(found.norm, states))
+            if self._system.has_free_step and (found := self._at_shorter_step(tiny_step(self.family))):
+                return self._with_step(verdict, found)
+        return verdict
+
+    def _at_shorter_step(self, step: fmpq) -> Certificate | None:
+        if step >= self._system.step:
+            return None
+        return (
+            certify(self.family, self._given, step)
+            if self._given
+            else find_norm(self.family, step, self._walled)
+        )

@@ -1,0 +1,1 @@
+"""Norms, and proofs that every matrix of a family shrinks one."""

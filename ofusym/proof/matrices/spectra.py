@@ -1,0 +1,55 @@
+"""Rigorous evidence that every matrix within some bounds has a mode that does not decay."""
+
+from collections.abc import Mapping
+
+from flint import arb, arb_mat
+
+from ofusym.proof.arithmetic import exact
+from ofusym.proof.arithmetic.intervals import Interval
+from ofusym.proof.budget import tick
+
+Bounds = Mapping[tuple[int, int], Interval]
+LARGEST = 60  # states
+
+
+def _balls(matrix: Bounds, size: int) -> arb_mat:
+    balls = arb_mat(size, size)
+    for position, values in matrix.items():
+        balls[position] = values.ball()
+    return balls
+
+
+def _has_growing_power(move: arb_mat) -> bool:
+    """If no eigenvalue exceeded one in size, no power's trace would exceed the dimension."""
+    for _ in range(48):
+        tick()
+        trace = abs(move.trace())
+        if trace > move.nrows() or not trace.is_finite():
+            return bool(trace > move.nrows())
+        move = move * move
+    return False
+
+
+def steps_grow(matrix: Bounds, size: int, step: Interval) -> bool:
+    """Whether I + step·A has an eigenvalue above one in size."""
+    return _has_growing_power(arb_mat(exact.identity(size)) + _balls(matrix, size) * step.ball())
+
+
+def flow_grows(matrix: Bounds, size: int) -> bool:
+    """Whether A has an eigenvalue with a positive real part."""
+    largest = max((values.size for values in matrix.values()), default=0)
+    return bool(largest) and _has_growing_power((_balls(matrix, size) / arb(largest * size)).exp())
+
+
+def steps_persist(matrix: Bounds, size: int, step: Interval) -> bool:
+    """Whether I + step·A has an eigenvalue of at least one in size."""
+    if steps_grow(matrix, size, step):
+        return True
+    nonzero = [position for position, values in matrix.items() if not values.is_zero]
+    if any(len({position[side] for position in nonzero}) < size for side in (0, 1)):
+        return True  # A is singular
+    if not (step.is_point and all(values.is_point for values in matrix.values())):
+        return False
+    one = exact.identity(size)
+    move = one + exact.dense({position: values.low for position, values in matrix.items()}, size) * step.low
+    return bool((one - move).det() <= 0 or (one + move).det() <= 0 or abs(move.det()) >= 1)
