@@ -8,10 +8,11 @@ from ofusym.language.calculus import Gradient
 from ofusym.language.model import Requirement
 from ofusym.proof import continuity, verdicts
 from ofusym.proof.arithmetic import algebra, intervals, paths, signs
-from ofusym.proof.arithmetic.algebra import Slopes, symbols
+from ofusym.proof.arithmetic.algebra import symbols
 from ofusym.proof.arithmetic.bounds import Ranges
 from ofusym.proof.arithmetic.intervals import INF, Interval, between
 from ofusym.proof.arithmetic.series import FAR
+from ofusym.proof.arithmetic.slopes import FirstSlopes
 from ofusym.proof.arithmetic.space import Space
 from ofusym.proof.budget import tick
 from ofusym.proof.lazy import lazy
@@ -30,7 +31,7 @@ class Domain:
     def __init__(self, space: Space, states: Sequence[sp.Symbol], periodic: Sequence[sp.Symbol]) -> None:
         self.space, self.states, self.periodic = space, states, periodic
         self.unbounded = [x for x in states if space.axes[x].open_sides]
-        self.slopes = Slopes(states)
+        self.slopes = FirstSlopes(states)
         self._ranges = Ranges(space)
 
     def range(self, expression: sp.Expr) -> Interval:

@@ -94,6 +94,6 @@ def conclude(
     if drift.is_refuted and (limit.is_proved or limit.lyapunov):
         return f"stable in continuous time, but {verb} from far out at this step size; {standing}"
     if drift.for_every_lyapunov:
-        cure = " without control (--policy checks a closed loop)" if has_free_actions else ""
+        cure = " under the worst actions (--policy checks a closed loop)" if has_free_actions else ""
         return f"can diverge{cure}; {standing}"
     return f"not shown to be stable; {standing}"

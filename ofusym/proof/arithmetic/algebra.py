@@ -8,7 +8,6 @@ import sympy as sp
 from flint import fmpq, fmpq_poly
 
 from ofusym.language import functions as fn
-from ofusym.language.calculus import Differentiator, Gradient
 from ofusym.proof.arithmetic.evaluation import Box, Enclosure, to_fmpq, to_sympy
 from ofusym.proof.budget import TooLarge, tick
 
@@ -121,23 +120,6 @@ def _turned(function: Any, angle: sp.Expr) -> sp.Expr | None:
     rest = angle - quarters * sp.pi / 2
     sine, cosine = (sp.S.Zero, sp.S.One) if rest == 0 else (fn.Sin(rest), fn.Cos(rest))
     return (sine, cosine, -sine, -cosine)[(quarters + (function is fn.Cos)) % 4]
-
-
-class Slopes(Differentiator):
-    """Derivatives, in forms that enclose tightly."""
-
-    def __init__(self, variables: Collection[sp.Symbol]) -> None:
-        super().__init__(variables, {fn.Sigmoid: lambda x: (fn.Sech(x / 2) ** 2 / 4,)})
-
-    def __call__(self, expression: sp.Expr) -> Gradient:
-        tick()
-        return super().__call__(expression)
-
-    def _partial(self, node: sp.Expr, position: int) -> sp.Expr:
-        tick()
-        if len(node.args) * len(symbols(node)) > 50 * _PRODUCTS:
-            raise TooLarge
-        return super()._partial(node, position)
 
 
 def collect(terms: Iterable[tuple[sp.Expr, fmpq]]) -> Polynomial:

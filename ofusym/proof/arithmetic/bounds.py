@@ -93,7 +93,7 @@ def over_box(expression: sp.Expr, box: Box) -> Interval:
     return result
 
 
-def centre(box: Box) -> Box:
+def centre(box: Box) -> dict[sp.Symbol, Interval]:
     return {symbol: exactly(part.middle) for symbol, part in box.items()}
 
 
@@ -142,8 +142,11 @@ class Ranges:
         return self._known[expression]
 
     def _tighten(self, node: sp.Expr) -> Interval:
-        if not repeated(node) and (self._plain(node).is_finite or not self._space.discrete(symbols(node))):
+        discrete = self._space.discrete(symbols(node))
+        if node.is_Symbol or not (repeated(node) or discrete):
             return self._plain(node)
+        if discrete == symbols(node):
+            return self._branch(node)
         if node.is_Add or node.is_Mul:
             groups = algebra.connected(node.args)
             combine = add if node.is_Add else mul
@@ -193,7 +196,9 @@ class Ranges:
 
         def settled(cell: Cell[fmpq]) -> bool:
             nonlocal reached, size, hopeless
-            sample = Enclosure({**cell.box, **centre({x: cell.box[x] for x in variables})})(node)
+            middle = centre({x: cell.box[x] for x in variables})
+            middle |= {x: exactly(cell.box[x].low) for x in self._space.discrete(variables)}
+            sample = Enclosure({**cell.box, **middle})(node)
             reached = max(reached, to_float(sample.high if sample.is_finite else sample.low))
             size = max(size, abs(reached))
             hopeless += cell.badness == math.inf

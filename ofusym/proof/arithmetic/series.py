@@ -160,7 +160,7 @@ class Tail(Evaluation[Series]):
     def _expansion(self, function: Any, x: Series, y: Series | None = None) -> Terms | None:
         if y is not None:
             if function is fn.Power:
-                return self._raised(x, y.span.low) if y.span.is_point and y.span.size < 1000 else None
+                return self._real_power(x, y.span) if y.span.size < 1000 else None
             return None if function is fn.Atan2 else self._extreme(function, x, y)
         if function is fn.Sign:
             return {0: exactly(x.sign)} if x.sign else None
@@ -174,6 +174,17 @@ class Tail(Evaluation[Series]):
             far = self._far(function, x)
             return far and far.terms
         return self._near(function, x)
+
+    def _real_power(self, base: Series, exponent: Interval) -> Terms | None:
+        """With a range of exponents: a floor on growth that may beat linear, or else a ceiling."""
+        if exponent.is_point:
+            return self._raised(base, exponent.low)
+        if base.order <= 0 or base.order % (1000 * _LOGS):
+            return None
+        factor, thousandth = iv.power(base.lead, exponent), base.order // 1000
+        if exponent.high > 1 and base.lead.low > 0:
+            return {thousandth * int((1000 * exponent.low).floor()): factor * between(1, iv.INF)}
+        return {thousandth * int((1000 * exponent.high).ceil()): factor * UNIT}
 
     def _extreme(self, function: Any, a: Series, b: Series) -> Terms:
         gap = self.add(a, self._times(-ONE, b)).span

@@ -47,9 +47,7 @@ class _Structure:
             return True
         if demand != "nonzero":
             strict = demand == "positive"
-            return (
-                self._by_parts(node, demand) or self._by_guard(node, strict) or _is_square_sum(node, strict)
-            )
+            return self._by_parts(node, demand) or self._by_guard(node, strict) or is_square_sum(node, strict)
         if node.is_Mul or node.is_Pow or isinstance(node, _KEEPS_SIGN):
             return all(self.meets(factor, demand) for factor in (node.args if node.is_Mul else node.args[:1]))
         return any(self.meets(form, "positive") for form in (node, -node)) or self._by_guard(
@@ -84,7 +82,7 @@ class _Structure:
         return False
 
 
-def _is_square_sum(node: sp.Expr, strict: bool) -> bool:
+def is_square_sum(node: sp.Expr, strict: bool) -> bool:
     """Whether this is a quadratic that is never negative, or with `strict` always positive."""
     if not node.is_Add:
         return False

@@ -9,6 +9,7 @@ from ofusym.language import functions as fn
 from ofusym.proof.arithmetic import algebra
 from ofusym.proof.arithmetic.algebra import Rewrite
 from ofusym.proof.arithmetic.evaluation import to_sympy
+from ofusym.proof.arithmetic.slopes import Slopes
 from ofusym.proof.budget import tick
 from ofusym.proof.matrices.norms import Norm
 from ofusym.proof.system import System
@@ -16,7 +17,7 @@ from ofusym.proof.system import System
 
 def generator(system: System, function: sp.Expr) -> sp.Expr:
     """f·∇V + ½ tr(SS'∇²V)."""
-    slopes, rows, terms = system.domain.slopes, system.noise_rows, []
+    slopes, rows, terms = Slopes(system.states), system.noise_rows, []
     for x, slope in slopes(function).items():
         terms.append(system.velocity[x] * slope)
         for y, curvature in slopes(slope).items():

@@ -6,7 +6,7 @@ cube. Each face is split into cells until the leading coefficients settle the si
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import sympy as sp
@@ -26,12 +26,12 @@ from ofusym.proof.regularity import Domain
 
 Weights = Mapping[sp.Symbol, int]
 _STATES = 5  # the faces need exponentially many cells
-_EFFORT = 600
+_EFFORT, _NARROW = 600, fmpq(1, 500)
 _DISTANCE = 1e9
 
 
 def _weightings(domain: Domain, *expressions: sp.Expr) -> list[Weights]:
-    """Equal weights, and those that balance the highest pure powers in each expression."""
+    """Weights that balance the highest pure powers in each expression, and last equal ones."""
     found: list[Weights] = [dict.fromkeys(domain.unbounded, 1)]
     for expression in expressions:
         degrees = dict.fromkeys(domain.unbounded, 0)
@@ -41,7 +41,7 @@ def _weightings(domain: Domain, *expressions: sp.Expr) -> list[Weights]:
         common = math.lcm(*degrees.values())
         if 0 < common <= 24 and (weights := {x: common // k for x, k in degrees.items()}) not in found:
             found.append(weights)
-    return found
+    return found[::-1]
 
 
 def _compass(space: Space, moving: Weights) -> Space:
@@ -76,6 +76,8 @@ def _least_over_faces(
 
     def settled(cell: Cell[fmpq]) -> bool:
         """Also when a single direction fails, since no splitting can then help."""
+        if any(0 < cell.box[x].high - cell.box[x].low < _NARROW for x in weights):
+            return True
         middle = centre(cell.box)
         on_axes = {x: ZERO for x in weights if not cell.box[x].sign}
         return bool(
@@ -116,7 +118,7 @@ def decay_rate(change: sp.Expr, lyapunov: sp.Expr, domain: Domain) -> fmpq | Non
 
     rates = (
         _least_over_faces(domain, w, symbols(change, lyapunov), rate)
-        for w in _weightings(domain, lyapunov, change)
+        for w in _weightings(domain, change, lyapunov)
     )
     return next((found for found in rates if found > 0), None)
 
@@ -137,7 +139,10 @@ def _rays(domain: Domain, expressions: list[sp.Expr], score: Callable[..., np.nd
             scores = score(*sampler.values(expressions, rows * stretch).T)  # noqa: B023
             return np.where(abs(rows[:, leaving]).max(axis=1) > 0.3, scores, np.nan)  # noqa: B023
 
-        for point in sampler.rounded(sampler.climb(far, rounds=4 + 2 * min(len(used), 12))[0]):
+        best = sampler.climb(far, rounds=4 + 2 * min(len(used), 12))[0]
+        # The best may sit on a corner of V, where nothing can be verified.
+        beside = best + 0.02 * sampler.random.normal(size=best.shape) * leaving
+        for point in chain(sampler.rounded(best), (sampler.exact(row, 3) for row in beside[:4])):
             base = point | {x: space.axes[x].typical()[1] for x in moving}
             if any(point[x] != 0 for x in weights):
                 yield Path(base, {x: (point[x], power) for x, power in moving.items() if point[x] != 0})

@@ -10,6 +10,7 @@ import sympy as sp
 from flint import fmpq
 
 from ofusym.proof.arithmetic.algebra import symbols
+from ofusym.proof.arithmetic.evaluation import at_point
 from ofusym.proof.arithmetic.intervals import to_float
 from ofusym.proof.budget import optional
 from ofusym.proof.conditions.expansion import Expansion, around_circle
@@ -58,6 +59,13 @@ class Contraction:
         lyapunov = system.lyapunov_anywhere
         if lyapunov is None or len(system.states) == 1 or len(symbols(lyapunov)) < len(system.states):
             return False
+        for x in system.states:
+            forth, back = (
+                at_point({y: sp.Integer(side * (y == x)) for y in system.states})(lyapunov)
+                for side in (1, -1)
+            )
+            if forth.high <= 0 or (forth - back).sign:
+                return False
         form = Growth(system.domain, system.states, is_algebraic=True).quadratic_part(lyapunov)
         is_plain_quadratic = bool(form) and all(entry.is_Rational for entry in (form or {}).values())
         return homogeneous_degree(lyapunov) in (1, 2) and not is_plain_quadratic

@@ -12,12 +12,13 @@ import sympy as sp
 
 from ofusym.language.calculus import Degree
 from ofusym.proof import verdicts
-from ofusym.proof.arithmetic.algebra import Rewrite, Slopes, symbols
+from ofusym.proof.arithmetic.algebra import Rewrite, symbols
 from ofusym.proof.arithmetic.evaluation import at_point, constant_range
 from ofusym.proof.arithmetic.intervals import exactly, to_float
 from ofusym.proof.arithmetic.paths import Path
 from ofusym.proof.arithmetic.sampling import Sampler
 from ofusym.proof.arithmetic.series import LINEAR, Tail
+from ofusym.proof.arithmetic.slopes import Slopes
 from ofusym.proof.arithmetic.space import Point
 from ofusym.proof.matrices import spectra
 from ofusym.proof.matrices.family import Matrix, sampled

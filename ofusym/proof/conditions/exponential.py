@@ -1,4 +1,4 @@
-"""One unbounded state with a bounded pull, such as a queue: no power of |x| falls at a fixed rate.
+"""One unbounded state with a less than linear pull, as in a queue: no power of |x| falls at a fixed rate.
 
 If far out the inward drift is at least m and the noise at most s, then V = cosh(λx) changes by the
 factor exp(-eps·g) at most, with g = λm - λ²s²/2, and falls at the rate g in the limit.
@@ -11,6 +11,7 @@ from ofusym.language import functions as fn
 from ofusym.proof.arithmetic import intervals
 from ofusym.proof.arithmetic.evaluation import to_fmpq, to_sympy
 from ofusym.proof.arithmetic.intervals import HALF, ONE, Interval, exactly, hull, total
+from ofusym.proof.arithmetic.series import LINEAR
 from ofusym.proof.conditions.escape import far_out
 from ofusym.proof.system import System
 from ofusym.proof.verdicts import number
@@ -25,7 +26,13 @@ def _pull_and_variance(system: System) -> tuple[Interval, Interval] | None:
     variance = hull(
         total(tail(s).span ** 2 for s in system.noise_rows[x].values()) for tail in tails.values()
     )
-    return (pull, variance) if pull.is_finite and variance.is_finite and pull.low > 0 else None
+    if not (
+        variance.is_finite
+        and pull.low > 0
+        and all(t(system.velocity[x]).is_below(LINEAR) for t in tails.values())
+    ):
+        return None
+    return pull if pull.is_finite else exactly(min(pull.low, max(variance.high, fmpq(1)))), variance
 
 
 def _decay(pull: Interval, variance: Interval, steepness: fmpq) -> fmpq:
