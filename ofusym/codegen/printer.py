@@ -95,7 +95,8 @@ class Printer:
     def _sum(self, terms: list[_Text]) -> _Text:
         terms = sorted(terms, key=lambda term: term.wait)
         if len(terms) > 2 and sum(len(term.code) + 3 for term in terms) > _WIDEST:
-            halves = terms[: len(terms) // 2], terms[len(terms) // 2 :]
+            split = len(terms) - 1 if terms[-1].wait > terms[-2].wait + 10 else len(terms) // 2
+            halves = terms[:split], terms[split:]
             terms = [self._bind(self._sum(half)) if half[1:] else half[0] for half in halves]
         code, wait = terms[0].within(_SUM), terms[0].wait
         for term in terms[1:]:

@@ -14,6 +14,7 @@ from ofusym.codegen.quantities import Quantities, nodes
 from ofusym.language import Model
 from ofusym.language import functions as fn
 from ofusym.language.calculus import value_of
+from ofusym.language.model import Equation
 from ofusym.runtime import elementary
 
 _IMPORTS = {
@@ -33,9 +34,8 @@ class Writer:
             None if model.feedback is None else [formula.expression for formula in model.feedback]
         )
         self._moves = [
-            equation.mean
-            + sp.Add(*(fn.Sqrt(model.eps) * s * self._draws[j] for j, s in equation.noise.items()))
-            for equation in model.equations
+            _move(equation, state.symbol, model.eps, self._draws)
+            for state, equation in zip(model.states, model.equations, strict=True)
         ]
         drifts = [equation.drift for equation in model.equations]
         used = set(nodes([*self._moves, *drifts, quantities["reward"].entries[()], *(self._feedback or ())]))
@@ -118,6 +118,17 @@ class Writer:
         ]
         lines = [*loads, *before, "for lane in range(count):", *(f"    {line}" for line in body or ["pass"])]
         return f"@{decorator}\ndef {head}:\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def _move(equation: Equation, state: sp.Symbol, eps: sp.Symbol, draws: list[sp.Symbol]) -> sp.Expr:
+    """The next state, before any wall."""
+    noise = [fn.Sqrt(eps) * scale * draws[j] for j, scale in equation.noise.items()]
+    terms = sp.Add.make_args(equation.drift)
+    slow = [term for term in terms if any(isinstance(node, fn.Elementary) for node in nodes([term]))]
+    if not slow or equation.mean != state + eps * equation.drift:
+        return sp.Add(equation.mean, *noise)
+    # The next event waits for these terms, so they join the sum last.
+    return sp.Add(state, eps * (equation.drift - sp.Add(*slow)), *(eps * term for term in slow), *noise)
 
 
 def imports_for(code: str) -> str:

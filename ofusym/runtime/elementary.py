@@ -1,7 +1,7 @@
 """What generated code calls. No function overflows on the way to a finite value, and NaN passes through.
 
 LLVM cannot vectorise calls into libm, so the common functions are written here without branches:
-reduce the argument, then sum a Taylor series. They are good to a few units in the last place (sin
+reduce the argument, then sum a short series. They are good to a few units in the last place (sin
 and cos for |x| < 1e15), and give the same bits in scalar and vector code.
 """
 
@@ -43,6 +43,9 @@ _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 # Sums of short pieces, so that a whole number times a piece is exact.
 _LN2 = (0.6931471805592082, 7.371002565167799e-13)
 _PI = (3.1415926218032837, 3.1786509424591713e-08, 1.2246467864107189e-16, 1.27366343270219e-24)
+_LOG2_E = 1 / math.log(2)
+# A convergent of Lambert's continued fraction.
+_TANH_ODD, _TANH_EVEN = (10395.0, 1260.0, 21.0), (10395.0, 4725.0, 210.0, 1.0)
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(2, 14))
 _ATANH_SERIES = tuple(2 / n for n in range(3, 23, 2))
 _SIN_SERIES = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(3, 23, 2))
@@ -74,28 +77,26 @@ def zero_if_nan(x: float) -> float:
 
 
 @inlined
-def _split_exp(x: float) -> tuple[int, float]:
-    """k and q with exp(x) = 2^k (1 + q)."""
-    rounded = fma(x, 1 / math.log(2.0), _ROUNDER)
-    k = rounded - _ROUNDER
-    r = fma(k, -_LN2[1], fma(k, -_LN2[0], x))
-    return to_bits(rounded) - _ROUNDER_BITS, fma(r * r, polynomial(r, _EXP_SERIES), r)
-
-
-@inlined
 def exp(x: float) -> float:
-    k, q = _split_exp(select(x > 710.0, 710.0, select(x < -746.0, -746.0, x)))
+    x = select(x > 710.0, 710.0, select(x < -746.0, -746.0, x))
+    rounded = fma(x, _LOG2_E, _ROUNDER)
+    r = fma(rounded - _ROUNDER, -_LN2[1], fma(rounded - _ROUNDER, -_LN2[0], x))
     # 2^k in two factors, since it may itself be out of range.
+    k = to_bits(rounded) - _ROUNDER_BITS
     first, second = from_bits(((k >> 1) + 1023) << 52), from_bits((k - (k >> 1) + 1023) << 52)
-    return fma(q, first, first) * second
+    return fma(fma(r * r, polynomial(r, _EXP_SERIES), r), first, first) * second
 
 
 @inlined
 def tanh(x: float) -> float:
-    size = abs(x + x)
-    k, q = _split_exp(select(size > 40.0, 40.0, size))
-    scale = from_bits((k + 1023) << 52)
-    return math.copysign(fma(q, scale, scale - 1.0), x) / fma(q, scale, scale + 1.0)
+    """With |x| = h + k*ln(2)/2 and tanh(h) = odd/even, the addition formula needs one division in all."""
+    size = select(abs(x) > 20.0, 20.0, abs(x))
+    rounded = fma(size, 2 * _LOG2_E, _ROUNDER)
+    h = fma(rounded - _ROUNDER, -0.5 / _LOG2_E, size)
+    odd_over_h, even = polynomial(h * h, _TANH_ODD), polynomial(h * h, _TANH_EVEN)
+    weight = from_bits((to_bits(rounded) - _ROUNDER_BITS + 1022) << 52) - 0.5
+    both = fma(h, odd_over_h, even)
+    return math.copysign(fma(weight, both, h * odd_over_h), x) / fma(weight, both, even)
 
 
 @inlined

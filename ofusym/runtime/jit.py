@@ -1,4 +1,4 @@
-"""The decorators for all compiled code. None uses fastmath, which would delete the checks for NaN."""
+"""The decorators for all compiled code. None uses full fastmath, which would delete the checks for NaN."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -32,6 +32,11 @@ def internal(function: Callable[..., Any]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """Like `internal`, and always inlined, so that the loop around it can be vectorised."""
     return _dispatcher(function, forceinline=True, **_NO_WRAPPERS)
+
+
+def reordered(function: Callable[..., Any]) -> Any:
+    """Like `internal`, but sums may be taken in any order, which lets them be vectorised."""
+    return _dispatcher(function, fastmath={"reassoc"}, **_NO_WRAPPERS)
 
 
 class Routine:

@@ -1,10 +1,12 @@
 """The compiled loops that feed noise to a model's stepping code and collect what comes out."""
 
+from typing import Any
+
 import numpy as np
 
 from ofusym.runtime.intrinsics import select
-from ofusym.runtime.jit import compiled
-from ofusym.runtime.tiles import LANES, at, call, load, store
+from ofusym.runtime.jit import compiled, inlined
+from ofusym.runtime.tiles import LANES, at, call, copy, load, store
 
 
 @compiled
@@ -12,6 +14,12 @@ def fill_with_normals(rng: np.random.Generator, out: np.ndarray) -> None:
     """Twice as quick as NumPy's own loop."""
     for position in range(len(out)):
         out[position] = rng.standard_normal()
+
+
+@inlined
+def _gather(target: Any, source: Any, stride: int, count: int) -> None:
+    for position in range(count):
+        target[position] = source[position * stride]
 
 
 @compiled
@@ -35,27 +43,31 @@ def advance_one(
     """
     run, reward, law = addresses
     n, events = states.shape
-    draw_row = n + len(actions)
-    next_row = draw_row + max(1, noise.shape[1])
+    draws, draw_row = noise.shape[1], n + len(actions)
+    next_row = draw_row + max(1, draws)
     for first in range(0, events, LANES):
         count = min(LANES, events - first)
         for i in range(n):
             tile[i * LANES] = next_states[i, first - 1] if first else start[i]
         load(tile, n, actions, first, count)
-        for j in range(noise.shape[1]):
-            for lane in range(count):
-                tile[(draw_row + j) * LANES + lane] = noise[first + lane, j]
+        for j in range(draws):
+            _gather(at(tile, (draw_row + j) * LANES), at(noise, first * draws + j), draws, count)
         call(run, count, tile, theta, numbers, law, law_data)
         store(tile, 0, states, first, count)
         store(tile, n, actions, first, count)
         store(tile, next_row, next_states, first, count)
         call(reward, count, tile, theta, numbers)
-        for lane in range(count):
-            rewards[first + lane] = tile[draw_row * LANES + lane]
-            for i in range(n):
-                if not abs(next_states[i, first + lane]) < np.inf:
-                    return first + lane, total
-            total += rewards[first + lane]
+        sound = count
+        for i in range(n):
+            moved, limit = at(tile, (next_row + i) * LANES), sound
+            for lane in range(limit):
+                sound = min(sound, lane if moved[lane] - moved[lane] else limit)
+        paid = at(tile, draw_row * LANES)
+        copy(at(rewards, first), paid, count)
+        for lane in range(sound):
+            total += paid[lane]
+        if sound < count:
+            return first + sound, total
     return events, total
 
 
@@ -84,9 +96,7 @@ def advance_many(
         if law:
             call(law, lanes, tile, law_data)
         for j in range(draws):
-            drawn = at(paid, j * LANES)
-            for lane in range(lanes):
-                drawn[lane] = noise[lane, event * draws + j]
+            _gather(at(paid, j * LANES), at(noise, event * draws + j), noise.shape[1], lanes)
         call(step, lanes, tile, theta, numbers)
         call(reward, lanes, tile, theta, numbers)
         for i in range(n):

@@ -57,13 +57,16 @@ class Plant:
             fresh = np.empty((missing, system.draws))
             fill_with_normals(self._rng, fresh.reshape(-1))
             self._unused_noise = np.concatenate([self._unused_noise, fresh]) if missing < count else fresh
-        states, next_states = np.empty((2, len(system.states), count))
-        actions = policy if isinstance(policy, np.ndarray) else np.empty((len(system.actions), count))
+        n = len(system.states)
+        transitions = Transitions(np.empty((2 * n + len(system.actions) + 1, count)), n)
+        states, actions, next_states = transitions.states, transitions.actions, transitions.next_states
+        transitions.steps[:] = system.eps
+        if isinstance(policy, np.ndarray):
+            actions[:] = policy
         rewards = np.empty(count)
         code = _code(system, system.code.run(), None if isinstance(policy, np.ndarray) else policy)
         inputs = self._theta, system.numbers, self._tile, self.state, self._unused_noise
         sound, total = advance_one(*code, *inputs, states, actions, next_states, rewards, total)
-        transitions = Transitions(states, actions, next_states, np.full((1, count), system.eps))
         if sound == count:
             return Stretch(transitions, rewards, total, None)
         broken = int(np.argmin(np.isfinite(next_states[:, sound])))

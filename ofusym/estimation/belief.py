@@ -1,0 +1,195 @@
+"""What the data say about theta at one moment."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ofusym.estimation.descent import Minimum, descend, newton_step
+from ofusym.estimation.likelihood import Expansion, Likelihood
+from ofusym.estimation.loss import Loss
+from ofusym.estimation.search import spread_over
+
+_TOLERANCE = 1e-3
+
+
+def prior(likelihood: Likelihood) -> Loss:
+    """P(theta): a Gaussian with the mean and variance of the uniform law on the box."""
+    low, high = likelihood.low, likelihood.high
+    # Plain least squares has no scale to weigh a prior against, so there it only breaks ties.
+    strength = 1e-9 if likelihood.is_unweighted else 12.0
+    return Loss(likelihood, (low + high) / 2, Expansion(0.0, 0 * low, np.diag(strength / (high - low) ** 2)))
+
+
+@dataclass(frozen=True, eq=False)
+class ConfidenceSet:
+    """{theta in the box: loss(theta) <= limit}. Searches use `quick`, and verify on `loss`."""
+
+    loss: Loss
+    quick: Loss
+    limit: float
+    basins: tuple[Minimum, ...]  # of loss + P; the first is the estimate
+
+    def contains(self, theta: np.ndarray) -> bool:
+        return self.loss.value(np.clip(theta, self.low, self.high)) <= self.limit
+
+    @property
+    def low(self) -> np.ndarray:
+        return self.loss.likelihood.low
+
+    @property
+    def high(self) -> np.ndarray:
+        return self.loss.likelihood.high
+
+    @cached_property
+    def prior(self) -> Loss:
+        return prior(self.loss.likelihood)
+
+    @cached_property
+    def penalty(self) -> Loss:
+        """The quick loss plus P."""
+        return self.quick.plus(self.prior.quadratic, self.prior.centre)
+
+    @cached_property
+    def slack(self) -> float:
+        """How far the loss may rise from the estimate."""
+        return self.limit - self.quick.value(self.basins[0].theta)
+
+    def members(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Up to `count` scattered points of the set: from all over the box, and from the rim of each basin."""
+        pools = [spread_over(self.low, self.high, 4 * count, rng)]
+        for shrink in (1.0, 0.5):
+            for basin in self.basins:
+                directions = rng.standard_normal((count, len(self.low)))
+                directions[1::2] = -directions[: count - 1 : 2]
+                directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+                radius = shrink * np.sqrt(1.8 * min(max(self.slack, 0.0), 1e6))
+                pools.append(np.clip(basin.theta + radius * directions @ basin.spread, self.low, self.high))
+        inside = self.quick.values(np.concatenate(pools)) <= self.limit
+        kept = np.split(inside, np.cumsum([len(pool) for pool in pools]))
+        anywhere, *rims = (pool[mask] for pool, mask in zip(pools, kept, strict=False))
+        return np.concatenate([anywhere[: (count + 1) // 2], *rims, anywhere[(count + 1) // 2 :]])[:count]
+
+    def pushed(self, start: np.ndarray, push: np.ndarray) -> np.ndarray | None:
+        """The local maximum of push·theta - loss - P in the set; None if `start`'s basin is outside it.
+
+        Where the set binds, that is the maximum for a weaker push, which is found by secant steps.
+        """
+        at = self.penalty(start)
+        if self.limit == np.inf or not at.loss < np.inf:
+            return self._tilted(start, at, push) if at.loss < np.inf else None
+        floor = min(self.limit - self.slack, self.quick.value(start))
+        if not (room := self.limit - floor) > 0:
+            return None
+        strength, inside, outside, best = 1.0, 0.0, np.inf, None
+        theta = start
+        for attempt in range(12):
+            theta = self._tilted(theta, self.penalty(theta) if attempt else at, strength * push)
+            rise = (self.quick.value(theta) - floor) / room
+            if rise <= 1:
+                inside, best = strength, theta
+                if strength == 1 or rise > 0.97:
+                    break
+            else:
+                outside = strength
+            # The loss rises with the square of the push, until the box stops it.
+            strength *= np.sqrt(0.985 / max(rise, 1e-6))
+            if not attempt:
+                reach = push @ np.linalg.solve(at.information, push)
+                strength = min(strength, np.sqrt(1.97 * room / max(reach, 1e-300)))
+            elif attempt > 2 or not inside < strength < outside:
+                strength = np.sqrt(inside * outside) if inside else min(strength, outside / 2)
+            theta = start if best is None else best
+        return best
+
+    def _tilted(self, start: np.ndarray, at: Expansion, push: np.ndarray) -> np.ndarray:
+        at = at._replace(gradient=at.gradient - push)
+        if self.quick.sample is None:
+            return np.clip(start + newton_step(at, self.low - start, self.high - start), self.low, self.high)
+        tilted = self.penalty.plus(Expansion.zero(len(push))._replace(gradient=-push), start)
+        return descend(tilted, start, self.low, self.high, 10 * _TOLERANCE, 12, at).theta
+
+    def intervals(self, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The least and greatest value of each parameter in the set, one row each.
+
+        They are those of an ellipsoid about each basin, which holds the set when the loss is
+        quadratic. Otherwise, given `rng`, the set's own extremes are searched for.
+        """
+        estimate, size = self.basins[0].theta, len(self.low)
+        if not self.slack > 0:
+            return np.column_stack([estimate, estimate])
+        points = [estimate]
+        if rng is None or self.quick.sample is None:
+            for basin in self.basins:
+                points += self._ellipsoid_corners(basin)
+        else:
+            points += list(self.members(64, rng))
+            for j, sign in ((j, sign) for j in range(size) for sign in (-1, 1)):
+                push = sign * 1e9 * np.eye(size)[j] / (self.high - self.low)
+                starts = estimate, max(points, key=lambda point: point @ push)
+                points += [end for start in starts if (end := self.pushed(start, push)) is not None]
+                points.append(self._last_inside(max(points, key=lambda point: point @ push), j, sign))
+        return np.clip(
+            np.column_stack([np.min(points, 0), np.max(points, 0)]),
+            *np.array([self.low, self.high])[..., None],
+        )
+
+    def _ellipsoid_corners(self, basin: Minimum) -> list[np.ndarray]:
+        # A sliver of P, at most 0.1 anywhere in the box, keeps the ellipsoid bounded.
+        share = 1 / (15 * max(1, len(self.low)))
+        penalty = self.prior(basin.theta)
+        at = basin.at.plus(penalty.times(share - 1))
+        inverse = np.linalg.inv(at.information + 1e-13 * np.diag(basin.at.information.diagonal()))
+        step = -inverse @ at.gradient
+        room = self.limit + 0.1 - at.moved(step).loss
+        reach = np.sqrt(2 * max(room, 0.0) * np.abs(inverse.diagonal()))
+        return [basin.theta + step - reach, basin.theta + step + reach] if room > 0 else []
+
+    def _last_inside(self, member: np.ndarray, j: int, sign: int) -> np.ndarray:
+        """Move one parameter to the edge of the set. This needs no derivative, so it also crosses jumps."""
+        points = np.tile(member, (80, 1))
+        points[:, j] += ((self.high if sign > 0 else self.low)[j] - member[j]) * 0.8 ** np.arange(80)
+        inside = np.flatnonzero(self.quick.values(points) <= self.limit)
+        return points[max(0, inside[0] - 1)] if len(inside) else member
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    events: int
+    likelihood_set: ConfidenceSet  # {L <= Lambda + log(1/delta)}
+    predictive_loss: float  # Lambda
+    channel_weights: np.ndarray
+    sums: np.ndarray  # at the estimate, when these stand in for the history
+    contradiction: str | None  # why no theta in range explains the data
+
+    @property
+    def estimate(self) -> np.ndarray:
+        """The minimum of L + P."""
+        return self.likelihood_set.basins[0].theta
+
+    @property
+    def information(self) -> np.ndarray:
+        """H, the curvature of L + P at the estimate."""
+        return self.likelihood_set.basins[0].at.information
+
+    def posterior_sample(self, rng: np.random.Generator) -> np.ndarray:
+        """A draw from exp(-L - P) on the box, by resampling Gaussian draws about the basins and the prior."""
+        region, count = self.likelihood_set, 64
+        parts = [*region.basins]
+        if region.quick.sample is not None:
+            parts.append(Minimum(region.prior.centre, region.prior.quadratic, True))
+        points = np.concatenate(
+            [p.theta + rng.standard_normal((count, len(p.theta))) @ p.spread for p in parts]
+        )
+        inside = points[((region.low <= points) & (points <= region.high)).all(axis=1)]
+        if not len(inside):
+            return np.clip(points[0], region.low, region.high)
+        densities = [
+            -Loss(region.loss.likelihood, p.theta, Expansion(0.0, 0 * p.theta, p.at.information)).values(
+                inside
+            )
+            - np.log(p.spread.diagonal()).sum()
+            for p in parts
+        ]
+        log_weights = -region.penalty.values(inside) - np.logaddexp.reduce(densities)
+        return inside[np.argmax(log_weights + rng.gumbel(size=len(inside)))]

@@ -1,0 +1,105 @@
+"""Functions of theta that are built from data: a likelihood over a sample, plus a quadratic."""
+
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+
+from ofusym.estimation.likelihood import Expansion, Likelihood
+from ofusym.estimation.sums import LOSS
+from ofusym.runtime.tiles import doubles
+
+# Up to this many transitions, a pass costs no more than the Python around it.
+SMALL_SAMPLE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The first columns of a `Transitions` table, in stretches that end at `ends`."""
+
+    table: np.ndarray
+    ends: tuple[int, ...]
+    weights: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def size(self) -> int:
+        return self.ends[-1]
+
+    def thinned(self) -> "Sample":
+        """A small weighted sample. Each stretch gets an equal share: a short one may be the only experiment."""
+        if self.size <= SMALL_SAMPLE:
+            return self
+        stretches = sorted((pair for pair in pairwise((0, *self.ends)) if pair[0] < pair[1]), key=np.ptp)
+        rng, room = np.random.default_rng(0), SMALL_SAMPLE
+        columns, weights = [], []
+        for position, (first, end) in enumerate(stretches):
+            kept = min(end - first, max(1, room // (len(stretches) - position)))
+            room -= kept
+            # Jitter, so that a periodic input is not always met in the same phase.
+            columns.append(first + ((np.arange(kept) + rng.random(kept)) * (end - first) / kept).astype(int))
+            weights.append(np.full(kept, (end - first) / kept))
+        chosen = np.concatenate(columns)
+        return Sample(doubles(self.table[:, chosen]), (len(chosen),), np.concatenate(weights))
+
+
+@dataclass(frozen=True, eq=False)
+class Loss:
+    """A quadratic about `centre`, plus the loss on `sample`, or its divergence from `reference`."""
+
+    likelihood: Likelihood
+    centre: np.ndarray
+    quadratic: Expansion
+    sample: Sample | None = None
+    channel_weights: np.ndarray = field(default_factory=lambda: np.ones(1))
+    reference: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def over(cls, likelihood: Likelihood, sample: Sample, channel_weights: np.ndarray) -> "Loss":
+        return cls(likelihood, likelihood.low, Expansion.zero(likelihood.parameters), sample, channel_weights)
+
+    def __call__(self, theta: np.ndarray) -> Expansion:
+        at = self.quadratic.moved(theta - self.centre)
+        return at if self.sample is None else at.plus(self.likelihood.expansion(self.sums(theta[None])[0]))
+
+    def values(self, thetas: np.ndarray) -> np.ndarray:
+        """The loss at each row; infinite where the model is undefined."""
+        steps, (loss, gradient, information) = thetas - self.centre, self.quadratic
+        values = loss + ((gradient + 0.5 * steps @ information) * steps).sum(axis=1)
+        if self.sample is not None:
+            values += self.sums(thetas, slopes=False)[:, LOSS]
+        return np.where(np.isnan(values), np.inf, values)
+
+    def value(self, theta: np.ndarray) -> float:
+        return float(self.values(theta[None])[0])
+
+    def sums(self, thetas: np.ndarray, slopes: bool = True) -> np.ndarray:
+        """The sample's part at each row, its channels already weighed together."""
+        assert self.sample is not None
+        table, span, weights = self.sample.table, range(self.sample.size), self.sample.weights
+        sums = self.likelihood.sums(
+            table, thetas, span, slopes=slopes, weights=weights, reference=self.reference
+        )
+        with np.errstate(invalid="ignore", over="ignore"):
+            return sums[:, 0] if len(self.channel_weights) == 1 else self.channel_weights @ sums
+
+    def plus(self, quadratic: Expansion, centre: np.ndarray) -> "Loss":
+        return replace(self, quadratic=self.quadratic.plus(quadratic.moved(self.centre - centre)))
+
+    def thinned(self) -> "Loss":
+        """Right on average, but its noise grows with the weights: good for finding basins only."""
+        return self if self.is_quick else replace(self, sample=self.sample and self.sample.thinned())
+
+    @property
+    def is_quick(self) -> bool:
+        return self.sample is None or self.sample.size <= SMALL_SAMPLE
+
+    def divergence_from(self, theta: np.ndarray) -> "Loss":
+        """What the loss would rise by, on average, if `theta` were true."""
+        flat = self.quadratic._replace(loss=0.0, gradient=np.zeros(len(theta)))
+        return replace(self, centre=theta, quadratic=flat, reference=doubles(theta))
+
+    def approximated(self, theta: np.ndarray, at: Expansion) -> "Loss":
+        """A quick stand-in that agrees with the loss `at` theta, and follows its curved valleys."""
+        if self.is_quick:
+            return self
+        return self.thinned().divergence_from(theta).plus(at._replace(information=0 * at.information), theta)

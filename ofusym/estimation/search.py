@@ -1,0 +1,143 @@
+"""Global minimisation of a loss in the parameter box.
+
+Basins are found on a thinned sample, from a screen of points whose linear parameters are solved
+for, and are then verified on all the data.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ofusym.estimation.descent import Minimum, descend, newton_step
+from ofusym.estimation.loss import Loss
+from ofusym.estimation.sums import GRADIENT
+
+# A basin this far above the best, in units of the loss, is of no interest to any confidence set.
+_HOPELESS = 60.0
+_MOST_BASINS = 4
+
+
+class Effort(NamedTuple):
+    screened: int
+    descents: int
+    tolerance: float
+    most_steps: int
+
+
+# An agent searches afresh at every re-plan and keeps what it found, so each search can be light.
+ROUTINE = Effort(screened=32, descents=3, tolerance=1e-3, most_steps=30)
+THOROUGH = Effort(screened=1024, descents=10, tolerance=1e-11, most_steps=300)
+
+
+def minima(
+    loss: Loss, known: Sequence[np.ndarray], rng: np.random.Generator, effort: Effort
+) -> list[Minimum]:
+    """The distinct local minima worth knowing, best first. `known` holds at least one start."""
+    low, high = loss.likelihood.low, loss.likelihood.high
+    if loss.sample is None or not len(low):
+        theta = known[0]
+        for _ in range(2):  # the second step mends the rounding of the first
+            theta = np.clip(theta + newton_step(loss(theta), low - theta, high - theta), low, high)
+        return [Minimum(theta, loss(theta), True)]
+
+    rough = loss.thinned()
+    noise = 0.0 if rough.sample is None or rough is loss else rough.sample.weights.max()
+    tolerance = max(effort.tolerance, 1e-3 * noise)
+    found = [descend(rough, start, low, high, tolerance, effort.most_steps) for start in known]
+    for start in _promising_starts(rough, min(found, key=_height), rng, effort):
+        found.append(descend(rough, start, low, high, tolerance, effort.most_steps))
+    basins = _distinct(found, _HOPELESS + 20 * noise, 0.1 + noise)
+    if rough is not loss:
+        # The first known point was fitted to nearly all the data, so it is the better start in its basin.
+        is_first = [basin.is_near(found[0].theta, 0.1 + noise) and effort is ROUTINE for basin in basins]
+        starts = [known[0] if first else basin.theta for basin, first in zip(basins, is_first, strict=True)]
+        starts += [known[0]] if effort is ROUTINE and not any(is_first) else []
+        found = [descend(loss, start, low, high, effort.tolerance, effort.most_steps) for start in starts]
+        basins = _distinct(found, _HOPELESS, 0.1)
+    if loss.likelihood.is_kinked:
+        basins[0] = _zoom(loss, basins[0], rng, effort)
+    return basins
+
+
+def _height(minimum: Minimum) -> float:
+    return minimum.at.loss
+
+
+def _distinct(found: list[Minimum], hopeless: float, nearness: float) -> list[Minimum]:
+    best, *others = sorted(found, key=_height)
+    kept = [best]
+    for other in others:
+        if other.at.loss < best.at.loss + hopeless and not any(
+            k.is_near(other.theta, nearness) for k in kept
+        ):
+            kept.append(other)
+    return kept[:_MOST_BASINS]
+
+
+def spread_over(low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A Latin hypercube. Where a positive range spans decades, every other point is spread by its logarithm."""
+    shares = (rng.random((count, len(low))).argsort(axis=0) + rng.random((count, len(low)))) / count
+    points = low + shares * (high - low)
+    if (wide := (low > 0) & (high > 30 * low)).any():
+        points[::2, wide] = low[wide] * (high[wide] / low[wide]) ** shares[::2, wide]
+    return points
+
+
+def _promising_starts(loss: Loss, best: Minimum, rng: np.random.Generator, effort: Effort) -> np.ndarray:
+    """The lowest screened points that a hill parts from the best minimum, and any that beat it."""
+    likelihood = loss.likelihood
+    nonlinear, count = likelihood.nonlinear_parameters, min(effort.screened, 16 + 10**6 // likelihood.width)
+    points = spread_over(likelihood.low, likelihood.high, count if len(nonlinear) else 8, rng)
+    if len(nonlinear) > 1:
+        # With several non-linear parameters a blind screen is sparse, so half of it varies one at a time.
+        for turn, point in enumerate(points[len(points) // 2 :]):
+            held = np.delete(nonlinear, turn % len(nonlinear))
+            point[held] = best.theta[held]
+    points = np.concatenate([_with_linear_part_solved(loss, points), points[:4]])
+    values = loss.values(points)
+    order = values.argsort()[: 4 * effort.descents]
+    points, values = points[order], values[order]
+    between = [best.theta + share * (points - best.theta) for share in (0.25, 0.5, 0.75)]
+    ridges = loss.values(np.concatenate(between)).reshape(3, -1).max(axis=0)
+    is_new = (ridges > values) | (values < best.at.loss)
+    is_new[0] |= effort is THOROUGH
+    return points[is_new & np.isfinite(values)][: effort.descents]
+
+
+def _with_linear_part_solved(loss: Loss, points: np.ndarray) -> np.ndarray:
+    likelihood, size = loss.likelihood, loss.likelihood.parameters
+    linear = np.setdiff1d(np.arange(size), likelihood.nonlinear_parameters)
+    linear = linear[~likelihood.is_in_noise[linear]]
+    if not len(linear):
+        return points
+    sums = loss.sums(points)
+    sums[~np.isfinite(sums).all(axis=1)] = 0.0
+    lower = sums[:, GRADIENT + size :].reshape(-1, size, size)[:, linear][:, :, linear]
+    gradients = sums[:, GRADIENT + linear, None]
+    ridge = 1e-6 / (likelihood.high - likelihood.low)[linear] ** 2
+    matrices = lower + np.tril(lower, -1).transpose(0, 2, 1) + np.eye(len(linear)) * (ridge + 1e-10 * lower)
+    solved = points.copy()
+    solved[:, linear] -= np.linalg.solve(matrices, gradients)[:, :, 0]
+    return np.clip(solved, likelihood.low, likelihood.high)
+
+
+def _zoom(loss: Loss, best: Minimum, rng: np.random.Generator, effort: Effort) -> Minimum:
+    """Derivatives stall at a kink and miss a jump, so scan each parameter on ever finer scales."""
+    low, high = loss.likelihood.low, loss.likelihood.high
+    rounds, count = (12, 16) if effort is THOROUGH else (4, 6)
+    for j in loss.likelihood.nonlinear_parameters:
+        theta, height, reach = best.theta, best.at.loss, (high[j] - low[j]) / count
+        for _ in range(rounds):
+            points = np.tile(theta, (count, 1))
+            offsets = (np.arange(count) + rng.random()) * 2 / count - 1
+            points[:, j] = np.clip(theta[j] + reach * offsets, low[j], high[j])
+            values = loss.values(points)
+            if values.min() < height:
+                theta, height = points[values.argmin()], values.min()
+            if values.max() < height + 100 * effort.tolerance:
+                break
+            reach /= 4
+        if height < best.at.loss - effort.tolerance:
+            best = descend(loss, theta, low, high, effort.tolerance, effort.most_steps)
+    return best
