@@ -90,7 +90,7 @@ def _margins(
 def _agrees_across(expression: sp.Expr, margin: sp.Expr, space: Space) -> bool:
     if signs.has_switch(margin):
         return False
-    solved = ((x, algebra.zeros(margin, x)) for x in space.in_order(symbols(margin)))
+    solved = ((x, algebra.zeros(margin, x, space.box)) for x in space.in_order(symbols(margin)))
     x, roots = next(((x, roots) for x, roots in solved if roots is not None), (None, None))
     if roots is None:
         return False

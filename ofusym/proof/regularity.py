@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import sympy as sp
 
+from ofusym.language import functions as fn
 from ofusym.language.calculus import Gradient
 from ofusym.language.model import Requirement
 from ofusym.proof import continuity, verdicts
 from ofusym.proof.arithmetic import algebra, intervals, paths, signs
 from ofusym.proof.arithmetic.algebra import symbols
 from ofusym.proof.arithmetic.bounds import Ranges
+from ofusym.proof.arithmetic.evaluation import Enclosure
 from ofusym.proof.arithmetic.intervals import INF, Interval, between
 from ofusym.proof.arithmetic.series import FAR
 from ofusym.proof.arithmetic.slopes import FirstSlopes
@@ -40,6 +42,20 @@ class Domain:
         if found.is_finite:
             return found
         return found & self._ranges(algebra.if_small(algebra.expanded, expression, expression))
+
+    def tamed(self, expression: sp.Expr) -> sp.Expr:
+        """The same function, with products such as x/(1 + |x|) clipped to their range so that it shows."""
+        plain, clipped = Enclosure(self.space.box), {}
+        for node in algebra.nodes(expression):
+            if (
+                node.is_Mul
+                and algebra.repeated(node)
+                and not plain(node).is_finite
+                and self.range(node).is_finite
+            ):
+                limit = sp.Integer(int(2 * self.range(node).size.ceil()) + 1)
+                clipped[node] = fn.Min(fn.Max(node, -limit), limit)
+        return algebra.Rewrite(clipped)(expression)
 
     def bounded(self, name: str, expression: sp.Expr, is_slope: bool = False) -> Verdict:
         if self.range(expression).is_finite:

@@ -94,9 +94,18 @@ class System:
         return dict(zip(self.states, self.drift.expressions, strict=True))
 
     @lazy
+    def far_velocity(self) -> dict[sp.Symbol, sp.Expr]:
+        """Like `mean` and `far_noise`, in the form that suits arguments about growth."""
+        return {x: self.domain.tamed(f) for x, f in self.velocity.items()}
+
+    @lazy
     def mean(self) -> dict[sp.Symbol, sp.Expr]:
         """The next state, before noise and walls."""
-        return {x: x + self.eps * f for x, f in self.velocity.items()}
+        return {x: x + self.eps * f for x, f in self.far_velocity.items()}
+
+    @lazy
+    def far_noise(self) -> dict[sp.Symbol, dict[int, sp.Expr]]:
+        return {x: {k: self.domain.tamed(s) for k, s in row.items()} for x, row in self.noise_rows.items()}
 
     @lazy
     def at_start(self) -> list[sp.Expr]:

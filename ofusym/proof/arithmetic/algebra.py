@@ -202,18 +202,25 @@ def solve_for(atom: sp.Expr, expression: sp.Expr) -> sp.Expr | None:
     return assemble({monomial: -coefficient / slope for monomial, coefficient in rest.items()})
 
 
-def zeros(expression: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
+def _linear_root(terms: Polynomial, x: sp.Symbol, box: Box) -> sp.Expr | None:
+    slope = assemble({monomial / x: c for monomial, c in terms.items() if x in symbols(monomial)})
+    if x in symbols(slope) or not Enclosure(box)(slope).sign:
+        return None
+    return -assemble({monomial: c for monomial, c in terms.items() if x not in symbols(monomial)}) / slope
+
+
+def zeros(expression: sp.Expr, x: sp.Symbol, box: Box) -> list[sp.Expr] | None:
     """Every value of x at which the expression can vanish; None if they cannot all be written down."""
-    if (value := solve_for(x, expression)) is not None:
-        return [value]
     terms = if_small(expand, expression, {})
+    if (root := _linear_root(terms, x, box)) is not None:
+        return [root]
     for atom in terms:
         if (
             isinstance(atom, fn.Abs)
             and x in symbols(atom)
             and (size := solve_for(atom, expression)) is not None
         ):
-            above, below = (zeros(atom.args[0] - side, x) for side in (size, -size))
+            above, below = (zeros(atom.args[0] - side, x, box) for side in (size, -size))
             return None if above is None or below is None else above + below
     exponents = [powers(monomial) for monomial in terms]
     if not terms or any(set(found) - {x} or not 0 <= found.get(x, 0) <= 8 for found in exponents):

@@ -54,12 +54,14 @@ class Evaluation(ABC, Generic[T]):
             return self.where(self(node.args[0]), *node.args[1:])
         values = [self(argument) for argument in node.args]
         if node.is_Add or node.is_Mul:
-            return reduce(self.add if node.is_Add else self.multiply, values)
+            return self.add(*values) if node.is_Add else reduce(self.multiply, values)
         return self.apply(type(node), *values)
 
-    add: Any = staticmethod(operator.add)
     multiply: Any = staticmethod(operator.mul)
     whole_power: Any = staticmethod(operator.pow)
+
+    def add(self, *terms: T) -> T:
+        return reduce(operator.add, terms)
 
     @abstractmethod
     def constant(self, value: Interval) -> T: ...

@@ -15,7 +15,8 @@ from typing import Any
 from flint import arb, fmpq
 
 LIMIT, INF = fmpq(2**1020), fmpq(2**3100)
-_EXACT_BITS, _KEPT_BITS = 256, 100
+_EXACT_BITS, _KEPT_BITS = 512, 100
+_FLOOR = -LIMIT
 _EXP_REACH = fmpq(700)  # exp(700) is below LIMIT
 
 
@@ -75,8 +76,12 @@ class Interval:
         return Interval(self.low - other.high, self.high - other.low)
 
     def __mul__(self, other: "Interval") -> "Interval":
-        ends = self.low * other.low, self.low * other.high, self.high * other.low, self.high * other.high
-        return Interval(min(ends), max(ends))
+        a, b, c, d = self.low, self.high, other.low, other.high
+        if a >= 0:
+            return Interval((a if c >= 0 else b) * c, (b if d >= 0 else a) * d)
+        if b <= 0:
+            return Interval((a if d >= 0 else b) * d, (b if c >= 0 else a) * c)
+        return Interval(min(a * d, b * c), max(a * c, b * d))
 
     def __truediv__(self, other: "Interval") -> "Interval":
         return self * other**-1
@@ -111,7 +116,7 @@ class Interval:
 
     @property
     def is_finite(self) -> bool:
-        return bool(self.size <= LIMIT)
+        return bool(self.high <= LIMIT and self.low >= _FLOOR)
 
     @property
     def is_point(self) -> bool:
@@ -150,7 +155,12 @@ def from_ball(ball: arb) -> Interval:
 
 
 def total(parts: Iterable[Interval]) -> Interval:
-    return sum(parts, ZERO)
+    low = high = fmpq(0)
+    for part in parts:
+        low, high = low + part.low, high + part.high
+        if low.height_bits() > 4 * _EXACT_BITS or high.height_bits() > 4 * _EXACT_BITS:
+            low, high = _down(low), -_down(-high)
+    return Interval(low, high)
 
 
 def hull(parts: Iterable[Interval]) -> Interval:

@@ -56,7 +56,7 @@ def special_points(expressions: Sequence[sp.Expr], space: Space) -> Iterator[tup
         for x in variables:
             axis, fix = space.axes[x], Rewrite({y: value for y, value in base.items() if y != x})
             inner = islice((part for part in dict.fromkeys(parts) if x in symbols(part)), 20)
-            roots = [root for part in inner for root in algebra.zeros(fix(part), x) or ()]
+            roots = [root for part in inner for root in algebra.zeros(fix(part), x, {}) or ()]
             for value in dict.fromkeys([*roots, sp.S.Zero, axis.low, axis.high]):
                 if axis.contains(value):
                     yield base | {x: value}, x

@@ -21,7 +21,7 @@ from ofusym.proof.budget import tick
 _LOGS = 2**40
 LINEAR = 720_720_000 * _LOGS
 FAR = fmpq(2**64)
-_TERMS = 6
+_TERMS = 5
 _EXP_DEGREE = 12  # exp(z) is compared with this power of z
 _Z = sp.Dummy("z")
 Terms = dict[int, Interval]
@@ -41,7 +41,7 @@ def _scale(order: int, start: fmpq) -> Interval:
     log_t = iv.log(exactly(start))
     if q > 0:
         log_t = iv.maximum(log_t, exactly(-q / p))  # where the product peaks
-    return UNIT * iv.exp(exactly(p) * log_t) * log_t**q
+    return between(0, iv.decimal_above(max((iv.exp(exactly(p) * log_t) * log_t**q).high, FAR**-2), 6))
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,19 @@ class Tail(Evaluation[Series]):
     def constant(self, value: Interval) -> Series:
         return Series({} if value.is_zero else {0: value}, 0, value, value)
 
-    def add(self, a: Series, b: Series) -> Series:
-        terms = a.terms | {k: a.terms[k] + c if k in a.terms else c for k, c in b.terms.items()}
-        return self._series(terms, a.span + b.span)
+    def add(self, *parts: Series) -> Series:
+        terms: Terms = {}
+        for part in parts:
+            terms |= {k: terms[k] + c if k in terms else c for k, c in part.terms.items()}
+        return self._series(terms, iv.total(part.span for part in parts))
 
     def multiply(self, a: Series, b: Series) -> Series:
         if self._both_sides and not (a.terms and b.terms) and not (a.lead.is_finite and b.lead.is_finite):
             return self.constant(iv.WHOLE)
+        if a.span.is_point and a.span.sign and b.lead.is_finite:
+            return Series(
+                {k: a.span * c for k, c in b.terms.items()}, b.order, a.span * b.lead, a.span * b.span
+            )
         terms: Terms = {}
         for j, c in a.terms.items():
             for k, d in b.terms.items():
@@ -233,7 +239,7 @@ class Tail(Evaluation[Series]):
             return None
         limit, below, above = forms[function]
         growth = self._times(above, self._series({-k: c**-1 for k, c in decay.terms.items()}))
-        return self.add(self.add(self.constant(limit), self._times(below, decay)), growth)
+        return self.add(self.constant(limit), self._times(below, decay), growth)
 
     def _decay(self, x: Series) -> Series:
         """exp(-|x|). The product z^k exp(-z) peaks at z = k and then falls."""

@@ -17,9 +17,9 @@ from ofusym.proof.system import System
 
 def generator(system: System, function: sp.Expr) -> sp.Expr:
     """f·∇V + ½ tr(SS'∇²V)."""
-    slopes, rows, terms = Slopes(system.states), system.noise_rows, []
+    slopes, rows, terms = Slopes(system.states), system.far_noise, []
     for x, slope in slopes(function).items():
-        terms.append(system.velocity[x] * slope)
+        terms.append(system.far_velocity[x] * slope)
         for y, curvature in slopes(slope).items():
             tick()
             terms += [rows[x][k] * rows[y][k] * curvature / 2 for k in rows[x].keys() & rows[y].keys()]
@@ -31,7 +31,7 @@ def polynomial_change(system: System, polynomial: sp.Expr) -> sp.Expr:
     draws = [sp.Dummy() for _ in system.model.draws]
     noisy = {
         x: system.mean[x] + sp.Add(*(s * draws[k] for k, s in row.items()))
-        for x, row in system.noise_rows.items()
+        for x, row in system.far_noise.items()
     }
     terms, is_draw = [-polynomial], set(draws).__contains__
     for monomial, coefficient in algebra.expand(Rewrite(noisy)(polynomial)).items():
@@ -59,7 +59,7 @@ def landing(system: System, variables: Sequence[sp.Symbol]) -> list[sp.Expr]:
 
 def size_change_bound(system: System, x: sp.Symbol) -> sp.Expr:
     """Bounds E|x'| - |x|: by Mills' ratio, E|m + sξ| <= |m| + 2s·φ(z)/(1 + z²), where z = m/s."""
-    variance = system.eps * sp.Add(*(scale**2 for scale in system.noise_rows[x].values()))
+    variance = system.eps * sp.Add(*(scale**2 for scale in system.far_noise[x].values()))
     squared = system.mean[x] ** 2 / variance
     overshoot = sp.Rational(4, 5) * fn.Sqrt(variance) * fn.Exp(-squared / 2) / (1 + squared)
     return fn.Abs(system.mean[x]) + overshoot - fn.Abs(x)
@@ -67,6 +67,6 @@ def size_change_bound(system: System, x: sp.Symbol) -> sp.Expr:
 
 def norm_change_bound(system: System, norm: Norm, variables: Sequence[sp.Symbol]) -> sp.Expr:
     """Up to a constant, bounds (E‖x'‖²)^½ - ‖x‖, by Minkowski's inequality."""
-    rows = [system.noise_rows[x] for x in variables]
+    rows = [system.far_noise[x] for x in variables]
     kicks = (norm.of([row.get(k, sp.S.Zero) for row in rows]) for k in {k for row in rows for k in row})
     return norm.of(landing(system, variables)) + fn.Sqrt(system.eps) * sp.Add(*kicks) - norm.of(variables)

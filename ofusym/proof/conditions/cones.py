@@ -26,7 +26,7 @@ from ofusym.proof.regularity import Domain
 
 Weights = Mapping[sp.Symbol, int]
 _STATES = 5  # the faces need exponentially many cells
-_EFFORT, _NARROW = 600, fmpq(1, 500)
+_EFFORT, _NARROW = 300, fmpq(1, 500)
 _DISTANCE = 1e9
 
 
@@ -84,13 +84,19 @@ def _least_over_faces(
             cell.finding > 0 or any(judge(probe)[1] <= 0 for probe in (middle, {**middle, **on_axes}))
         )
 
+    def cells(face: Box) -> list[Cell[fmpq]]:
+        whole = judge(face)[0]
+        matter = [
+            x
+            for x in face
+            if x in weights or not math.isclose(judge({**face, **centre({x: face[x]})})[0], whole)
+        ]
+        return refine(judge, face, matter if abs(whole) < 1e6 else list(face), compass, settled, _EFFORT)
+
     least = LIMIT
     for x in weights:
         for side in space.axes[x].open_sides:
-            face = {**box, x: exactly(side)}
-            least = min(
-                least, *(c.finding for c in refine(judge, face, list(face), compass, settled, _EFFORT))
-            )
+            least = min(least, *(cell.finding for cell in cells({**box, x: exactly(side)})))
             if least <= 0:
                 return least
     return least
@@ -108,7 +114,7 @@ def tends_to_infinity(lyapunov: sp.Expr, domain: Domain) -> bool:
 
 def decay_rate(change: sp.Expr, lyapunov: sp.Expr, domain: Domain) -> fmpq | None:
     """Some c > 0 such that change <= -c'·lyapunov far out, for all c' < c. V must be positive there."""
-    if len(domain.unbounded) > _STATES:
+    if len(domain.unbounded) > _STATES or fails_to_decay(change, lyapunov, domain):
         return None
     change = algebra.if_small(algebra.expanded, change, change)
 
