@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from ofusym.codegen.code import GeneratedCode
-from ofusym.codegen.quantities import Quantities
+from ofusym.codegen.quantities import Quantities, nodes
 from ofusym.codegen.source import Writer, imports_for
 from ofusym.language import Model
 from ofusym.language.calculus import value_of
@@ -48,6 +48,7 @@ def compile_model(model: Model) -> System:
         draws=len(model.draws),
         eps=value_of(model.numbers[model.eps]),
         is_poisson=model.clock == "poisson",
+        is_map=model.eps in set(nodes(equation.drift for equation in model.equations)),
         has_feedback=model.feedback is not None,
         numbers=code.numbers,
         code=code,
