@@ -45,5 +45,7 @@ class ModelError(ValueError):
 def did_you_mean(name: str, known: Iterable[str]) -> str | None:
     """A cure that offers the known name nearest to a misspelt one."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower()[:100], by_lower_case, n=1)
+    nearest = difflib.get_close_matches(name.lower()[:100], by_lower_case)
+    # Swapped letters are the commonest slip, and difflib underrates them.
+    nearest.sort(key=lambda candidate: sorted(candidate) != sorted(name.lower()))
     return f"did you mean '{by_lower_case[nearest[0]]}'?" if nearest else None

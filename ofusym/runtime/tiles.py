@@ -5,6 +5,7 @@ at one point. States come first, then actions, then whatever a kernel writes. Wi
 a constant stride, LLVM can vectorise across lanes with no aliasing checks.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,9 +93,15 @@ def _sweep(
         store(tile, len(states) + len(actions), outputs, first, count)
 
 
+@compiled
+def _apply(law: int, tile: np.ndarray, data: np.ndarray) -> None:
+    call(law, 1, tile, data)
+
+
 def doubles(values: Any) -> np.ndarray:
     """The one array type that compiled code is built for; any other would compile it again."""
-    return np.require(values, np.float64, ("C", "W", "A"))
+    array = np.asarray(values, np.float64, order="C")
+    return array if array.flags.behaved else array.copy()
 
 
 def evaluate(routine: Routine, rows: int, states: Any, actions: Any, theta: Any, numbers: Any) -> np.ndarray:
@@ -123,3 +130,10 @@ class Controller:
         tile = np.empty((len(states) + self.actions) * LANES)
         _sweep(self.law.address, tile, states, none, self.data, self.data, chosen, True)
         return chosen
+
+    def at(self, state: Sequence[float]) -> np.ndarray:
+        """The action at one point, with as little overhead as can be."""
+        tile = np.empty((len(state) + self.actions, LANES))
+        tile[: len(state), 0] = state
+        _apply(self.law.address, tile, self.data)
+        return tile[len(state) :, 0].copy()

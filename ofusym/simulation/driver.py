@@ -169,7 +169,7 @@ class _Job:
             if clock:
                 times = clock.next(count)[: transitions.size]
                 if thinner:
-                    thinner.add(times, transitions, stretch.rewards)
+                    thinner.add(transitions, stretch.rewards, times)
                 if self.log:
                     self.log.add(run, times, transitions, stretch.rewards)
             self._report(count)

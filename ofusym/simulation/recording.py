@@ -27,15 +27,17 @@ class Trajectory:
 class Thinner:
     def __init__(self, system: System, events: int, most_points: int) -> None:
         self._stride, self._seen = max(1, -(-events // most_points)), 0
-        self._states = len(system.states)
+        self._states, self._eps = len(system.states), system.eps
         self._rows = [np.empty((0, 2 + len(system.states) + len(system.actions)))]
 
-    def add(self, times: np.ndarray, transitions: Transitions, rewards: np.ndarray) -> None:
-        kept = slice(-self._seen % self._stride, None, self._stride)
-        self._seen += len(times)
-        if len(times[kept]):
-            parts = times[kept], transitions.states[:, kept], transitions.actions[:, kept], rewards[kept]
+    def add(self, transitions: Transitions, rewards: np.ndarray, times: np.ndarray | None = None) -> None:
+        """Without `times`, each event is taken to last eps."""
+        kept = np.arange(-self._seen % self._stride, len(rewards), self._stride)
+        if len(kept):
+            stamps = (self._seen + kept) * self._eps if times is None else times[kept]
+            parts = stamps, transitions.states[:, kept], transitions.actions[:, kept], rewards[kept]
             self._rows.append(np.vstack(parts).T)
+        self._seen += len(rewards)
 
     def trajectory(self) -> Trajectory:
         table, split = np.concatenate(self._rows), 1 + self._states

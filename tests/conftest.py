@@ -1,0 +1,29 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Keep the tests' compiled code out of the user's own cache."""
+    if hasattr(config, "cache"):
+        os.environ.setdefault("OFUSYM_CACHE", str(config.cache.mkdir("ofusym")))
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Run `ofusym ARGUMENTS` in a new process, in the test's own folder."""
+
+    def run(*arguments, **environment):
+        line = [sys.executable, "-m", "ofusym", *map(str, arguments)]
+        options = {"cwd": tmp_path, "env": {**os.environ, **environment}, "timeout": 200}
+        done = subprocess.run(line, capture_output=True, text=True, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run

@@ -1,0 +1,74 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+MODULE = """
+from ofusym.runtime.jit import compiled
+from callee import factor
+
+@compiled
+def scaled(x):
+    return factor() * x
+"""
+CALLEE = "from ofusym.runtime.jit import inlined\n\n@inlined\ndef factor():\n    return {}\n"
+SCRIPT = """
+import sys
+from ofusym.runtime import cache
+exec(sys.argv[1])
+import module
+events = []
+with cache.on_compile(events.append):
+    print(module.scaled(2.0), "compiled" if events else "cached")
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    (tmp_path / "module.py").write_text(MODULE)
+    (tmp_path / "callee.py").write_text(CALLEE.format(3.0))
+
+    def start(setup="", cache="cache"):
+        environment = {**os.environ, "OFUSYM_CACHE": str(tmp_path / cache), "PYTHONDONTWRITEBYTECODE": "1"}
+        line = [sys.executable, "-c", SCRIPT, setup]
+        return subprocess.Popen(line, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True)
+
+    return start
+
+
+def output(process):
+    return process.communicate(timeout=100)[0].strip()
+
+
+def test_the_cache_survives_races_damage_edits_and_upgrades(start, tmp_path):
+    assert all(output(racer).startswith("6.0") for racer in [start(), start(), start()])
+    assert output(start()) == "6.0 cached"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "callee.py", "module.py"]
+
+    for entry in (tmp_path / "cache" / "compiled").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-100])
+    assert output(start()) == "6.0 compiled"
+    assert output(start()) == "6.0 cached"
+    assert output(start("cache._TOOLCHAIN = 'newer'")) == "6.0 compiled"
+
+    (tmp_path / "callee.py").write_text(CALLEE.format(4.0))
+    assert output(start()) == "8.0 compiled"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals and modes")
+def test_a_process_killed_while_saving_leaves_nothing_in_the_way(start, tmp_path):
+    killed = start("import os, pathlib; pathlib.Path.replace = lambda *_: os.kill(os.getpid(), 9)")
+    assert output(killed) == "" and killed.returncode == -signal.SIGKILL
+    assert output(start()) == "6.0 compiled"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+def test_the_cache_is_private_and_is_not_used_when_it_cannot_be(start, tmp_path):
+    output(start())
+    folder = tmp_path / "cache" / "compiled"
+    assert folder.stat().st_mode & 0o077 == 0
+    folder.chmod(0o777)
+    assert output(start()) == "6.0 compiled"
+    assert output(start(cache="module.py/under-a-file")) == "6.0 compiled"
