@@ -12,7 +12,9 @@ from ofusym.errors import ModelError
 
 COMMANDS = (
     "check",
+    "solve",
     "simulate",
+    "learn",
     "emit",
 )
 

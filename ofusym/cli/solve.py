@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ofusym.cli.common import UNSETTLED, AsJson, ModelPath, Plot, Settings, load_model, pairs, print_json
+from ofusym.errors import ModelError
+
+
+def command(
+    model: ModelPath,
+    equation: Annotated[
+        str, typer.Option(metavar="jump|diffusion", help="The model's own steps, or their limit as eps -> 0.")
+    ] = "jump",
+    method: Annotated[
+        str, typer.Option(metavar="auto|grid|riccati", help="auto uses Riccati for linear-quadratic models.")
+    ] = "auto",
+    tol: Annotated[float, typer.Option(help="The gain's error, relative to the size of the reward.")] = 1e-4,
+    ranges: Annotated[
+        list[str] | None, typer.Option("--range", metavar="STATE=LOW:HIGH", help="Fix the box for a state.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the policy as CSV.")] = None,
+    plot: Plot = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the best long-run reward and the policy that earns it, with an error estimate."""
+    boxes = {name: _ends(name, text) for name, text in pairs("--range", ranges, "x=-3:3").items()}
+    loaded = load_model(model, settings)
+    from ofusym.cli.status import working
+    from ofusym.planning import solve
+
+    with working("solving"):
+        plan = solve(loaded, equation, method, tol, boxes, out, plot)
+    if as_json:
+        print_json(plan)
+    else:
+        print(plan)
+    if not plan.converged:
+        raise typer.Exit(UNSETTLED)
+
+
+def _ends(name: str, text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(":"))
+    except ValueError:
+        raise ModelError(f"cannot read the range {text!r}", cure=f"write --range {name}=-3:3") from None
+    return low, high

@@ -1,0 +1,6 @@
+"""The best long-run reward of a model and the policy that earns it, on a grid or by Riccati's equation."""
+
+from ofusym.planning.plan import Plan, solve
+from ofusym.planning.solution import Planner, Solution, planner_for
+
+__all__ = ["Plan", "Planner", "Solution", "planner_for", "solve"]

@@ -1,0 +1,235 @@
+"""The diffusive equation on a grid, by sixth-order differences.
+
+Along each axis G has f*D1 + (SS')/2*D2 + max(|f| - SS'/h, 0)*U. Adding |f|*U to f*D1 gives the
+upwind-biased difference of fifth order; it is added only as far as the noise leaves a cell undamped.
+Mirrored and clipped walls both reflect in this limit.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ofusym.planning.grid import Grid, along, dense
+from ofusym.planning.layout import (
+    ACTIONS,
+    AXES,
+    AXIS,
+    DOUBLES,
+    INTEGER,
+    MIXING,
+    NOISE_FROM,
+    NOISE_TO,
+    PER_UNIT,
+    STATES,
+    VALUE,
+)
+from ofusym.planning.problem import Problem
+from ofusym.planning.scheme import Scheme
+from ofusym.planning.search import EVALUATE
+from ofusym.runtime.intrinsics import select
+from ofusym.runtime.jit import Routine
+from ofusym.runtime.tiles import LANES, at
+from ofusym.runtime.walls import FREE, PERIODIC
+
+
+def _rows(*rows: tuple[list[int], int]) -> np.ndarray:
+    return np.array([np.array(numerators) / denominator for numerators, denominator in rows])
+
+
+# D1, D2 and U on the offsets -3 to 3.
+_SECOND = _rows(([0, 0, -1, 0, 1, 0, 0], 2), ([0, 0, 1, -2, 1, 0, 0], 1), ([0, 0, 1, -2, 1, 0, 0], 2))
+_FOURTH = _rows(
+    ([0, 1, -8, 0, 8, -1, 0], 12), ([0, -1, 16, -30, 16, -1, 0], 12), ([0, -1, 4, -6, 4, -1, 0], 12)
+)
+_SIXTH = _rows(
+    ([-1, 9, -45, 0, 45, -9, 1], 60),
+    ([2, -27, 270, -490, 270, -27, 2], 180),
+    ([1, -6, 15, -20, 15, -6, 1], 60),
+)
+# On a wall only an inward drift counts, and D2 is that of a polynomial with no slope there.
+_MONOTONE_WALL = [
+    _rows(([0, 0, 0, -1, 1, 0, 0], 2), ([0, 0, 0, -2, 2, 0, 0], 1), ([0, 0, 0, -1, 1, 0, 0], 2))
+]
+_WALL = [
+    _rows(([0, 0, 0, -3, 4, -1, 0], 4), ([0, 0, 0, -7, 8, -1, 0], 2), ([0, 0, 0, -3, 4, -1, 0], 4)),
+    _rows(([0, 0, -5, -3, 9, -1, 0], 12), ([0, 0, 1, -2, 1, 0, 0], 1), ([0, 0, 1, -3, 3, -1, 0], 12)),
+    _FOURTH,
+]
+
+
+@lru_cache(maxsize=64)
+def _differences(size: int, low_end: int, high_end: int, is_monotone: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes (size, 7) and weights (3, size, 7) for a step of 1."""
+    weights = np.repeat((_SECOND if is_monotone else _SIXTH)[:, None], size, 1)
+    index = np.arange(size)[:, None] + np.arange(-3, 4)
+    if low_end == PERIODIC:
+        return index % size, weights
+    for node, rows in enumerate(_MONOTONE_WALL if is_monotone else _WALL):
+        if low_end != FREE:
+            weights[:, node] = rows
+        if high_end != FREE:
+            weights[:, -1 - node] = rows[:, ::-1] * [[-1], [1], [1]]
+    return index.clip(0, size - 1), weights
+
+
+@lru_cache(maxsize=16)
+def _matrices(size: int, low_end: int, high_end: int, is_monotone: bool) -> np.ndarray:
+    index, weights = _differences(size, low_end, high_end, is_monotone)
+    return np.array([dense(index, rows, size) for rows in weights])
+
+
+def _score(count: int, tile: Any, first: int, setup: Any, table: Any) -> None:
+    """The table holds its number of points, then a row of each difference, in cells."""
+    d, points, value = int(setup[STATES]), int(table[0]), at(tile, int(setup[VALUE]) * LANES)
+    for lane in range(count):
+        value[lane] = value[lane - LANES]
+    for k in range(d):
+        axis, fields = at(setup, AXES + k * AXIS), at(table, 1 + 3 * k * points + first)
+        drift, per_unit = at(tile, (d + int(setup[ACTIONS]) + k) * LANES), axis[PER_UNIT]
+        for lane in range(count):
+            f, a = drift[lane] * per_unit, 0.0
+            for row in range(int(axis[NOISE_FROM]), int(axis[NOISE_TO])):
+                a += tile[row * LANES + lane] * tile[row * LANES + lane] * per_unit * per_unit
+            value[lane] += f * fields[lane] + 0.5 * a * fields[points + lane]
+            value[lane] += select(abs(f) > a, abs(f) - a, 0.0) * fields[2 * points + lane]
+    for index in range(int(setup[int(setup[MIXING])])):
+        pair = at(setup, int(setup[MIXING]) + 1 + 4 * index)
+        left, right = at(tile, int(pair[0]) * LANES), at(tile, int(pair[1]) * LANES)
+        for lane in range(count):
+            value[lane] += (
+                pair[3] * left[lane] * right[lane] * table[1 + int(pair[2]) * points + first + lane]
+            )
+
+
+score = Routine(_score, INTEGER, DOUBLES, INTEGER, DOUBLES, DOUBLES)
+
+
+class Diffusion(Scheme):
+    def __init__(self, problem: Problem, grid: Grid, is_monotone: bool) -> None:
+        super().__init__(problem, grid, is_monotone)
+        d, row, owner = problem.dimension, problem.kernel.blocks["noise"].row, problem.noise_axis
+        self.kinds = [
+            (size, *ends, is_monotone) for size, ends in zip(grid.shape, grid.ends.tolist(), strict=True)
+        ]
+        axes = np.zeros((d, AXIS))
+        axes[:, PER_UNIT] = 1 / grid.step
+        axes[:, NOISE_FROM] = row + np.searchsorted(owner, np.arange(d))
+        axes[:, NOISE_TO] = row + np.searchsorted(owner, np.arange(d), "right")
+        # Mixed differences have negative weights, so the monotone variant does without them.
+        is_pair = (problem.noise_draw[:, None] == problem.noise_draw) & (owner[:, None] < owner)
+        self.pairs = np.argwhere(is_pair & (not is_monotone)).tolist()
+        self.crossed = sorted({(owner[i], owner[j]) for i, j in self.pairs})
+        mixing = [
+            (
+                row + i,
+                row + j,
+                3 * d + self.crossed.index((owner[i], owner[j])),
+                1 / grid.step[owner[[i, j]]].prod(),
+            )
+            for i, j in self.pairs
+        ]
+        self.mixing = np.array(mixing).reshape(-1, 4)
+        self.setup = self._pack(score.address, 0, axes, np.append(len(mixing), self.mixing))
+        self._quadratic: tuple[np.ndarray, tuple[np.ndarray, ...]] | None = None
+
+    @cached_property
+    def matrices(self) -> list[np.ndarray]:
+        return [_matrices(*kind) for kind in self.kinds]
+
+    def table(self, bias: np.ndarray) -> np.ndarray:
+        d, size = self.problem.dimension, len(bias)
+        table = np.empty(1 + (3 * d + len(self.crossed)) * size)
+        table[0], fields = size, table[1:].reshape(-1, size)
+        if d == 1:
+            index, weights = _differences(*self.kinds[0])
+            fields[:] = ((bias[index] - bias[:, None]) * weights).sum(-1)
+            return table
+        for k, (matrices, count) in enumerate(zip(self.matrices, self.grid.shape, strict=True)):
+            if k == d - 1:
+                np.matmul(
+                    bias.reshape(-1, count), matrices.mT, out=fields[3 * k : 3 * k + 3].reshape(3, -1, count)
+                )
+            else:
+                shaped = bias.reshape(math.prod(self.grid.shape[:k]), count, -1)
+                np.matmul(matrices[:, None], shaped, out=fields[3 * k : 3 * k + 3].reshape(3, *shaped.shape))
+        for row, (k, other) in enumerate(self.crossed, start=3 * d):
+            fields[row] = along(
+                self.matrices[other][0], fields[3 * k].reshape(self.grid.shape), other
+            ).ravel()
+        return table
+
+    def table_on(self, bias: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
+        fields = self.grid.resample(
+            self.table(bias)[1:].reshape(-1, len(bias)), axes, 2 if self.is_monotone else 4
+        )
+        return np.append(fields.shape[1], fields)
+
+    def improve(self, theta: np.ndarray, bias: np.ndarray, actions: np.ndarray, slack: float) -> np.ndarray:
+        table = self.table(bias)
+        if slack >= 0 and self.problem.has_closed_form and self._vertex(theta, table, actions):
+            slack = EVALUATE
+        return self.maximise(theta, table, self.grid.nodes, actions, slack)
+
+    def _vertex(self, theta: np.ndarray, table: np.ndarray, actions: np.ndarray) -> bool:
+        """Maximise r + f.grad W in closed form, if it is concave in each action at every node."""
+        problem, limits = self.problem, self.problem.system.actions
+        if self._quadratic is None or self._quadratic[0] is not theta:
+            kernel = problem.system.code.kernel("drift/actions", "reward/actions", "reward/actions/actions")
+            push, slope, bend = kernel(self.grid.nodes, np.zeros_like(actions), theta)
+            self._quadratic = theta, (push / self.grid.step[:, None, None], slope, -bend.diagonal().T)
+        push, slope, cost = self._quadratic[1]
+        if self.is_monotone or not (cost > 0).all():
+            return False
+        gradient = table[1:].reshape(-1, self.grid.size)[: 3 * problem.dimension : 3]
+        vertex = (slope + np.einsum("kap,kp->ap", push, gradient)) / cost
+        np.clip(vertex, limits.low[:, None], limits.high[:, None], out=actions)
+        return True
+
+    def generator(self, outputs: np.ndarray) -> "Differences":
+        return Differences(self, outputs)
+
+
+class Differences:
+    """G under one policy: a coefficient for each difference at each node."""
+
+    def __init__(self, scheme: Diffusion, outputs: np.ndarray) -> None:
+        self._scheme, problem, step = scheme, scheme.problem, scheme.grid.step[:, None]
+        d, inputs = problem.dimension, problem.kernel.inputs
+        drift, variances = outputs[:d] / step, problem.variances(outputs) / step**2
+        self._factors = factors = np.zeros((3 * d + len(scheme.crossed), scheme.grid.size))
+        factors[: 3 * d : 3], factors[1 : 3 * d : 3] = drift, variances / 2
+        factors[2 : 3 * d : 3] = np.maximum(np.abs(drift) - variances, 0)
+        for left, right, row, scale in scheme.mixing:
+            factors[int(row)] += scale * outputs[int(left) - inputs] * outputs[int(right) - inputs]
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return np.einsum(
+            "fp,fp->p", self._factors, self._scheme.table(values)[1:].reshape(self._factors.shape)
+        )
+
+    def transposed(self, mass: np.ndarray) -> np.ndarray:
+        scheme = self._scheme
+        flows = (self._factors * mass).reshape(-1, *scheme.grid.shape)
+        for row, (k, other) in enumerate(scheme.crossed, start=3 * len(scheme.matrices)):
+            flows[3 * k] += along(scheme.matrices[other][0].T, flows[row], other)
+        total = np.zeros(scheme.grid.shape)
+        for k, matrices in enumerate(scheme.matrices):
+            for kind, matrix in enumerate(matrices):
+                total += along(matrix.T, flows[3 * k + kind], k)
+        return total.ravel()
+
+    def factored(self, shift: float) -> Any:
+        """For one state, the sparse LU factors of shift - G."""
+        from scipy.sparse import csr_array
+        from scipy.sparse.linalg import splu
+
+        index, weights = _differences(*self._scheme.kinds[0])
+        entries = -np.einsum("fp,fpj->pj", self._factors, weights)
+        entries[:, 3] += shift + 1e-12 * np.abs(entries[:, 3])
+        matrix = csr_array(
+            (entries.ravel(), index.ravel(), np.arange(0, index.size + 1, 7)), (len(index),) * 2
+        )
+        return splu(matrix.tocsc(), permc_spec="NATURAL")

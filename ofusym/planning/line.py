@@ -1,0 +1,213 @@
+"""The jump equation for one state, with all of policy iteration in one compiled call.
+
+Each iteration factors damping - G once, with no pivoting and only between each row's first and last
+entries. The factors give the stationary mass, hence the gain, and then the step in the bias.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ofusym.planning.layout import (
+    ACTIONS,
+    AXES,
+    COUNT,
+    DOUBLES,
+    EPS,
+    FILL,
+    FIRST,
+    INTEGER,
+    NOISE_FROM,
+    NOISE_TO,
+    ORIGIN,
+    PER_UNIT,
+    VALUE,
+    WEIGHTS,
+)
+from ofusym.planning.search import scratch
+from ofusym.planning.stencil import plain_range, quintic
+from ofusym.runtime.intrinsics import select
+from ofusym.runtime.jit import Routine, compiled, inlined, internal
+from ofusym.runtime.tiles import LANES, at, call
+
+# The entries of `state`, which `iterate` reads and updates.
+GAIN, SCALE, RESIDUAL, DEFECT, DAMPING, EASING, TOLERANCE, SLACK, FLOOR, STATE = range(10)
+
+
+@inlined
+def step_in_cells(setup: Any, x: float, drift: Any, stride: int) -> tuple[float, float]:
+    """The mean and variance of x'. The rows of noise follow `drift`, `stride` apart."""
+    axis, variance = at(setup, AXES), 0.0
+    for entry in range(1, 1 + int(axis[NOISE_TO] - axis[NOISE_FROM])):
+        variance += drift[entry * stride] * drift[entry * stride]
+    mean = (x - axis[ORIGIN] + setup[EPS] * drift[0]) * axis[PER_UNIT]
+    return mean, variance * setup[EPS] * axis[PER_UNIT] * axis[PER_UNIT]
+
+
+def _score(count: int, tile: Any, first: int, setup: Any, table: Any) -> None:
+    drift, value = at(tile, (1 + int(setup[ACTIONS])) * LANES), at(tile, int(setup[VALUE]) * LANES)
+    stencil, rate = scratch(setup, tile), 1.0 / setup[EPS]
+    for lane in range(count):
+        t, v = step_in_cells(setup, tile[lane], at(drift, lane), np.int64(LANES))
+        low, high = plain_range(at(setup, AXES), v)
+        if (t >= low) & (t < high) & (v < 1.0):
+            w, near = quintic(t - int(t), v), at(table, int(t) - 2)
+            total = (w[0] * near[0] + w[1] * near[1]) + (w[2] * near[2] + w[3] * near[3])
+            total += w[4] * near[4] + w[5] * near[5]
+        else:
+            call(int(setup[FILL]), at(setup, AXES), t, v, stencil)
+            total, near = 0.0, at(table, int(stencil[FIRST]))
+            for slot in range(int(stencil[COUNT])):
+                total += stencil[WEIGHTS + slot] * near[slot]
+        value[lane] = value[lane - LANES] + total * rate
+
+
+score = Routine(_score, INTEGER, DOUBLES, INTEGER, DOUBLES, DOUBLES)
+
+
+@compiled
+def stencils(fill: int, axis: np.ndarray, means: np.ndarray, variance: float, rows: np.ndarray) -> None:
+    for row in range(len(means)):
+        call(fill, axis, means[row], variance, at(rows, row * rows.shape[1]))
+
+
+@internal
+def _add(target: Any, factor: float, source: Any, count: int) -> None:
+    for position in range(count):
+        target[position] += factor * source[position]
+
+
+@internal
+def _dot(left: Any, right: Any, count: int) -> float:
+    total = 0.0
+    for position in range(count):
+        total += left[position] * right[position]
+    return total
+
+
+@internal
+def _assemble(row: Any, span: Any, n: int, stencil: Any, expansion: Any, width: int, rate: float) -> None:
+    """Subtract `rate` times one row of the transition matrix, and widen the row's span to hold it."""
+    for slot in range(int(stencil[COUNT])):
+        entry = at(expansion, (int(stencil[FIRST]) + slot) * width)
+        first, count, factor = int(entry[FIRST]), int(entry[COUNT]), -rate * stencil[WEIGHTS + slot]
+        wrapped = first + count - n if first + count > n else 0
+        _add(at(row, first), factor, at(entry, WEIGHTS), count - wrapped)
+        if wrapped:
+            _add(row, factor, at(entry, WEIGHTS + count - wrapped), wrapped)
+            first, count = 0, n
+        span[0] = select(first < span[0], first, span[0])
+        span[1] = select(first + count > span[1], first + count, span[1])
+
+
+@internal
+def _eliminate(matrix: Any, spans: Any, n: int, i: int) -> None:
+    """Turn row i into its row of L and U; the diagonal holds the pivot's reciprocal."""
+    row = at(matrix, i * n)
+    for k in range(int(spans[2 * i]), i):
+        if row[k] != 0.0:
+            row[k] *= matrix[k * n + k]
+            end = spans[2 * k + 1]
+            _add(at(row, k + 1), -row[k], at(matrix, k * n + k + 1), int(end) - k - 1)
+            spans[2 * i + 1] = select(end > spans[2 * i + 1], end, spans[2 * i + 1])
+    row[i] = 1.0 / row[i]
+
+
+@internal
+def _solve(matrix: Any, spans: Any, n: int, x: Any) -> None:
+    for i in range(n):
+        first = int(spans[2 * i])
+        x[i] -= _dot(at(matrix, i * n + first), at(x, first), i - first)
+    for i in range(n - 1, -1, -1):
+        later = _dot(at(matrix, i * n + i + 1), at(x, i + 1), int(spans[2 * i + 1]) - i - 1)
+        x[i] = (x[i] - later) * matrix[i * n + i]
+
+
+@internal
+def _occupancy(matrix: Any, spans: Any, n: int, start: int, mass: Any) -> None:
+    """The discounted time spent at each node from `start`, normalised: the transposed solve."""
+    for i in range(n):
+        mass[i] = i == start
+    for i in range(n):
+        mass[i] *= matrix[i * n + i]
+        _add(at(mass, i + 1), -mass[i], at(matrix, i * n + i + 1), int(spans[2 * i + 1]) - i - 1)
+    total = 0.0
+    for i in range(n - 1, -1, -1):
+        first = int(spans[2 * i])
+        _add(at(mass, first), -mass[i], at(matrix, i * n + first), i - first)
+        total += mass[i]
+    for i in range(n):
+        mass[i] /= total
+
+
+@internal
+def _measure(state: Any, n: int, mass: Any, reward: Any, values: Any) -> None:
+    """Fill in the gain, the scale and the residuals, and take the gain from `values`."""
+    gain, spread, residual, defect = _dot(mass, values, n), 0.0, 0.0, 0.0
+    for i in range(n):
+        values[i] -= gain
+        spread += mass[i] * (reward[i] - gain) * (reward[i] - gain)
+        defect += abs(mass[i] * values[i])
+    scale = math.sqrt(select(spread > gain * gain, spread, gain * gain))
+    scale = select(scale > state[FLOOR], scale, state[FLOOR])
+    for i in range(n):
+        relative = abs(values[i]) / (scale + abs(reward[i] - gain))
+        residual = select(relative > residual, relative, residual)
+    state[GAIN], state[SCALE], state[DEFECT] = gain, scale, defect
+    state[RESIDUAL] = residual + (gain - gain)
+
+
+@compiled
+def iterate(
+    maximise: int,
+    iterations: int,
+    start: int,
+    setup: np.ndarray,
+    expansion: np.ndarray,
+    nodes: np.ndarray,
+    theta: np.ndarray,
+    state: np.ndarray,
+    bias: np.ndarray,
+    actions: np.ndarray,
+    outputs: np.ndarray,
+    mass: np.ndarray,
+    tile: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """`work` holds zeros at first: the matrix, two ends for each row, then the table."""
+    n, width, rate = len(bias), expansion.shape[1], 1.0 / setup[EPS]
+    matrix, spans, table = at(work, 0), at(work, n * n), at(work, n * n + 2 * n)
+    reward, values = at(outputs, (len(outputs) - 2) * n), at(outputs, (len(outputs) - 1) * n)
+    for _ in range(iterations):
+        for row in range(len(expansion)):
+            entry, total = at(expansion, row * width), 0.0
+            for slot in range(int(entry[COUNT])):
+                node = int(entry[FIRST]) + slot
+                total += entry[WEIGHTS + slot] * bias[node if node < n else node - n]
+            table[row] = total
+        call(maximise, 0, n, n, nodes, actions, outputs, tile, setup, theta, table, state[SLACK])
+        for i in range(n):
+            for column in range(int(spans[2 * i]), int(spans[2 * i + 1])):
+                matrix[i * n + column] = 0.0
+            spans[2 * i], spans[2 * i + 1] = i, i + 1
+            matrix[i * n + i] = rate * (1.0 + 1e-12) + state[DAMPING]
+            t, v = step_in_cells(setup, at(nodes, 0)[i], at(outputs, i), n)
+            call(int(setup[FILL]), at(setup, AXES), t, v, tile)
+            _assemble(at(matrix, i * n), at(spans, 2 * i), n, at(tile, 0), at(expansion, 0), width, rate)
+            _eliminate(matrix, spans, n, i)
+            values[i] -= rate * bias[i]
+        _occupancy(matrix, spans, n, start, at(mass, 0))
+        _measure(at(state, 0), n, at(mass, 0), reward, values)
+        _solve(matrix, spans, n, values)
+        _add(at(bias, 0), 1.0, values, n)
+        level = _dot(at(mass, 0), at(bias, 0), n)
+        for i in range(n):
+            bias[i] -= level
+        is_final = state[SLACK] >= 0.0 and state[DAMPING] == 0.0
+        if not state[RESIDUAL] > state[TOLERANCE]:
+            if is_final or state[RESIDUAL] != state[RESIDUAL]:
+                return
+            state[DAMPING] = 0.0
+        state[DAMPING] *= state[EASING] * (state[DAMPING] > 1e-12 * rate)
+        state[SLACK] = 1e-2 * state[TOLERANCE] * state[SCALE]

@@ -1,0 +1,132 @@
+"""From a solution on a grid to a policy, a bias and action gaps at any state."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ofusym.planning import laws
+from ofusym.planning.grid import lattice
+from ofusym.planning.scheme import Field
+from ofusym.planning.search import EVALUATE
+from ofusym.runtime.tiles import Controller
+
+_SPLIT = 16  # pieces of a cell that a kink or a jump of a one-state policy lies in
+_BATCH = 4096
+
+
+class Layer:
+    """One field, trusted on its box less a rim where the edge distorts it."""
+
+    def __init__(self, field: Field, nodes: int) -> None:
+        """The policy is tabulated at about `nodes` points."""
+        self.field, self.problem, grid = field, field.scheme.problem, field.grid
+        self.low, self.high = grid.low.copy(), grid.low + grid.step * grid.cells
+        for k, marginal in enumerate(grid.marginals(np.abs(field.mass))):
+            most = max(2, round(0.12 * grid.cells[k]))
+            rims = [np.searchsorted(np.cumsum(side[:most]), 2e-3) for side in (marginal, marginal[::-1])]
+            self.low[k] += grid.is_cut[k, 0] * rims[0] * grid.step[k]
+            self.high[k] -= grid.is_cut[k, 1] * rims[1] * grid.step[k]
+        self.high = np.minimum(self.high, grid.high)
+        self._cells = np.maximum(
+            round(nodes ** (1 / len(grid.shape))), np.rint((self.high - self.low) / grid.step)
+        ).astype(int)
+
+    def clamp(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The states, with angles turned towards the box, and the nearest trusted points."""
+        states = self.problem.unwrap(states, self.field.grid.centre)
+        return states, np.minimum(np.maximum(states, self.low[:, None]), self.high[:, None])
+
+    def _best(self, axes: Sequence[np.ndarray], actions: np.ndarray) -> np.ndarray:
+        field, actions = self.field, np.ascontiguousarray(actions)
+        table = field.scheme.table_on(field.bias, axes)
+        field.scheme.maximise(field.theta, table, lattice(axes), actions, 1e-8 * field.scale)
+        return actions
+
+    def _split(self, actions: np.ndarray, spans: np.ndarray) -> np.ndarray:
+        """A one-state policy on finer cells, searched afresh only where it bends."""
+        is_bent = (np.abs(np.diff(actions, 2)) > 2e-3 * spans[:, None]).any(0)
+        is_rough = np.append(is_bent, False) | np.append(False, is_bent)
+        if not is_rough.any() and self.problem.is_continuous.all():
+            return actions
+        parts = np.arange(_SPLIT) / _SPLIT
+        is_rough |= (np.diff(actions)[~self.problem.is_continuous] != 0).any(0)
+        fine = actions[:, :-1, None] + np.diff(actions)[:, :, None] * parts
+        cells = np.flatnonzero(is_rough)
+        places = self.low + (self.high - self.low) / self._cells * (cells[:, None] + parts).ravel()
+        nearest = actions[:, (cells[:, None] + (parts >= 0.5)).ravel()]
+        fine[:, cells] = self._best([places], nearest).reshape(len(actions), -1, _SPLIT)
+        return np.column_stack([fine.reshape(len(actions), -1), actions[:, -1]])
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The policy in the layout that `laws` reads."""
+        problem, limits, cells = self.problem, self.problem.system.actions, self._cells
+        axes = [
+            np.linspace(*ends, count + 1) for *ends, count in zip(self.low, self.high, cells, strict=True)
+        ]
+        actions = self._best(axes, self.field.grid.resample(self.field.actions, axes, 1))
+        is_bounded = np.isfinite(limits.high - limits.low)
+        spans = np.where(is_bounded, limits.high - limits.low, np.ptp(actions, axis=1))
+        if len(axes) == 1 and len(actions):
+            actions = self._split(actions, spans)
+            cells = np.array([actions.shape[1] - 1])
+        slopes = np.zeros((len(actions), len(axes)))
+        shaped = actions.reshape(len(actions), *(cells + 1))
+        for action in np.flatnonzero(~is_bounded):
+            slopes[action] = [
+                np.median(np.diff(shaped[action].take([0, -1], k), axis=k)) / n for k, n in enumerate(cells)
+            ]
+        per_unit = cells / (self.high - self.low)
+        jumps = spans * problem.is_continuous / (32 if len(axes) == 1 else 3)
+        records = np.stack([self.low, per_unit, cells, problem.periods * per_unit], 1)
+        bounds = np.column_stack([limits.low, limits.high, jumps, slopes])
+        return np.concatenate(
+            [[0, len(axes), len(actions)], records.ravel(), bounds.ravel(), actions.T.ravel()]
+        )
+
+    @cached_property
+    def controller(self) -> Controller:
+        return controller([self])
+
+    def bias(self, states: np.ndarray) -> np.ndarray:
+        """Extended along straight lines outside the box."""
+        states, inside = self.clamp(states)
+        field, beyond = self.field, states - inside
+        stretch = np.maximum(np.abs(beyond / field.grid.step[:, None]).max(0), 1.0)
+        edge, within = (
+            field.grid.interpolate(field.bias, points) for points in (inside, inside - beyond / stretch)
+        )
+        return edge + stretch * (edge - within)
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self.field.scheme.table(self.field.bias)
+
+    def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Outside the box, those of the same departure from the policy at the nearest point inside."""
+        scheme, theta, limits = self.field.scheme, self.field.theta, self.problem.system.actions
+        gaps, is_unbounded = np.empty(states.shape[1]), np.isinf(limits.high - limits.low)
+        for first in range(0, len(gaps), _BATCH):
+            batch = slice(first, first + _BATCH)
+            given, inside = self.clamp(states[:, batch])
+            best, played = self.controller(inside), actions[:, batch].copy()
+            if is_unbounded.any() and (given != inside).any():
+                played = (played + is_unbounded[:, None] * (best - self.controller(given))).clip(
+                    limits.low[:, None], limits.high[:, None]
+                )
+            top, value = (
+                scheme.maximise(theta, self._values, inside, a, EVALUATE)[-1] for a in (best, played)
+            )
+            np.subtract(top, value, out=gaps[batch])
+        return self.problem.eps * np.fmax(gaps, 0.0)
+
+
+def controller(layers: Sequence[Layer]) -> Controller:
+    """Each layer serves the states that those before it do not hold."""
+    tables = [layer.table.copy() for layer in layers]
+    for table in tables[:-1]:
+        table[laws.NEXT] = len(table)
+    problem = layers[0].problem
+    law = laws.on_line if problem.dimension == 1 else laws.in_space
+    return Controller(law, np.concatenate(tables), len(problem.system.actions))

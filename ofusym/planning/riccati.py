@@ -1,0 +1,245 @@
+"""Linear-quadratic models of any size, for both equations.
+
+With z = (x, u), the drift is F z + f0 and the reward r0 + g.z + z'Hz/2. The best steady state z*
+maximises the reward subject to zero drift, and its multiplier is the slope of the bias there.
+Around it u = u* - K(x - x*) and W = slope.(x - x*) - (x - x*)'P(x - x*), where P is the stabilising
+solution of the Riccati equation. The gain is r(z*) - tr(P SS').
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ofusym.planning import laws
+from ofusym.planning.doubling import stabilising_solution, stationary_covariance
+from ofusym.planning.solution import read
+from ofusym.runtime.system import System
+from ofusym.runtime.tiles import Controller, doubles
+
+_GROUPS = "states", "actions"
+
+
+class Coefficients:
+    """F, f0, H, g, r0 and S as one vector, with its Jacobian in theta."""
+
+    def __init__(self, system: System) -> None:
+        self._system, code = system, system.code
+        n, m = len(system.states), len(system.actions)
+        self._origin = np.zeros(n), np.zeros(m)
+        sizes = np.cumsum([n * (n + m), n, (n + m) ** 2, n + m, 1, n * system.draws]).tolist()
+        self._slices, self._size = [slice(*pair) for pair in zip([0, *sizes], sizes, strict=False)], sizes[-1]
+        self._shapes = (n, n + m), (n,), (n + m, n + m), (n + m,), (), (n, system.draws)
+        drift, offset, hessian, slope, level, noise = self.split(np.arange(self._size))
+        parts = dict(zip(_GROUPS, (slice(n), slice(n, None)), strict=True))
+        places = {"drift": offset, "reward": level, "noise": noise}
+        for group, part in parts.items():
+            places |= {f"drift/{group}": drift[:, part], f"reward/{group}": slope[part]}
+            places |= {f"reward/{group}/{other}": hessian[part, columns] for other, columns in parts.items()}
+        self._places = {name: place for name, place in places.items() if len(code.entries(name))}
+
+    def split(self, vector: np.ndarray) -> list[np.ndarray]:
+        return [vector[part].reshape(shape) for part, shape in zip(self._slices, self._shapes, strict=True)]
+
+    def interpreted(self, theta: np.ndarray) -> np.ndarray:
+        vector = np.zeros(self._size)
+        for name, place in self._places.items():
+            vector[place] = self._system.code.value(name, *self._origin, theta)
+        return vector
+
+    @cached_property
+    def _jacobian_index(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The quantities that depend on theta, and where their derivatives' entries belong."""
+        code = self._system.code
+        names = [name for name in self._places if code.degree(name, "parameters") > 0]
+        entries = [code.entries(f"{name}/parameters") for name in names]
+        rows = [
+            np.broadcast_to(self._places[name][tuple(e.T[:-1])], len(e))
+            for name, e in zip(names, entries, strict=True)
+        ]
+        none = np.zeros(0, dtype=int)
+        return names, np.concatenate([none, *rows]), np.concatenate([none, *(e[:, -1] for e in entries)])
+
+    @cached_property
+    def _centre(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """A theta, the vector there, and the Jacobian's entries if they are constant."""
+        code, box, names = self._system.code, self._system.parameters, self._jacobian_index[0]
+        theta = (box.low + box.high) / 2
+        if any(code.degree(name, "parameters") > 1 for name in names):
+            return theta, self.interpreted(theta), None
+        slopes = [f"{name}/parameters" for name in names]
+        entries = [code.value(name, *self._origin, theta)[tuple(code.entries(name).T)] for name in slopes]
+        return theta, self.interpreted(theta), np.concatenate([np.zeros(0), *entries])
+
+    def __call__(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The vector and the Jacobian's entries. Coefficients that are affine in theta compile nothing."""
+        (names, rows, columns), (centre, vector, slopes) = self._jacobian_index, self._centre
+        if slopes is not None:
+            return vector + np.bincount(rows, slopes * (theta - centre)[columns], self._size), slopes
+        kernel, vector = (
+            self._system.code.kernel(*names, *(f"{name}/parameters" for name in names)),
+            vector.copy(),
+        )
+        packed = kernel.packed(*(zeros[:, None] for zeros in self._origin), theta)[:, 0]
+        places = np.concatenate(
+            [self._places[name][tuple(kernel.blocks[name].entries.T)].ravel() for name in names]
+        )
+        vector[places] = packed[: len(places)]
+        return vector, packed[len(places) :]
+
+    def pull_back(self, slopes: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        _, rows, columns = self._jacobian_index
+        return np.bincount(columns, slopes * gradient[rows], len(self._system.parameters)).astype(float)
+
+
+class Regulator:
+    """The optimal policy for one vector of coefficients. Raises LinAlgError, with the reason, if there is none."""
+
+    def __init__(self, parts: list[np.ndarray], eps: float, is_quick: bool) -> None:
+        drift, offset, hessian, slope, level, self._noise = parts
+        n, self.eps = len(drift), eps
+        self._spread = self._noise @ self._noise.T
+        self.curvature, self.feedback, self._stiffness, self._closed = stabilising_solution(
+            drift, hessian, eps, is_quick
+        )
+        size = len(hessian)
+        equations = np.zeros((size + n, size + n))
+        equations[:size, :size], equations[size:, :size], equations[:size, size:] = hessian, drift, drift.T
+        steady = np.linalg.solve(equations, -np.concatenate([slope, offset]))
+        self._steady, self.mode, self._slope = steady[:size], steady[:n], steady[size:]
+        reward = float(level + (slope + hessian @ self._steady / 2) @ self._steady)
+        self.gain = reward - float(np.vdot(self.curvature, self._spread))
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        return stationary_covariance(self._closed, self._spread, self.eps)
+
+    @cached_property
+    def _bias_slopes(self) -> np.ndarray:
+        """The derivative in x of the gradient of the bias at x + eps*f."""
+        return -2 * (self.curvature + self.eps * self.curvature @ self._closed)
+
+    @property
+    def gradient(self) -> np.ndarray:
+        """The gain's derivative in each coefficient."""
+        lift, steady = np.concatenate([np.eye(len(self.mode)), -self.feedback]), self._steady
+        mixed = self.covariance @ lift.T
+        drift = self._slope[:, None] * steady + self._bias_slopes @ mixed
+        hessian = (lift @ mixed + steady[:, None] * steady) / 2
+        return np.concatenate(
+            [
+                drift.ravel(),
+                self._slope,
+                hessian.ravel(),
+                steady,
+                [1.0],
+                -2 * (self.curvature @ self._noise).ravel(),
+            ]
+        )
+
+    @property
+    def variance(self) -> float:
+        slopes, shock = self._bias_slopes, self.curvature @ self._spread
+        second_moment = np.outer(self._slope, self._slope) + slopes @ self.covariance @ slopes.T
+        return float(np.vdot(second_moment, self._spread) + 2 * self.eps * np.vdot(shock, shock.T))
+
+    @cached_property
+    def controller(self) -> Controller:
+        n, m = len(self.mode), len(self.feedback)
+        rows = np.column_stack([self._steady[n:], -self.feedback])
+        return Controller(laws.affine, np.concatenate([[n, m], self.mode, rows.ravel()]), m)
+
+    def bias(self, states: np.ndarray) -> np.ndarray:
+        """With a stationary mean of zero."""
+        offsets = states - self.mode[:, None]
+        return (
+            self._slope @ offsets
+            - (offsets * (self.curvature @ offsets)).sum(0)
+            + np.vdot(self.curvature, self.covariance)
+        )
+
+    def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        departure = (
+            actions - self._steady[len(self.mode) :, None] + self.feedback @ (states - self.mode[:, None])
+        )
+        return self.eps * np.einsum("ap,ap->p", departure, self._stiffness @ departure)
+
+    def density(self, states: np.ndarray) -> np.ndarray:
+        from scipy.stats import multivariate_normal
+
+        return np.atleast_1d(
+            multivariate_normal(self.mode, self.covariance, allow_singular=True).pdf(states.T)
+        )
+
+    @property
+    def box(self) -> np.ndarray:
+        """Four standard deviations about the steady state."""
+        deviations = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+        return self.mode[:, None] + np.outer(np.where(deviations > 0, 4 * deviations, 1.0), [-1, 1])
+
+    def error(self, hessian: np.ndarray, drift: np.ndarray) -> float:
+        """The stationary mean of the equation's residual, and a margin for rounding."""
+        lift = np.concatenate([np.eye(len(self.mode)), -self.feedback])
+        closed, curvature = drift @ lift, self.curvature
+        residual = (
+            closed.T @ curvature
+            + curvature @ closed
+            + self.eps * closed.T @ curvature @ closed
+            - lift.T @ hessian @ lift / 2
+        )
+        size = abs(self.gain) + float(
+            np.abs(curvature * self._spread).sum()
+            + np.abs(self._steady) @ np.abs(hessian) @ np.abs(self._steady)
+        )
+        return float(np.vdot(np.abs(residual), np.abs(self.covariance))) + 1e-13 * size
+
+
+@dataclass(frozen=True, eq=False)
+class RiccatiSolution:
+    theta: np.ndarray
+    gain: float
+    _regulator: Regulator
+    _coefficients: Coefficients
+    _slopes: np.ndarray
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        return self._coefficients.pull_back(self._slopes, self._regulator.gradient)
+
+    @cached_property
+    def variance(self) -> float:
+        return self._regulator.variance
+
+    @property
+    def controller(self) -> Controller:
+        return self._regulator.controller
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"theta": self.theta}
+
+
+class RiccatiPlanner:
+    def __init__(self, system: System, equation: str) -> None:
+        self._coefficients, self._parameters = Coefficients(system), len(system.parameters)
+        self._eps = system.eps if equation == "jump" else 0.0
+
+    def solve(self, theta: np.ndarray, near: object = None) -> RiccatiSolution | None:
+        theta = doubles(theta).copy()
+        vector, slopes = self._coefficients(theta)
+        try:
+            regulator = Regulator(self._coefficients.split(vector), self._eps, is_quick=True)
+        except np.linalg.LinAlgError:
+            return None
+        return (
+            RiccatiSolution(theta, regulator.gain, regulator, self._coefficients, slopes)
+            if math.isfinite(regulator.gain)
+            else None
+        )
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> RiccatiSolution:
+        solution = self.solve(read(arrays, "theta", (self._parameters,)))
+        if solution is None:
+            raise ValueError("the saved plan's parameters admit no plan")
+        return solution

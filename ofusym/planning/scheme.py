@@ -1,0 +1,135 @@
+"""A discretised equation, gain = max_a {r + G_a W}, and its solution.
+
+G is (E W(x') - W(x))/eps for the jump equation and f.grad W + tr(SS' hess W)/2 for the diffusive one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from ofusym.planning import search
+from ofusym.planning.grid import Grid
+from ofusym.planning.layout import AXES, MENU
+from ofusym.planning.problem import Problem
+from ofusym.runtime.tiles import LANES
+
+SOLVED = 1e-2  # a larger residual means that policy iteration failed
+_WORK_PER_CALL = 2e8  # multiplications, so that Ctrl-C is seen
+
+
+class Generator(Protocol):
+    """G under one policy."""
+
+    def __call__(self, values: np.ndarray) -> np.ndarray: ...
+
+    def transposed(self, mass: np.ndarray) -> np.ndarray: ...
+
+
+class Scheme(ABC):
+    setup: np.ndarray
+    effort = 1.0  # roughly, the multiplications that one score takes
+
+    def __init__(self, problem: Problem, grid: Grid, is_monotone: bool) -> None:
+        self.problem, self.grid, self.is_monotone = problem, grid, is_monotone
+        self.start = grid.nearest(problem.unwrap(problem.start[:, None], grid.centre)[:, 0])
+        self.rows = problem.kernel.rows - problem.kernel.inputs + 1
+        self.tile_size = (problem.kernel.rows + search.rows_needed(len(problem.system.actions))) * LANES
+
+    @abstractmethod
+    def table(self, bias: np.ndarray) -> np.ndarray:
+        """What `score` reads in order to judge actions at the nodes."""
+
+    @abstractmethod
+    def table_on(self, bias: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
+        """The same for the points of another lattice."""
+
+    @abstractmethod
+    def generator(self, outputs: np.ndarray) -> Generator: ...
+
+    @abstractmethod
+    def improve(self, theta: np.ndarray, bias: np.ndarray, actions: np.ndarray, slack: float) -> np.ndarray:
+        """Improve the actions at the nodes in place. Returns rows of drift, noise, reward and r + GW."""
+
+    def maximise(
+        self, theta: np.ndarray, table: np.ndarray, points: np.ndarray, actions: np.ndarray, slack: float
+    ) -> np.ndarray:
+        count = points.shape[1]
+        outputs, tile = np.empty((self.rows, count)), np.zeros(self.tile_size)
+        chunk = LANES * (1 + int(_WORK_PER_CALL / (LANES * (self.effort + 20) * self.trials)))
+        for begin in range(0, count, chunk):
+            arguments = points, actions, outputs, tile, self.setup, theta, table, slack
+            search.sweep(search.maximise.address, begin, min(begin + chunk, count), *arguments)
+        return outputs
+
+    def gradient(self, field: "Field") -> np.ndarray:
+        """The stationary mean of d(r + GW)/d theta with the policy and W held, by central differences."""
+        box, table = self.problem.system.parameters, self.table(field.bias)
+        gradient, outputs = np.empty(len(box)), np.empty((self.rows, len(field.mass)))
+        arrays = self.grid.nodes, field.actions, outputs, np.zeros(self.tile_size), self.setup
+        search.slopes(
+            search.maximise.address,
+            *arrays,
+            field.theta.copy(),
+            table,
+            field.mass,
+            box.low,
+            box.high,
+            gradient,
+        )
+        return gradient
+
+    @cached_property
+    def trials(self) -> float:
+        """Roughly, the scores that one point's search takes."""
+        return self.setup[int(self.setup[MENU])] + 9 * self.problem.is_continuous.sum() + 2
+
+    def _pack(self, score: int, fill: int, axes: np.ndarray, mixing: np.ndarray) -> np.ndarray:
+        problem, system = self.problem, self.problem.system
+        parts = [axes.ravel(), system.numbers, problem.menu(self.grid), mixing]
+        offsets = AXES + np.cumsum([len(part) for part in parts[:-1]])
+        sizes = problem.dimension, len(system.actions), problem.kernel.rows
+        return np.concatenate([[problem.kernel.address, score, fill, *sizes, problem.eps], offsets, *parts])
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """The outcome of policy iteration on one grid. Arrays run over the nodes."""
+
+    scheme: Scheme
+    theta: np.ndarray
+    gain: float
+    bias: np.ndarray
+    actions: np.ndarray
+    reward: np.ndarray
+    mass: np.ndarray  # stationary; a high order leaves small negative entries
+    residual: float  # the largest of |r + GW - gain| / (scale + |r - gain|); NaN after a breakdown
+    defect: float  # the mean of |r + GW - gain|, which bounds what further iterations would change
+    scale: float  # the larger of |gain| and the reward's standard deviation
+
+    @property
+    def grid(self) -> Grid:
+        return self.scheme.grid
+
+    @property
+    def is_solved(self) -> bool:
+        return self.residual < SOLVED
+
+    @property
+    def mode(self) -> np.ndarray:
+        return self.grid.nodes[:, self.mass.argmax()]
+
+    @property
+    def importance(self) -> np.ndarray:
+        """The mass, weighted by how much each node could move the gain."""
+        return np.abs(self.mass) * (1 + np.abs(self.reward - self.gain) / self.scale)
+
+    @property
+    def variance(self) -> float:
+        """The mean of Var[W(x')|x]/eps, from GW = gain - r and the mean of G(W^2) being zero."""
+        excess = self.reward - self.gain
+        centred = self.bias - self.mass @ self.bias
+        return max(float(self.mass @ (excess * (2 * centred - self.scheme.problem.eps * excess))), 0.0)

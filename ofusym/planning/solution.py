@@ -1,0 +1,70 @@
+"""What agents see of planning."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from ofusym.errors import ModelError
+from ofusym.runtime.system import System
+from ofusym.runtime.tiles import Controller
+
+EQUATIONS = "jump", "diffusion"
+
+
+class Solution(Protocol):
+    """The optimal plan at one theta. Immutable; all but the gain is worked out when first read."""
+
+    @property
+    def theta(self) -> np.ndarray: ...
+
+    @property
+    def gain(self) -> float: ...
+
+    @property
+    def gradient(self) -> np.ndarray:
+        """Of the gain in theta."""
+
+    @property
+    def variance(self) -> float:
+        """The stationary mean of Var[W(x')|x]/eps."""
+
+    @property
+    def controller(self) -> Controller: ...
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that `Planner.restore` needs."""
+
+
+class Planner(Protocol):
+    def solve(self, theta: np.ndarray, near: Any = None) -> Solution | None:
+        """A pure function of theta and of `near`, any earlier solution. None if there is no usable plan."""
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> Solution:
+        """The solution that gave these arrays. Raises ValueError if they do not fit the model."""
+
+
+def planner_for(system: System, equation: str = "jump") -> Planner:
+    require_one_of("equation", equation, EQUATIONS)
+    if system.is_linear_quadratic:
+        from ofusym.planning.riccati import RiccatiPlanner
+
+        return RiccatiPlanner(system, equation)
+    from ofusym.planning.warm import GridPlanner
+
+    return GridPlanner(system, equation)
+
+
+def require_one_of(option: str, value: str, allowed: tuple[str, ...]) -> None:
+    if value not in allowed:
+        raise ModelError(f"unknown {option} {value!r}", cure=f"use one of {', '.join(allowed)}")
+
+
+def read(arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """A private copy of one saved array."""
+    if name not in arrays:
+        raise ValueError(f"the saved plan has no {name!r}")
+    array = np.asarray(arrays[name])
+    if array.shape != shape or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError(f"the saved plan's {name!r} is not a finite array of shape {shape}")
+    return np.array(array, dtype=float, order="C")

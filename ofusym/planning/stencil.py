@@ -1,0 +1,166 @@
+"""Weights w with E W(wall(t + sqrt(v)*xi)) = sum_j w_j W_j along one axis, t and v being in cells.
+
+Noise narrower than a cell: the exact Gaussian mean of the quintic through the six nearest nodes.
+Wider noise: the Gaussian sampled at the nodes, which is exact to exp(-2 pi^2 v).
+W(wall(.)) has a kink at a wall. There the cubic through the first four nodes takes over, with the
+Gaussian's partial moments for narrow noise and the Euler-Maclaurin term for wide noise.
+
+The monotone variant has no negative weight: it interpolates linearly, and adds whatever variance
+that leaves missing. It is of first or second order only, but policy iteration on it cannot diverge.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ofusym.planning.layout import (
+    COUNT,
+    DOUBLES,
+    FIRST,
+    FOLD,
+    FOLD_HIGH,
+    FOLD_LOW,
+    HIGH_END,
+    IS_MONOTONE,
+    LOW_END,
+    REAL,
+    SIZE,
+    WEIGHTS,
+)
+from ofusym.runtime.intrinsics import select
+from ofusym.runtime.jit import Routine, inlined, internal
+from ofusym.runtime.tiles import at
+from ofusym.runtime.walls import FREE, MIRRORED, PERIODIC
+
+REACH = 5.5  # standard deviations
+PADDING = 8  # zeros after the last weight, so that they can be read eight at a time
+
+
+@inlined
+def quintic(t: float, v: float) -> tuple[float, ...]:
+    """The weights of nodes -2 to 3, for 0 <= t < 1 and v < 1."""
+    m2 = t * t + v
+    m3 = t * (m2 + 2.0 * v)
+    m4 = (t * m3 + 3.0 * v * m2) * (1 / 24)
+    m5 = t * m4 * 0.2 + v * m3 * (1 / 30)
+    m2, m3 = m2 * (1 / 24), m3 * (1 / 24)
+    return (
+        t * 0.05 - m2 - m3 + m4 - m5,
+        16.0 * m2 - t * 0.5 - m3 - 4.0 * m4 + 5.0 * m5,
+        1.0 - t * (1 / 3) - 30.0 * m2 + 10.0 * (m3 - m5) + 6.0 * m4,
+        t + 16.0 * m2 - 14.0 * m3 - 4.0 * m4 + 10.0 * m5,
+        7.0 * m3 - t * 0.25 - m2 + m4 - 5.0 * m5,
+        t * (1 / 30) - m3 + m5,
+    )
+
+
+@inlined
+def _monotone(t: float, v: float) -> tuple[float, ...]:
+    s = 1.0 - t
+    side = 0.5 * select(v > t * s, v - t * s, 0.0)
+    return 0.0, s * side, s + (t - 2.0 * s) * side, t + (s - 2.0 * t) * side, t * side, 0.0
+
+
+@inlined
+def plain_range(axis: Any, v: float) -> tuple[float, float]:
+    """The means t for which `quintic` is the whole stencil, if v < 1."""
+    reach = REACH * math.sqrt(v)
+    margin = select(reach > 2.0, reach, 2.0) + axis[IS_MONOTONE] * axis[SIZE]
+    return margin, axis[SIZE] - 1.0 - margin
+
+
+@internal
+def _deposit(axis: Any, stencil: Any, node: int, weight: float) -> None:
+    last = int(axis[SIZE]) - 1
+    slot = node - int(stencil[FIRST])
+    if axis[LOW_END] == PERIODIC:
+        slot %= last + 1
+    else:
+        slot -= node
+        while node < 0 or node > last:
+            end = 0 if node < 0 else last
+            node = 2 * end - node if axis[LOW_END + (end > 0)] == MIRRORED else end
+        slot += node
+    stencil[WEIGHTS + slot] += weight
+
+
+@internal
+def _add_wall(wall: float, u: float, v: float, weights: Any, inward: int) -> None:
+    """Add the terms in the cubic at a wall u cells from the mean; `weights[0]` is the wall's node."""
+    a0 = a1 = a2 = a3 = 0.0
+    s = math.sqrt(v) + 1e-12
+    bell = math.exp(-0.5 * (u / s) * (u / s)) * (1 / math.sqrt(2 * math.pi))
+    kink = 2.0 if wall == MIRRORED else 1.0
+    if v >= 1.0:
+        a1 = kink * bell / (12.0 * s)
+    else:
+        if u < 2.0:
+            a0, a1, a2, a3 = 1.0, u, u * u + v, u * (u * u + 3.0 * v)
+        beyond0 = 0.5 * math.erfc(u / s * math.sqrt(0.5))
+        beyond1 = u * beyond0 - s * bell
+        beyond2 = u * beyond1 + v * beyond0
+        a1 -= kink * beyond1
+        a2 -= (2.0 - kink) * beyond2
+        a3 -= kink * (u * beyond2 + 2.0 * v * beyond1)
+    weights[0] += a0 - a1 * (11 / 6) + a2 - a3 * (1 / 6)
+    weights[inward] += 3.0 * a1 - 2.5 * a2 + 0.5 * a3
+    weights[2 * inward] += 2.0 * a2 - 1.5 * a1 - 0.5 * a3
+    weights[3 * inward] += a1 * (1 / 3) - 0.5 * a2 + a3 * (1 / 6)
+
+
+@inlined
+def _folded(axis: Any, t: float, reach: float) -> float:
+    low, high = axis[FOLD_LOW], axis[FOLD_HIGH]
+    if axis[FOLD] == PERIODIC:
+        t -= (high - low) * np.floor((t - low) / (high - low))
+    elif axis[FOLD] == MIRRORED:
+        if high - low < math.inf:
+            t -= 2.0 * (high - low) * np.floor((t - low) / (2.0 * (high - low)))
+        t = select(t < low, low + low - t, select(t > high, high + high - t, t))
+    top = axis[SIZE] + reach
+    return select(t > top, top, select(t > -1.0 - reach, t, -1.0 - reach))
+
+
+def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
+    """The stencil in every case. A mean or variance that is not finite gives a weight of NaN."""
+    size, poison = int(axis[SIZE]), (mean - mean) + (v - v)
+    v = select(v < 4.0 * size * size, v, 4.0 * size * size)
+    reach = REACH * math.sqrt(v)
+    t = _folded(axis, mean, reach)
+    cell = int(np.floor(t))
+    half = int(reach) + 1 if v >= 1.0 else 3
+    first, end = cell + 1 - half, cell + 1 + half
+    is_walled = axis[IS_MONOTONE] == 0.0 and axis[LOW_END] != PERIODIC
+    above, margin = size - 1.0 - t, select(reach > 2.0, reach, 2.0)
+    at_low = is_walled and axis[LOW_END] != FREE and t < margin and t <= above + reach * (v >= 1.0)
+    at_high = is_walled and axis[HIGH_END] != FREE and above < margin and above < t + reach * (v >= 1.0)
+    if axis[LOW_END] == PERIODIC:
+        first, count = first % size, (2 * half if 2 * half < size else size)
+    else:
+        first = 0 if at_low or first < 1 else (first - 1 if first < size - 4 else size - 5)
+        end = size if at_high or end > size else (end if end > 4 else 4)
+        count = end - first
+    stencil[FIRST], stencil[COUNT] = first, count
+    for slot in range(count + PADDING):
+        stencil[WEIGHTS + slot] = 0.0
+    if v >= 1.0:
+        offset = cell + 1 - half - t
+        weight = math.exp(-0.5 * offset * offset / v) / math.sqrt(2 * math.pi * v)
+        ratio, decay, missing = math.exp(-(offset + 0.5) / v), math.exp(-1.0 / v), 1.0
+        for node in range(cell + 1 - half, cell + 1 + half):
+            _deposit(axis, stencil, node, weight)
+            missing, weight, ratio = missing - weight, weight * ratio, ratio * decay
+        _deposit(axis, stencil, cell, missing)
+    elif not ((at_low and t < 2.0) or (at_high and above < 2.0)):
+        weights = _monotone(t - cell, v) if axis[IS_MONOTONE] else quintic(t - cell, v)
+        for slot in range(6):
+            _deposit(axis, stencil, cell - 2 + slot, weights[slot])
+    if at_low:
+        _add_wall(axis[LOW_END], t, v, at(stencil, WEIGHTS), np.int64(1))
+    if at_high:
+        _add_wall(axis[HIGH_END], above, v, at(stencil, WEIGHTS + count - 1), np.int64(-1))
+    stencil[WEIGHTS] += poison
+
+
+fill = Routine(_fill, DOUBLES, REAL, REAL, DOUBLES)
