@@ -1,0 +1,164 @@
+"""`Agent`: the learner, for a plant that ofusym does not simulate."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ofusym import options
+from ofusym.agents import saving
+from ofusym.agents.catalogue import STRATEGIES, strategy_for
+from ofusym.agents.learner import Learner, require_learnable
+from ofusym.agents.situation import Situation
+from ofusym.agents.strategy import Strategy
+from ofusym.codegen import compile_model
+from ofusym.errors import ModelError
+from ofusym.files import PathLike
+from ofusym.language import Model
+from ofusym.language.loading import from_source
+from ofusym.language.model import Source
+from ofusym.planning import planner_for
+from ofusym.results import ByName
+from ofusym.runtime.system import Box
+from ofusym.runtime.transitions import Transitions
+
+_INTERVALS = 30  # the purpose of a random stream
+
+
+class Agent:
+    """Call `act`, apply an action to the plant, and report the step to `observe`.
+
+    With `log`, it starts from earlier transitions; `time`, `column` and `time_unit` are as for `fit`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        seed: int = 0,
+        agent: str | Strategy = "ofu",
+        delta: float = 0.05,
+        equation: str = "jump",
+        log: Any = None,
+        time: str | None = None,
+        column: Mapping[str, str] | None = None,
+        time_unit: str | None = None,
+    ) -> None:
+        self.model, self._system = model, (system := compile_model(model))
+        require_learnable(model, system)
+        strategy, seed = strategy_for(agent), options.whole("seed", seed, 0)
+        self._learner = Learner(system, planner_for(system, equation), strategy, delta, (seed, 0))
+        self._settings = {"seed": seed, "agent": strategy.name, "delta": float(delta), "equation": equation}
+        self._step = Transitions(
+            np.empty((2 * len(system.states) + len(system.actions) + 1, 1)), len(system.states)
+        )
+        self._view: Situation | None = None
+        self._has_warned = False
+        if log is not None:
+            from ofusym.logs import read_log
+
+            self._learner.study(read_log(system, log, time, column, time_unit).transitions)
+
+    def act(self, state: Any) -> np.ndarray:
+        """The action for a state. Both are 1-D, in the order of declaration."""
+        point = _checked("state", state, self._system.states)
+        if self._learner.estimator.is_due:
+            self._replan()
+        policy = self._learner.policy()
+        return policy[:, 0] if isinstance(policy, np.ndarray) else policy.at(point)
+
+    def observe(self, state: Any, action: Any, next_state: Any, dt: float | None = None) -> None:
+        """Learn from one step, whoever chose the action. `dt` is the time it took, if the clock is fixed."""
+        system, learner = self._system, self._learner
+        if dt is not None and system.is_poisson:
+            raise ModelError(
+                "dt is for a fixed clock: with a poisson clock, each event moves the state by eps"
+            )
+        self._step.table[:, 0] = (
+            *_checked("state", state, system.states),
+            *_checked("action", action, system.actions),
+            *_checked("next_state", next_state, system.states),
+            system.eps if dt is None else options.positive("dt", dt),
+        )
+        if learner.estimator.is_due:
+            self._replan()
+        events = learner.estimator.events
+        learner.observe(self._step)
+        if learner.estimator.events == events:
+            warnings.warn(
+                "the model is undefined at this state and action, so the step was ignored", stacklevel=2
+            )
+
+    def _replan(self) -> None:
+        self._heed(self._learner.replan())
+
+    def _heed(self, situation: Situation) -> Situation:
+        if (reason := situation.belief.contradiction) and not self._has_warned:
+            self._has_warned = True
+            message = f"the data contradict every theta in range: {reason}; keeping to the best estimate"
+            warnings.warn(message, stacklevel=4)
+        return situation
+
+    def _now(self) -> Situation:
+        if self._view is None or self._view.events != self.events:
+            self._view = self._learner.situation()
+        return self._heed(self._view)
+
+    @property
+    def estimate(self) -> ByName[float]:
+        """From every step so far."""
+        return ByName(zip(self._system.parameters.names, self._now().estimate.tolist(), strict=True))
+
+    @property
+    def interval(self) -> ByName[tuple[float, float]]:
+        """The confidence set's extent. It holds for all parameters, at all times at once."""
+        ends = self._now().confidence_set.intervals(self._learner.estimator.rng(_INTERVALS)).tolist()
+        return ByName(zip(self._system.parameters.names, map(tuple, ends), strict=True))
+
+    @property
+    def contradiction(self) -> str | None:
+        """Why no theta in range explains the data, or None while one does."""
+        return self._now().belief.contradiction
+
+    @property
+    def events(self) -> int:
+        return self._learner.estimator.events
+
+    @property
+    def replans(self) -> int:
+        return self._learner.replans
+
+    def save(self, path: PathLike) -> None:
+        """Write the model and all that was learned. A failed write leaves an earlier file as it was."""
+        saving.write(path, {"model": asdict(self.model.source), **self._settings}, self._learner.arrays())
+
+    @classmethod
+    def load(cls, path: PathLike, agent: Strategy | None = None) -> "Agent":
+        """Continue exactly where `save` left off. A file holds no code, so pass a custom strategy again."""
+        with saving.reading(path) as (header, arrays):
+            if agent is None and header["agent"] not in STRATEGIES:
+                cure = "pass its Strategy: Agent.load(path, agent=strategy)"
+                raise ModelError(f"{path} was saved with the custom agent {header['agent']!r}", cure=cure)
+            model = from_source(Source(**header["model"]))
+            loaded = cls(model, header["seed"], agent or header["agent"], header["delta"], header["equation"])
+            loaded._learner.restore(arrays)
+        return loaded
+
+    def __repr__(self) -> str:
+        return f"<Agent {self._settings['agent']} for {self._system.file}, after {self.events:,} events>"
+
+
+def _checked(what: str, given: Any, variables: Box) -> list[float]:
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        values = np.asarray(None)
+    if values.ndim > 1 or values.size != len(variables.names) or values.dtype.kind not in "fiub":
+        names = ", ".join(variables.names[:8])
+        raise ModelError(f"{what} must be a 1-D array of {len(variables)} numbers ({names}), not {given!r}")
+    numbers = values.ravel().tolist()
+    if not all(map(math.isfinite, numbers)):
+        raise ModelError(f"{what} must be finite, not {numbers}")
+    return numbers

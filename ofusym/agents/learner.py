@@ -1,0 +1,129 @@
+"""The loop that every agent runs: play a plan, observe until the episode ends, plan again."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ofusym import options
+from ofusym.agents.situation import Situation
+from ofusym.agents.strategy import Strategy, lazily
+from ofusym.errors import ModelError
+from ofusym.estimation import Estimator, Likelihood, Watch
+from ofusym.language import Model
+from ofusym.planning import Planner, Solution
+from ofusym.runtime.system import System
+from ofusym.runtime.tiles import Controller, doubles
+from ofusym.runtime.transitions import Transitions
+from ofusym.simulation.streams import random_actions
+
+_CHOICE, _BLIND_ACTION = 20, 21  # purposes of random streams
+_FALLBACKS = 32
+
+
+class Learner:
+    def __init__(
+        self, system: System, planner: Planner, strategy: Strategy, delta: float, seed: tuple[int, int]
+    ) -> None:
+        self.system, self.strategy, self._planner = system, strategy, planner
+        delta = options.positive("delta", delta, below=1)
+        self.estimator = Estimator(Likelihood(system, strategy.is_unweighted), delta, seed)
+        self.plan: Solution | None = None
+        self.replans, self.radius = 0, 0.0
+
+    def replan(self) -> Situation:
+        """Call whenever `estimator.is_due`."""
+        situation = self.situation()
+        if situation.belief.contradiction and self.strategy.yields_to_data:
+            theta, rule = situation.estimate, lazily
+        else:
+            theta, rule = self._checked(self.strategy.choose(situation)), self.strategy.replan
+        self.plan = situation.plan(theta) or _likeliest_with_a_plan(situation)
+        self.estimator.begin(
+            situation.belief, rule(situation, self.plan.theta) if self.plan else Watch(events=0)
+        )
+        self.replans += 1
+        return situation
+
+    def policy(self) -> Controller | np.ndarray:
+        """While no plausible theta has a plan, this is one random action, which is soon informative."""
+        if self.plan is None:
+            return random_actions(self.system.actions, self.estimator.rng(_BLIND_ACTION), 1)
+        return self.plan.controller
+
+    def observe(self, transitions: Transitions, first: int = 0) -> int:
+        """Take in transitions from `first` on, until the episode ends. Returns where it stopped."""
+        estimator, patience = self.estimator, self.strategy.patience
+        while first < transitions.size and not estimator.is_due:
+            start, first = first, estimator.observe(transitions, first)
+            self.radius = max(self.radius, _radius(transitions.next_states[:, start:first]))
+            if estimator.is_due and patience:
+                estimator.allow_divergence(
+                    patience(self.system, estimator.events, self.radius, estimator.delta)
+                )
+        return first
+
+    def study(self, log: Transitions) -> None:
+        """Learn from earlier transitions, refitting as often as an agent would have, but never planning."""
+        position = 0
+        while position < log.size:
+            self.estimator.begin(
+                self.estimator.belief(), Watch(events=2 * self.estimator.events, information=1.0)
+            )
+            position = self.estimator.observe(log, position)
+        self.radius = max(self.radius, _radius(log.next_states))
+        self.estimator.is_due = True
+
+    def situation(self) -> Situation:
+        """The view from now. Taking it changes nothing."""
+        estimator = self.estimator
+        known = estimator.belief(), estimator.delta, self.radius, estimator.rng(_CHOICE), self.plan
+        return Situation(self.system, *known, self._planner, self.strategy.confidence_set)
+
+    def _checked(self, choice: object) -> np.ndarray:
+        theta, box = doubles(choice), self.estimator.likelihood
+        if theta.shape != box.low.shape or not np.isfinite(theta).all():
+            raise ModelError(
+                f"agent '{self.strategy.name}' must choose {len(box.low)} finite numbers, not {choice}"
+            )
+        return np.clip(theta, box.low, box.high)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        parts = {"estimator": self.estimator.arrays(), "plan": self.plan.arrays() if self.plan else {}}
+        named = {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
+        return {**named, "progress": np.array([self.replans, self.radius])}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        estimator, plan = (
+            {name.removeprefix(part): array for name, array in arrays.items() if name.startswith(part)}
+            for part in ("estimator.", "plan.")
+        )
+        self.estimator.restore(estimator)
+        self.plan = self._planner.restore(plan) if plan else None
+        self.replans, self.radius = int(arrays["progress"][0]), float(arrays["progress"][1])
+
+
+def _radius(states: np.ndarray) -> float:
+    if states.shape[1] == 1:  # a real plant's loop; NumPy's overhead would double the cost of `observe`
+        return math.hypot(*states.ravel().tolist())
+    return min(math.sqrt(np.einsum("ij,ij->j", states, states).max(initial=0.0)), 1e150)
+
+
+def _likeliest_with_a_plan(situation: Situation) -> Solution | None:
+    region = situation.confidence_set
+    members = region.members(_FALLBACKS, situation.rng)
+    plans = (situation.plan(theta) for theta in members[region.penalty.values(members).argsort()])
+    return next((plan for plan in plans if plan), None)
+
+
+def require_learnable(model: Model, system: System) -> None:
+    """Agents see transitions and not rewards, so a parameter must show in the dynamics."""
+    model.require_reward()
+    shows = system.code.mentions("drift", "parameters").any(axis=0)
+    shows |= system.code.mentions("noise", "parameters").any(axis=0)
+    in_reward = system.code.mentions("reward", "parameters")[0]
+    for index in np.flatnonzero(~shows):
+        parameter = model.parameters[index]
+        where = "occurs only in the reward" if in_reward[index] else "occurs in no equation"
+        message = f"parameter '{parameter.name}' {where}, so transitions can never reveal it"
+        raise ModelError(message, parameter.place, "make it a 'const'")

@@ -1,0 +1,55 @@
+"""Algorithm 1 of Croissant, Abeille and Bouchard (ALT 2024), with mu = eps*f.
+
+The set is sum ‖mu(theta) - mu(estimate)‖² <= beta², about the plain least-squares estimate. An
+episode ends once the supremum of that sum over the set, on all data so far, passes (2*beta)². The
+supremum is taken over points on the set's rim. The unweighted divergence is that sum over 2*eps.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ofusym.agents.regularity import regularity
+from ofusym.agents.situation import Situation
+from ofusym.estimation import ConfidenceSet, Watch
+from ofusym.runtime.system import System
+
+_RIM_POINTS = 16
+
+
+def beta(system: System, events: int, radius: float, delta: float) -> float:
+    constants, eps, n, delta = regularity(system, radius), system.eps, max(1, events), delta / 3
+    s = constants.noise
+    size = 2 * math.pi**2 * n**2 * eps / (3 * delta) * (s**2 + 8 * n * constants.lipschitz**2 * (1 + radius))
+    kappa = max(0.0, constants.log_covering(constants.resolution(eps, n)) + math.log(max(size, 1e-300)))
+    tail = math.sqrt(2 * math.log(4 * math.pi**2 * n**3 / (3 * delta)))
+    return math.sqrt(eps) * max(
+        1.0, 2 * s * (math.sqrt(1 + 2 * (tail + math.sqrt(2 * kappa))) + math.sqrt(kappa))
+    )
+
+
+def patience(system: System, events: int, radius: float, delta: float) -> float:
+    return (2 * beta(system, events, radius, delta)) ** 2 / (2 * system.eps)
+
+
+def confidence_set(situation: Situation) -> ConfidenceSet:
+    fitted, estimate = situation.belief.likelihood_set, situation.estimate
+    loss = fitted.loss.divergence_from(estimate)
+    limit = patience(situation.system, situation.events, situation.radius, situation.delta) / 4
+    quick = loss.thinned()
+    basins = tuple(replace(b, at=quick(b.theta).plus(fitted.prior(b.theta))) for b in fitted.basins)
+    return ConfidenceSet(loss, quick, limit, basins)
+
+
+def replan(situation: Situation, theta: np.ndarray) -> Watch:
+    region, width = situation.confidence_set, situation.confidence_set.high - situation.confidence_set.low
+    rim = [theta]
+    for start in region.members(_RIM_POINTS, situation.rng):
+        outward = region.pushed(start, 1e12 * (start - situation.estimate) / width**2)
+        rim.append(start if outward is None else outward)
+    thetas = np.array(rim)
+    limit = 4 * region.limit
+    return Watch(
+        divergence=limit, thetas=thetas, head_start=np.minimum(region.quick.values(thetas), region.limit)
+    )

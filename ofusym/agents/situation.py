@@ -1,0 +1,50 @@
+"""What a strategy may use when it re-plans."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ofusym.estimation import Belief, ConfidenceSet
+from ofusym.planning import Planner, Solution
+from ofusym.runtime.system import System
+
+
+@dataclass(eq=False)
+class Situation:
+    system: System
+    belief: Belief
+    delta: float
+    radius: float  # of the ball that the state has visited
+    rng: np.random.Generator
+    playing: Solution | None  # the last episode's plan
+    _planner: Planner
+    _make_set: Callable[["Situation"], ConfidenceSet]
+    _solved: dict[bytes, Solution | None] = field(default_factory=dict)
+
+    @property
+    def events(self) -> int:
+        return self.belief.events
+
+    @property
+    def estimate(self) -> np.ndarray:
+        return self.belief.estimate
+
+    @cached_property
+    def confidence_set(self) -> ConfidenceSet:
+        return self._make_set(self)
+
+    def plan(self, theta: np.ndarray) -> Solution | None:
+        """The optimal plan if `theta` were true; None if there is none, as when it cannot be stabilised."""
+        if self.playing is not None:
+            self._solved.setdefault(self.playing.theta.tobytes(), self.playing)
+        if (key := theta.tobytes()) not in self._solved:
+            solved = [plan for plan in self._solved.values() if plan is not None]
+            near = None
+            if solved:
+                box = self.system.parameters
+                offsets = (np.array([plan.theta for plan in solved]) - theta) / (box.high - box.low)
+                near = solved[np.einsum("ij,ij->i", offsets, offsets).argmin()]
+            self._solved[key] = self._planner.solve(theta, near)
+        return self._solved[key]

@@ -1,0 +1,54 @@
+"""The three parts of an agent, and the agents that are built from the likelihood set."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ofusym.agents.optimism import most_optimistic
+from ofusym.agents.situation import Situation
+from ofusym.estimation import ConfidenceSet, Watch
+
+
+def likelihood_set(situation: Situation) -> ConfidenceSet:
+    return situation.belief.likelihood_set
+
+
+def lazily(situation: Situation, theta: np.ndarray) -> Watch:
+    """Re-plan when the information or the events double, or the data could have told against `theta`."""
+    loss = situation.belief.likelihood_set.quick
+    chosen, best = loss.values(np.array([theta, situation.estimate]))
+    watched = theta[None][: int((theta != situation.estimate).any())]
+    divergence = 0.25 * (1 + max(0.0, chosen - best))
+    return Watch(events=2 * situation.events, information=1.0, divergence=divergence, thetas=watched)
+
+
+@dataclass(frozen=True)
+class Strategy:
+    name: str
+    choose: Callable[[Situation], np.ndarray]
+    confidence_set: Callable[[Situation], ConfidenceSet] = likelihood_set
+    replan: Callable[[Situation, np.ndarray], Watch] = lazily
+    # For a rule whose limit on divergence grows: its value after so many events, within such a radius.
+    patience: Callable[..., float] | None = None
+    is_unweighted: bool = False  # fit by plain least squares, not by likelihood
+    yields_to_data: bool = True  # play the estimate once the data contradict every theta
+
+
+def reward_biased(situation: Situation) -> np.ndarray:
+    """Trade gain against likelihood at the rate sqrt(t/v), where v is the variance of reward in unit time."""
+    plan = situation.plan(situation.estimate)
+    elapsed = (situation.events + 1) * situation.system.eps
+    has_scale = plan is not None and plan.variance > 0
+    return most_optimistic(situation, math.sqrt(elapsed / plan.variance) if plan and has_scale else math.inf)
+
+
+def estimate(situation: Situation) -> np.ndarray:
+    return situation.estimate
+
+
+def posterior_sample(situation: Situation) -> np.ndarray:
+    """Draws that have no plan are drawn again."""
+    draws = (situation.belief.posterior_sample(situation.rng) for _ in range(20))
+    return next((theta for theta in draws if situation.plan(theta)), situation.estimate)

@@ -1,0 +1,121 @@
+"""What `learn` returns. Attributes are JSON keys; those with repr=False are too long for stdout."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ofusym.results import ByName
+from ofusym.simulation.recording import Trajectory
+
+
+@dataclass(frozen=True)
+class Theory:
+    """The theorem's quantities for one run. Its constant is not explicit, so the shape has no scale."""
+
+    radius: float  # counted: the largest norm of the state
+    resolution: float  # of the cover and of the eluder dimension
+    log_covering: float  # a bound, from sampled Lipschitz constants
+    eluder_counted: int  # counted along the trajectory, with the drift linearised at the estimate
+    eluder_bound: float | None  # a bound, when the drift is affine in theta
+    bound_shape: float  # sqrt(eluder * log_covering * T * log(T/delta))
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Regret so far, at times that all runs of an experiment share. NaN after a run has failed."""
+
+    times: np.ndarray
+    regret: np.ndarray
+    expected_regret: np.ndarray
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One row for each re-plan, then one for the end of the run; one column for each parameter."""
+
+    times: np.ndarray
+    estimates: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+    played: np.ndarray  # NaN while no theta had a plan
+
+
+@dataclass(frozen=True)
+class Run:
+    run: int
+    regret: float
+    expected_regret: float
+    estimate: ByName[float]
+    interval: ByName[tuple[float, float]]
+    covered: bool
+    replans: int
+    events: int
+    failure: str | None
+    contradiction: str | None
+    theory: Theory
+    curve: Curve = field(repr=False)
+    episodes: Episodes = field(repr=False)
+    trajectory: Trajectory | None = field(repr=False)  # thinned, and kept for run 0 only
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Over runs. One that failed counts as infinite."""
+
+    mean: float
+    standard_error: float | None
+    median: float
+    worst: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread":
+        has_error = len(values) > 1 and all(map(math.isfinite, values))
+        error = statistics.stdev(values) / math.sqrt(len(values)) if has_error else None
+        return cls(sum(values) / len(values), error, statistics.median(values), max(values))
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    regret: Spread
+    expected_regret: Spread
+    coverage: float
+    replans: float  # the mean
+    failures: int
+    runs: tuple[Run, ...]
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> "AgentResult":
+        return cls(
+            regret=Spread.of([run.regret for run in runs]),
+            expected_regret=Spread.of([run.expected_regret for run in runs]),
+            coverage=statistics.fmean(run.covered for run in runs),
+            replans=statistics.fmean(run.replans for run in runs),
+            failures=sum(run.failure is not None for run in runs),
+            runs=tuple(runs),
+        )
+
+
+@dataclass(frozen=True)
+class Learning:
+    gain: float
+    gain_error: float
+    converged: bool  # the optimal plan, against which regret is measured
+    truth: ByName[float]
+    horizon: float
+    seed: int
+    delta: float
+    equation: str
+    conclusion: str  # of `check`
+    warnings: tuple[str, ...]
+    agents: ByName[AgentResult]
+
+    def __str__(self) -> str:
+        from ofusym.experiments.summary import as_text
+
+        return as_text(self)
+
+    def _repr_markdown_(self) -> str:
+        return f"```\n{self}\n```"

@@ -1,0 +1,158 @@
+"""One agent against the true plant, for one run. The truth stays on this side."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ofusym.agents.catalogue import strategy_for
+from ofusym.agents.learner import Learner
+from ofusym.agents.situation import Situation
+from ofusym.agents.strategy import Strategy
+from ofusym.codegen import compile_model
+from ofusym.experiments.results import Curve, Episodes, Run
+from ofusym.experiments.theory import theory_of
+from ofusym.language import Model
+from ofusym.planning import Plan, Planner, planner_for, solve
+from ofusym.results import ByName
+from ofusym.runtime.transitions import Transitions
+from ofusym.simulation.plant import Plant, describe_break
+from ofusym.simulation.recording import Thinner
+from ofusym.simulation.streams import Schedule
+
+ORACLE = "oracle"
+_RECORDED_POINTS = 2000
+_INTERVALS = 30  # the purpose of a random stream
+# Shares of the horizon at which regret is noted: even steps, and early ones for a logarithmic axis.
+_CHECKPOINTS = np.unique(np.concatenate([np.geomspace(1e-5, 1, 51)[:-1].round(8), np.arange(1, 101) / 100]))
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """All that a run depends on, besides its agent and its index."""
+
+    model: Model
+    schedule: Schedule
+    delta: float
+    equation: str
+    log: Transitions | None
+
+    @cached_property
+    def optimum(self) -> Plan:
+        """Regret is always measured against the jump equation, which is what the plant obeys."""
+        return solve(self.model, tol=1e-5 if len(self.model.states) == 1 else 1e-3)
+
+    @cached_property
+    def planner(self) -> Planner:
+        return planner_for(compile_model(self.model), self.equation)
+
+    def strategy(self, agent: str | Strategy) -> Strategy:
+        if agent != ORACLE:
+            return strategy_for(agent)
+        truth = self.model.truth()
+        return Strategy(ORACLE, lambda _: truth, yields_to_data=False)
+
+
+def run_trial(
+    experiment: Experiment, agent: str | Strategy, run: int, progress: Callable[[float], None] | None = None
+) -> Run:
+    model, schedule = experiment.model, experiment.schedule
+    system, truth = compile_model(model), model.truth()
+    plant = Plant(system, truth, schedule, run)
+    learner = Learner(
+        system, experiment.planner, experiment.strategy(agent), experiment.delta, (schedule.seed, run)
+    )
+    if experiment.log is not None:
+        learner.study(experiment.log)
+    ledger, diary = _Ledger(experiment, plant.remaining), _Diary(truth)
+    thinner = Thinner(system, plant.remaining, _RECORDED_POINTS)
+    failure = None
+    while plant.remaining and failure is None:
+        if learner.estimator.is_due:
+            diary.note(plant.events * system.eps, learner.replan(), learner)
+        policy = learner.policy()
+        # Whatever is previewed beyond the end of the episode is wasted, so look only a little ahead.
+        wanted = 1 if isinstance(policy, np.ndarray) else 64 + plant.events // 4
+        stretch = plant.preview(policy, min(wanted, plant.remaining, plant.longest_stretch))
+        count = learner.observe(stretch.transitions)
+        played = (
+            stretch.transitions
+            if count == stretch.transitions.size
+            else stretch.transitions.take(slice(count))
+        )
+        ledger.add(plant.events, played, stretch.rewards[:count])
+        thinner.add(played, stretch.rewards[:count])
+        plant.accept(stretch, count)
+        if stretch.broken_state is not None and not learner.estimator.is_due:
+            failure = describe_break(model, stretch, plant)
+        elif not np.isfinite(ledger.totals).all():
+            failure = f"by event {plant.events}, the reward or the regret was no longer finite"
+        if progress:
+            progress(plant.events / plant.horizon_events)
+
+    final, trajectory = learner.situation(), thinner.trajectory()
+    intervals = final.confidence_set.intervals(learner.estimator.rng(_INTERVALS))
+    covered = diary.is_covered
+    diary.note(plant.events * system.eps, final, learner)
+    curve, names = ledger.curve(), system.parameters.names
+    return Run(
+        run=run,
+        regret=np.inf if failure else float(curve.regret[-1]),
+        expected_regret=np.inf if failure else float(curve.expected_regret[-1]),
+        estimate=ByName(zip(names, final.estimate.tolist(), strict=True)),
+        interval=ByName(zip(names, map(tuple, intervals.tolist()), strict=True)),
+        covered=covered,
+        replans=learner.replans,
+        events=plant.events,
+        failure=failure,
+        contradiction=final.belief.contradiction,
+        theory=theory_of(system, trajectory, final.estimate, learner.radius, plant.events, experiment.delta),
+        curve=curve,
+        episodes=diary.episodes(),
+        trajectory=trajectory if run == 0 else None,
+    )
+
+
+class _Ledger:
+    """Adds up the reward earned and the expected regret, and notes both at each checkpoint."""
+
+    def __init__(self, experiment: Experiment, events: int) -> None:
+        self._optimum, self._eps = experiment.optimum, experiment.schedule.eps
+        horizon = experiment.schedule.horizon if experiment.schedule.is_poisson else events * self._eps
+        self._marks = np.rint(_CHECKPOINTS * events).astype(int)
+        self._times = _CHECKPOINTS * horizon
+        self._noted = np.where(self._marks == 0, np.zeros((2, 1)), np.nan)
+        self.totals = np.zeros(2)
+
+    def add(self, first: int, played: Transitions, rewards: np.ndarray) -> None:
+        gaps = self._optimum.gaps(played.states, played.actions)
+        position = 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            for mark in range(*self._marks.searchsorted([first, first + played.size], side="right")):
+                end = self._marks[mark] - first
+                self.totals += rewards[position:end].sum(), gaps[position:end].sum()
+                self._noted[:, mark], position = self.totals, end
+            self.totals += rewards[position:].sum(), gaps[position:].sum()
+
+    def curve(self) -> Curve:
+        earned, lost = self._noted
+        return Curve(self._times, self._times * self._optimum.gain - self._eps * earned, lost)
+
+
+class _Diary:
+    """The agent's beliefs at each re-plan, and whether its confidence set always held the truth."""
+
+    def __init__(self, truth: np.ndarray) -> None:
+        self._truth, self.is_covered = truth, True
+        self._rows: list[tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def note(self, time: float, situation: Situation, learner: Learner) -> None:
+        region = situation.confidence_set
+        self.is_covered = self.is_covered and region.contains(self._truth)
+        lows, highs = region.intervals().T
+        played = learner.plan.theta if learner.plan else np.nan * self._truth
+        self._rows.append((time, situation.estimate, lows, highs, played))
+
+    def episodes(self) -> Episodes:
+        return Episodes(*map(np.array, zip(*self._rows, strict=True)))
