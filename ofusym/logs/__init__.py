@@ -1,0 +1,5 @@
+"""From a user's log to transitions. pandas is imported only for files, dates and text."""
+
+from ofusym.logs.reading import Log, read_log
+
+__all__ = ["Log", "read_log"]
