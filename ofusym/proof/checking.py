@@ -10,7 +10,8 @@ from ofusym.language import Model, with_policy
 from ofusym.proof import budget
 from ofusym.proof.conditions import lipschitz
 from ofusym.proof.conditions.contraction import Contraction
-from ofusym.proof.conditions.drift import Drift, FarField
+from ofusym.proof.conditions.drift import Drift
+from ofusym.proof.conditions.far_field import FarField
 from ofusym.proof.conditions.noise import noise
 from ofusym.proof.conditions.radius import radius
 from ofusym.proof.report import CONDITIONS, THEOREM, Check, conclude

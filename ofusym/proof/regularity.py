@@ -66,7 +66,10 @@ class Domain:
 
     def length(self, expressions: Sequence[sp.Expr]) -> Interval:
         """Encloses the root of the sum of squares."""
-        return intervals.sqrt(intervals.total(self.range(expression) ** 2 for expression in expressions))
+        sizes = [abs(self.range(expression)) for expression in expressions]
+        return intervals.sqrt(intervals.total(size**2 for size in sizes)) & (
+            intervals.UNIT * intervals.total(sizes)
+        )
 
 
 class Formulas:

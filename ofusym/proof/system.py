@@ -44,9 +44,12 @@ class System:
         )
 
     @lazy
+    def _numbers(self) -> Rewrite:
+        return Rewrite(self.model.numbers, self.space.box)
+
+    @lazy
     def _exact(self) -> Rewrite:
-        numbers = Rewrite(self.model.numbers, self.space.box)
-        actions = {action: numbers(formula.expression) for action, formula in self._feedback.items()}
+        actions = {action: self._numbers(formula.expression) for action, formula in self._feedback.items()}
         return Rewrite({**self.model.numbers, **actions}, self.space.box)
 
     def _formulas(self, written: Written, extra: Iterable[tuple[str, Requirement]] = ()) -> Formulas:
@@ -127,7 +130,7 @@ class System:
         return self.model.lyapunov and Rewrite(self.model.numbers)(self.model.lyapunov.expression)
 
     def _single(self, name: str, formula: Formula | None) -> Formulas | None:
-        return formula and self._formulas({name: (formula.expression, formula.requirements)})
+        return self._formulas({name: (formula.expression, formula.requirements)}) if formula else None
 
     @lazy
     def has_free_step(self) -> bool:

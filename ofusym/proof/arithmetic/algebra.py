@@ -1,5 +1,6 @@
 """Exact manipulation of expressions. Every walk is memoised, watches the clock and limits its size."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -20,7 +21,8 @@ _CACHED = 2**15
 @lru_cache(maxsize=_CACHED)
 def _occurrences(node: sp.Expr) -> tuple[frozenset[sp.Symbol], frozenset[sp.Symbol]]:
     tick()
-    seen, again = {node} if node.is_Symbol else set(), set()
+    seen = {node} if node.is_Symbol else set()
+    again: set[sp.Symbol] = set()
     for argument in node.args:
         inner, inner_again = _occurrences(argument)
         again |= inner_again | (seen & inner)
@@ -147,6 +149,8 @@ def expand(node: sp.Expr) -> Polynomial:
     if node.is_Pow and isinstance(node.base, fn.Sqrt | fn.Abs) and node.exp > 0 and node.exp % 2 == 0:
         return expand(node.base.args[0] ** (node.exp // (2 if isinstance(node.base, fn.Sqrt) else 1)))
     if node.is_Mul or (node.is_Pow and node.exp > 0 and node.base.is_Add):
+        if node.is_Pow and math.comb(int(node.exp) + len(expand(node.base)), int(node.exp)) > _PRODUCTS:
+            raise TooLarge
         result: Polynomial = {sp.S.One: fmpq(1)}
         for factor in node.args if node.is_Mul else [node.base] * int(node.exp):
             result = _product(result, expand(factor))

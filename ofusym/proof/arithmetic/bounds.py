@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add, mul
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import sympy as sp
 from flint import fmpq
@@ -24,6 +24,8 @@ T = TypeVar("T")
 _LAG = 6  # how many more times one variable may be split than another
 _TRIED = 6
 _TOLERANCE = 0.005
+_DEPTH = 6  # levels of an expression that are worth tightening
+_EFFORT, _NODES = 300, 40  # enclosures spent on one bound, and the size past which there are fewer
 
 
 class Cell(NamedTuple, Generic[T]):
@@ -48,9 +50,8 @@ def refine(
         badness, finding = judge(part)
         return Cell(badness, part, finding)
 
-    def cost(option: tuple[sp.Symbol, list[Cell[T]]]) -> tuple[float, float]:
-        values = [min(child.badness, 1e300) for child in option[1]]
-        return max(values), sum(values) / len(values)
+    def cost(option: tuple[sp.Symbol, list[Cell[T]]]) -> float:
+        return sum(min(child.badness, 1e300) for child in option[1]) / len(option[1])
 
     serial = itertools.count()
     heap = [(0.0, 0, cell(box), Counter[sp.Symbol]())]
@@ -131,14 +132,21 @@ def _plainly_rises(expression: sp.Expr, box: Box) -> bool:
 class Ranges:
     """Encloses expressions over a whole space, to within about half a percent where it can."""
 
-    def __init__(self, space: Space, box: Box | None = None) -> None:
-        self._space, self._box = space, space.box if box is None else box
-        self._plain = Enclosure(self._box)
+    def __init__(self, space: Space) -> None:
+        self._space, self._plain = space, Enclosure(space.box)
+        self._depth = 0
+        self._solved: dict[tuple[Any, ...], Interval] = {}
         self._known: dict[sp.Expr, Interval] = {}
 
     def __call__(self, expression: sp.Expr) -> Interval:
         if expression not in self._known:
-            self._known[expression] = self._plain(expression) & self._tighten(expression)
+            if self._depth >= _DEPTH:
+                return self._plain(expression)
+            self._depth += 1
+            try:
+                self._known[expression] = self._plain(expression) & self._tighten(expression)
+            finally:
+                self._depth -= 1
         return self._known[expression]
 
     def _tighten(self, node: sp.Expr) -> Interval:
@@ -172,23 +180,39 @@ class Ranges:
             if (value := algebra.solve_for(x, argument - new)) is not None:
                 changes[x] = value
             changed = Rewrite(changes)(node)
-            if not symbols(changed) & used:
-                box = {y: part for y, part in self._box.items() if y in symbols(changed)}
-                found = Ranges(self._space, {**box, new: self(argument)})._branch(changed)
-                if found.is_finite:
-                    return found
+            if (
+                not symbols(changed) & used
+                and (found := self._branch(changed, {new: self(argument)})).is_finite
+            ):
+                return found
         return None
 
-    def _branch(self, node: sp.Expr) -> Interval:
-        box = one_period([node], {x: part for x, part in self._box.items() if x in symbols(node)})
-        variables = self._space.in_order(repeated(node) | self._space.discrete(box))
-        high = self._supremum(node, box, variables)
-        return Interval(-self._supremum(-node, box, variables), high)
+    def _branch(self, node: sp.Expr, extra: Box | None = None) -> Interval:
+        """Terms of a sum that occur nowhere else become one variable. Then like problems are solved once."""
+        box, lumps = {**self._space.part(symbols(node) & self._space.box.keys()), **(extra or {})}, {}
+        tied = repeated(node) | self._space.discrete(box)
+        for part in (part for part in nodes(node) if part.is_Add):
+            loose = [term for term in part.args if symbols(term) and symbols(term).isdisjoint(tied)]
+            if len(loose) > 1:
+                box[lump := sp.Dummy()] = Enclosure(box)(sp.Add(*loose))
+                lumps[part] = part - sp.Add(*loose) + lump
+        node = Rewrite(lumps)(node)
+        kept = [x for x in box if x in symbols(node)]
+        names = {x: x if self._space.discrete([x]) else sp.Symbol(f"#v{i}") for i, x in enumerate(kept)}
+        node, box = Rewrite(names)(node), {names[x]: box[x] for x in kept}
+        if (key := (node, *((part.low, part.high) for part in box.values()))) not in self._solved:
+            cut = one_period([node], box)
+            variables = [x for x in box if x in repeated(node) or self._space.discrete([x])]
+            self._solved[key] = Interval(
+                -self._supremum(-node, cut, variables), self._supremum(node, cut, variables)
+            )
+        return self._solved[key]
 
     def _supremum(self, node: sp.Expr, box: Box, variables: Sequence[sp.Symbol]) -> fmpq:
         if _plainly_rises(node, box):
             return intervals.INF
         reached, size, hopeless = -math.inf, 0.0, 0
+        effort = int(_EFFORT * min(1, _NODES / sum(1 for _ in nodes(node))) ** 2)
 
         def judge(part: Box) -> tuple[float, fmpq]:
             high = over_box(node, part).high
@@ -204,4 +228,4 @@ class Ranges:
             hopeless += cell.badness == math.inf
             return hopeless > 60 or cell.badness <= reached + _TOLERANCE * size < math.inf
 
-        return max(cell.finding for cell in refine(judge, box, variables, self._space, settled, effort=300))
+        return max(cell.finding for cell in refine(judge, box, variables, self._space, settled, effort))

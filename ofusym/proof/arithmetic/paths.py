@@ -15,6 +15,11 @@ from ofusym.proof.arithmetic.series import FAR, LINEAR, Tail
 from ofusym.proof.arithmetic.space import Point, Space
 
 _PATHS = 150
+# The arguments at which a function is zero, extreme or at the end of its domain, where 0 is not all.
+_LEVELS = {
+    **dict.fromkeys((fn.Asin, fn.Acos), (0, 1, -1)),
+    **dict.fromkeys((fn.Sin, fn.Cos, fn.Tan), (0, sp.pi / 2, sp.pi, -sp.pi / 2)),
+}
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,7 @@ def special_points(expressions: Sequence[sp.Expr], space: Space) -> Iterator[tup
     parts = [*expressions]
     for node in nodes(*expressions):
         if node.is_Pow or isinstance(node, fn.Elementary):
-            parts += [node.args[0] - 1, node.args[0] + 1] if isinstance(node, fn.Asin | fn.Acos) else []
-            parts.append(node.args[0] - sp.pi / 2 if isinstance(node, fn.Cos | fn.Tan) else node.args[0])
+            parts += [node.args[0] - level for level in _LEVELS.get(type(node), (0,))]
     for base in space.typical_points(variables):
         for x in variables:
             axis, fix = space.axes[x], Rewrite({y: value for y, value in base.items() if y != x})

@@ -6,27 +6,27 @@ from itertools import islice
 import numpy as np
 import sympy as sp
 
-from ofusym.language.functions import Elementary
+from ofusym.language.functions import Abs, Elementary
 from ofusym.proof.arithmetic import algebra
 from ofusym.proof.arithmetic.algebra import nodes, symbols
 from ofusym.proof.arithmetic.evaluation import Floats
-from ofusym.proof.arithmetic.space import Axis, Point, Space, approximate
+from ofusym.proof.arithmetic.space import Axis, Point, Space
 from ofusym.proof.budget import tick
 
 Rows = np.ndarray  # one point a row
 Score = Callable[[Rows], np.ndarray]
-_NEAR = np.array([0, 0, 0, 0.3, -0.3, 0.7, -0.7, 1, -1, 2, -2, 5, -5, 1e-3, -1e-3])
+_LEVEL = sp.Dummy()
+_NEAR = np.array([0, 0, 0, 0.3, -0.3, 0.7, -0.7, 1, -1, 2, -2, 5, -5])
 
 
-def _landmarks(expressions: Sequence[sp.Expr]) -> dict[sp.Symbol, list[np.ndarray]]:
-    """Values of each variable near which a function or a denominator does something, however narrowly."""
-    found: dict[sp.Symbol, list[np.ndarray]] = {}
+def _landmarks(expressions: Sequence[sp.Expr], space: Space) -> dict[sp.Symbol, list[sp.Expr]]:
+    """Values of variables that put a function's argument at `_LEVEL`, so that no narrow feature is missed."""
+    found: dict[sp.Symbol, list[sp.Expr]] = {}
     inner = (node.args[0] for node in nodes(*expressions) if node.is_Pow or isinstance(node, Elementary))
-    for argument in islice((a for a in inner if len(symbols(a)) == 1), 300):
-        (x,) = symbols(argument)
-        if (root := algebra.solve_for(x, argument)) is not None:
-            width = approximate(algebra.solve_for(x, argument - 1) - root)
-            found.setdefault(x, []).append(approximate(root) + width * _NEAR)
+    for argument in islice((a for a in inner if a.args and 0 < len(symbols(a)) <= 6), 60):
+        x = space.in_order(symbols(argument))[0]
+        if all(not isinstance(node, Elementary) or isinstance(node, Abs) for node in nodes(argument)):
+            found.setdefault(x, []).extend(algebra.zeros(argument - _LEVEL, x, space.box) or ())
     return found
 
 
@@ -39,16 +39,30 @@ class Sampler:
         self.variables = space.in_order(symbols(*expressions).union(also))
         self.axes = [space.axes[x] for x in self.variables]
         self.random = np.random.default_rng(0)
-        self._marks = _landmarks(expressions)
+        self._marks = _landmarks(expressions, space)
 
     def draw(self, count: int) -> Rows:
         rows = np.empty((count, len(self.axes)))
-        for column, (x, axis) in enumerate(zip(self.variables, self.axes, strict=True)):
+        for column, axis in enumerate(self.axes):
             tick()
-            rows[:, column] = self._column(axis, self._marks.get(x, []), count)
+            rows[:, column] = self._column(axis, count)
+        # A landmark depends only on later variables.
+        for column, x in reversed(list(enumerate(self.variables))):
+            if (marks := self._marks.get(x)) and not self.axes[column].choices:
+                levels = self.random.choice(_NEAR, count) * 0.1 ** self.random.integers(-9, 9, count).clip(0)
+                evaluate = Floats({_LEVEL: levels, **self._columns(rows)})
+                chosen = self.random.integers(3 * len(marks), size=count)
+                marked = np.select(
+                    [chosen == k for k in range(len(marks))], list(map(evaluate, marks)), np.nan
+                )
+                marked = marked.clip(*self.axes[column].floats)
+                rows[:, column] = np.where(np.isfinite(marked), marked, rows[:, column])
         return rows
 
-    def _column(self, axis: Axis, marks: list[np.ndarray], count: int) -> np.ndarray:
+    def _columns(self, rows: Rows) -> dict[sp.Symbol, np.ndarray]:
+        return dict(zip(self.variables, rows.T, strict=True))
+
+    def _column(self, axis: Axis, count: int) -> np.ndarray:
         random, (low, high) = self.random, axis.floats[[0, -1]]
         if axis.choices:
             ends = random.choice([low, high], count)
@@ -60,15 +74,12 @@ class Sampler:
             spread = random.normal(size=count) * random.choice([0.1, 1, 1, 3, 3, 10, 100, 1e4, 1e8], count)
             spread = origin + (spread if len(axis.open_sides) == 2 else abs(spread) * axis.open_sides[0])
             special = origin + np.array([0, 0, 0, 0, 1, -1, 30, -30])
-        kind = random.random(count)
-        values = np.where(kind < 0.4, random.choice(special, count), spread)
-        if marks:
-            values = np.where(kind > 0.75, random.choice(np.concatenate(marks), count), values)
+        values = np.where(random.random(count) < 0.45, random.choice(special, count), spread)
         return np.clip(np.nan_to_num(values), low, high)
 
     def values(self, expressions: Sequence[sp.Expr], rows: Rows) -> np.ndarray:
         """A column for each expression."""
-        evaluate = Floats(dict(zip(self.variables, rows.T, strict=True)))
+        evaluate = Floats(self._columns(rows))
         table = np.empty((len(rows), len(expressions)))
         for column, expression in enumerate(expressions):
             table[:, column] = evaluate(expression)

@@ -178,7 +178,7 @@ class Tail(Evaluation[Series]):
             return self._logarithm(x)
         if x.order > 0:
             far = self._far(function, x)
-            return far and far.terms
+            return far.terms if far else None
         return self._near(function, x)
 
     def _real_power(self, base: Series, exponent: Interval) -> Terms | None:

@@ -6,7 +6,7 @@ import sympy as sp
 from flint import fmpq
 
 from ofusym.language import functions as fn
-from ofusym.language.calculus import Differentiator, Gradient
+from ofusym.language.calculus import Differentiator, Gradient, Partials
 from ofusym.proof.arithmetic import algebra
 from ofusym.proof.arithmetic.algebra import symbols
 from ofusym.proof.arithmetic.evaluation import to_sympy
@@ -33,7 +33,7 @@ def _signs(x: sp.Expr) -> tuple[sp.Expr]:
     return (fn.Where(margin, side, -side),)
 
 
-_RULES = {
+_RULES: dict[type, Partials] = {
     fn.Sigmoid: lambda x: (fn.Sech(x / 2) ** 2 / 4,),
     fn.Max: _by_order,
     fn.Min: lambda a, b: _by_order(a, b)[::-1],

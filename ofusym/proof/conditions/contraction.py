@@ -80,18 +80,36 @@ class Contraction:
         flaw = first_failure(system.drift.regularity())
         if flaw and flaw.is_refuted:
             return replace(flaw, reason=f"{flaw.reason}, so no V can contract", for_every_lyapunov=True)
-        if not flaw and self._given and (found := certify(self.family, self._given, system.step)):
-            return self._proved(found)
-        expansion = Expansion(system, self._jacobian)
-        if self._given and (pair := next(expansion.of_norm(self._given), None)):
-            with optional():
-                pair = replace(pair, for_every_lyapunov=any(expansion.of_every_norm()))
-            return pair if flaw else self._with_advice(pair)
-        is_judged = self._given or self._may_be_another_norm()
-        if not flaw and not is_judged and (found := self._found):
-            return replace(self._proved(found), lyapunov=line_to_paste(found.norm, system.states))
-        verdict = next(expansion.of_every_norm(), flaw or undecided(self._obstacle()))
+        if not flaw and (proof := self._by_proof()):
+            return proof
+        verdict = self._by_witness() or flaw or undecided(self._obstacle())
         return verdict if flaw else self._with_advice(verdict)
+
+    def _by_proof(self) -> Verdict | None:
+        # Splitting a family's variables is slow when it is hopeless.
+        if self.family.shared and self.family.size <= 4 and self._against_every_norm:
+            return None
+        if self._given:
+            found = certify(self.family, self._given, self._system.step)
+            return self._proved(found) if found else None
+        if self._may_be_another_norm() or not (found := self._found):
+            return None
+        return replace(self._proved(found), lyapunov=line_to_paste(found.norm, self._system.states))
+
+    def _by_witness(self) -> Verdict | None:
+        if self._given and (pair := next(self._expansion.of_norm(self._given), None)):
+            with optional():
+                return replace(pair, for_every_lyapunov=bool(self._against_every_norm))
+            return pair
+        return self._against_every_norm or next(self._expansion.by_switching(), None)
+
+    @lazy
+    def _expansion(self) -> Expansion:
+        return Expansion(self._system, self._jacobian)
+
+    @lazy
+    def _against_every_norm(self) -> Verdict | None:
+        return next(self._expansion.of_every_norm(), None)
 
     def _obstacle(self) -> str:
         if self._given:

@@ -9,6 +9,7 @@ like a power of a norm is judged through that norm, by the first of these that a
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import sympy as sp
@@ -19,90 +20,21 @@ from ofusym.language.calculus import Degree
 from ofusym.proof import verdicts
 from ofusym.proof.arithmetic import algebra, intervals
 from ofusym.proof.arithmetic.algebra import Rewrite, nodes, symbols
-from ofusym.proof.arithmetic.evaluation import to_fmpq, to_sympy
 from ofusym.proof.arithmetic.intervals import ONE, exactly
-from ofusym.proof.budget import TooLarge, optional, tick
-from ofusym.proof.conditions import changes, cones, exponential
-from ofusym.proof.conditions.contraction import Contraction, line_to_paste
+from ofusym.proof.budget import TooLarge, optional
+from ofusym.proof.conditions import changes, cones, exponential, forms
+from ofusym.proof.conditions.contraction import line_to_paste
 from ofusym.proof.conditions.escape import escapes
-from ofusym.proof.lazy import lazy
+from ofusym.proof.conditions.far_field import FarField
 from ofusym.proof.matrices.certificates import certify, tiny_step
-from ofusym.proof.matrices.family import Family, Matrix
+from ofusym.proof.matrices.family import Family
 from ofusym.proof.matrices.norms import Norm, Quadratic, euclidean
 from ofusym.proof.matrices.search import find_norm
-from ofusym.proof.matrices.shapes import Growth, Shape
-from ofusym.proof.system import System
-from ofusym.proof.verdicts import Verdict, first_failure, proved, refuted, undecided
+from ofusym.proof.matrices.shapes import Shape
+from ofusym.proof.verdicts import Verdict, proved, refuted, undecided
 
 _SLACK = fmpq(95, 100)  # leaves room for the terms of lower order
 _KINKS = (fn.Abs, fn.Min, fn.Max, fn.Where, fn.Sign, fn.Atan2, fn.Sqrt, fn.Power, fn.Asin, fn.Acos)
-
-
-class FarField:
-    """What the two conditions share: the dynamics far out."""
-
-    def __init__(self, system: System, contraction: Contraction) -> None:
-        self.system, self.contraction = system, contraction
-
-    @lazy
-    def variables(self) -> list[sp.Symbol]:
-        return self.system.domain.unbounded
-
-    @lazy
-    def walled(self) -> list[int]:
-        return [i for i, x in enumerate(self.variables) if x in self.system.walls]
-
-    @lazy
-    def growth(self) -> Growth:
-        return Growth(self.system.domain, self.variables)
-
-    @lazy
-    def _is_noise_sublinear(self) -> bool:
-        rows = self.system.noise_rows
-        return all(self.growth.is_below(scale, 1) for x in self.variables for scale in rows[x].values())
-
-    @lazy
-    def linear(self) -> Matrix | None:
-        if not self._is_noise_sublinear:
-            return None
-        try:
-            return self.growth.linear_part([self.system.velocity[x] for x in self.variables])
-        except TooLarge:
-            return None
-
-    @lazy
-    def _secants(self) -> Family | None:
-        return None if self.linear is None else Family(self.linear, len(self.variables), self.system.domain)
-
-    @lazy
-    def has_tangents(self) -> bool:
-        """Whether f is an average of its Jacobians times x, plus a bounded part, with sublinear noise."""
-        system = self.system
-        if not self._is_noise_sublinear or first_failure(system.drift.regularity()):
-            return False
-        return all(system.domain.range(f).is_finite for f in system.at_start)
-
-    @lazy
-    def _tangents(self) -> Family | None:
-        system, index = self.system, {x: i for i, x in enumerate(self.variables)}
-        if not self.has_tangents:
-            return None
-        if len(index) == len(system.states):
-            return self.contraction.family
-        slopes = system.domain.slopes
-        matrix = {
-            (i, index[y]): s
-            for x, i in index.items()
-            for y, s in slopes(system.velocity[x]).items()
-            if y in index
-        }
-        return Family(matrix, len(index), system.domain)
-
-    def families(self) -> Iterator[Family]:
-        if self._secants and self._secants.is_bounded:
-            yield self._secants
-        if self._tangents and self._tangents.is_bounded:
-            yield self._tangents
 
 
 class Drift:
@@ -267,22 +199,10 @@ class Drift:
     def _by_form(self, shape: Shape) -> fmpq | None:
         if (squared := algebra.if_small(self._squared_change, shape, None)) is None:
             return None
-        growth, size = self._far.growth, len(self._far.variables)
-        form, metric = (growth.quadratic_part(algebra.expanded(part)) for part in squared)
-        if not form or not metric or not all(entry.is_Rational for entry in metric.values()):
-            return None
-        norm = Quadratic({position: to_fmpq(entry) for position, entry in metric.items()}, size)
-        # With A = P⁻¹B, the norm's rate of decay under A is the best c with x'Bx <= -c·x'Px.
-        parts: dict[tuple[int, int], list[sp.Expr]] = {}
-        for (i, k), weight in norm.inverse.items():
-            for j in (j for j in range(size) if (k, j) in form):
-                tick()
-                parts.setdefault((i, j), []).append(to_sympy(weight) * form[k, j])
-        family = Family(
-            {position: sp.Add(*terms) for position, terms in parts.items()}, size, self._system.domain
-        )
-        found = family.is_bounded and certify(family, norm, tiny_step(family), polish=False)
-        return self._raised(found.rate, shape.power / 2) if found else None
+        with suppress(TooLarge):
+            if rate := forms.decay_rate(squared[0], squared[1], self._far.growth, self._system.domain):
+                return self._raised(rate, shape.power / 2)
+        return None
 
     def _upper_bounds(
         self, lyapunov: sp.Expr, shape: Shape | None
@@ -290,7 +210,7 @@ class Drift:
         """Changes per unit time, the functions that change, and the powers of those that V grows like."""
         system, variables = self._system, self._far.variables
         if shape and (squared := algebra.if_small(self._squared_change, shape, None)):
-            yield *squared, shape.power / 2
+            yield squared[0], squared[1], shape.power / 2
         if self._in_limit:
             if self._is_smooth(lyapunov):
                 yield changes.generator(system, lyapunov), lyapunov, fmpq(1)

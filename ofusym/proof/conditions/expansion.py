@@ -3,7 +3,7 @@
 Suppose that V, within constant factors of a norm, contracts by κ < 1. Fix x. Then the map
 z -> z + eps·(f(x + z) - f(x)) draws every z to zero at the rate κ, so I + eps·∂f/∂x has a bounded
 norm and a spectral radius of at most κ. A jump, an unbounded slope, or eigenvalues that reach or
-approach the unit circle therefore rule out every V.
+approach the unit circle therefore rule out every V. So does a product of such matrices that grows.
 """
 
 from collections.abc import Iterator
@@ -13,9 +13,11 @@ import numpy as np
 import sympy as sp
 from flint import fmpq
 
+from ofusym.language.calculus import Degree
+from ofusym.language.functions import Cos, Sin
 from ofusym.proof import continuity, verdicts
 from ofusym.proof.arithmetic import intervals, paths
-from ofusym.proof.arithmetic.algebra import Rewrite, symbols
+from ofusym.proof.arithmetic.algebra import Rewrite, nodes, symbols
 from ofusym.proof.arithmetic.evaluation import at_point, constant_range
 from ofusym.proof.arithmetic.intervals import to_float
 from ofusym.proof.arithmetic.sampling import Sampler, Score
@@ -27,6 +29,7 @@ from ofusym.proof.matrices.norms import Norm
 from ofusym.proof.system import System
 from ofusym.proof.verdicts import Verdict, refuted
 
+_SWITCHED = 6  # states
 _NO_NORM = "so no V can contract"
 
 
@@ -34,6 +37,8 @@ class Expansion:
     def __init__(self, system: System, jacobian: Matrix) -> None:
         self._system, self._jacobian, self._size = system, jacobian, len(system.states)
         self._sampler = Sampler(system.space, system.drift.expressions, system.states)
+        waves = (node for node in nodes(*jacobian.values()) if isinstance(node, Sin | Cos))
+        self._waves = [wave for wave in waves if Degree(symbols(wave))(wave.args[0]) <= 1]
         self._count = max(8, min(400, 400_000 // self._size**2))
 
     def _moves(self, rows: np.ndarray) -> np.ndarray:
@@ -78,6 +83,30 @@ class Expansion:
         )
         return (factor if norm.power == 1 else intervals.sqrt(factor)).low
 
+    def _bounds_at(self, point: Point) -> spectra.Bounds:
+        """The Jacobian at a point and at the smooth points beside it, with sin(π) and the like exact."""
+        rewrite = Rewrite(point)
+        known = point | {wave: rewrite(wave) for wave in self._waves}
+        values = at_point(known, both_sides=True)
+        return {position: values(entry) for position, entry in self._jacobian.items()}
+
+    def by_switching(self) -> Iterator[Verdict]:
+        """Two Jacobians that each shrink differences, but not when they take turns."""
+        if not 1 < self._size <= _SWITCHED:
+            return
+        sampler = self._sampler
+        rows = sampler.draw(400)
+        moves = self._moves(rows)
+        along = moves.reshape(len(rows), -1) @ sampler.random.normal(size=(self._size**2, 8))
+        chosen = np.unique([along.argmax(axis=0), along.argmin(axis=0)])[:10]
+        points = [sampler.exact(rows[k], 6) for k in chosen]
+        speed = abs(np.linalg.eigvals(moves[chosen]) - 1).max()
+        for first, second, counts in spectra.unstable_turns(moves[chosen], speed):
+            a, b, step = points[first], points[second], constant_range(self._system.eps)
+            if spectra.turns_grow(self._bounds_at(a), self._bounds_at(b), counts, self._size, step):
+                claim = f"small differences grow when turns of {counts[0]} and {counts[1]} steps alternate"
+                yield refuted(f"{claim} {{}}, {_NO_NORM}", verdicts.between(a, b), True)
+
     def of_every_norm(self) -> Iterator[Verdict]:
         if self._size > spectra.LARGEST:
             return
@@ -85,13 +114,12 @@ class Expansion:
         entries = list(self._jacobian.values())
         used = symbols(*entries)
         worst = self._worst(lambda moves: abs(np.linalg.eigvals(moves)).max(axis=1))
-        special = (point for point, _ in islice(paths.special_points(entries, space), 20))
+        special = (point for point, _ in islice(paths.special_points(entries, space), 40))
         for point in chain(self._sampler.rounded(worst), special):
-            values = at_point(point, both_sides=True)
-            if spectra.steps_persist({ij: values(e) for ij, e in self._jacobian.items()}, self._size, step):
+            if spectra.steps_persist(self._bounds_at(point), self._size, step):
                 witness = verdicts.at({x: value for x, value in point.items() if x in used})
                 yield refuted(f"some small differences do not shrink {{}}, {_NO_NORM}", witness, True)
-        for path in islice(paths.candidates(entries, space), 2_000 // self._size**2 + 4):
+        for path in islice(paths.candidates(entries, space), 400 // self._size**2 + 4):
             tick()
             tail = path.tail(both_sides=True)
             limits = {position: tail(entry).limit for position, entry in self._jacobian.items()}

@@ -19,7 +19,7 @@ from ofusym.proof.matrices.hulls import Corners, Hull, Spread, Sums, lines_of
 from ofusym.proof.matrices.norms import Norm, Polyhedral, Quadratic
 
 _QUICK, _SLOW = 300_000, 60_000_000  # limits on `corner_work`
-_SHARED = 6
+_SHARED, _POLISHED = 6, 200
 _KEPT = 0.985  # the share of the best rate that is worth splitting for
 
 
@@ -59,7 +59,7 @@ def certify(family: Family, norm: Norm, step: fmpq, polish: bool = True) -> Cert
     assert isinstance(norm, Quadratic)
 
     def by_corners() -> Certificate | None:
-        effort = min(1500, 40_000_000 // corner_work(family))
+        effort = min(4000, 40_000_000 // corner_work(family))
         return _confirmed(
             norm, step, _cover(family, lambda r: Corners(family, r, norm), step, effort, polish)
         )
@@ -88,18 +88,22 @@ def _cover(
 ) -> list[Hull]:
     """Hulls over cells of the shared variables, split until the worst is close to a real member."""
     variables = family.shared if len(family.shared) <= _SHARED else []
-    attained = math.inf
+    attained, splits = math.inf, 0
 
     def judge(box: Box) -> tuple[float, Hull]:
         hull = build(family.ranges_over(box))
         return -_rate(hull, step), hull
 
     def settled(cell: Cell[Hull]) -> bool:
-        nonlocal attained
+        nonlocal attained, splits
+        splits += 1
         if not variables:
             return True
         attained = min(attained, -judge({**cell.box, **centre({x: cell.box[x] for x in variables})})[0])
-        return attained <= 0 or -cell.badness >= (_KEPT if polish else 0.1) * attained
+        wanted = (
+            _KEPT if polish and splits < _POLISHED else 0.5 if polish and splits < 3 * _POLISHED else 0.01
+        )
+        return attained <= 1e-8 * family.magnitude or -cell.badness >= wanted * attained
 
     return [
         cell.finding for cell in refine(judge, family.box, variables, family.domain.space, settled, effort)

@@ -37,12 +37,11 @@ class _Splitter:
         if node not in self._known:
             tick()
             parts = self._split(node)
-            is_usable = parts is not None and len(parts) <= _TERMS
-            is_usable = is_usable and all(
-                self._domain.range(g).is_finite for product in parts for g in product
-            )
-            self._known[node] = parts if is_usable else _alone(node)
+            self._known[node] = parts if parts is not None and self._is_usable(parts) else _alone(node)
         return self._known[node]
+
+    def _is_usable(self, parts: Sum) -> bool:
+        return len(parts) <= _TERMS and all(self._domain.range(g).is_finite for part in parts for g in part)
 
     def _split(self, node: sp.Expr) -> Sum | None:
         if node.is_Rational:

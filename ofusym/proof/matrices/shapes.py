@@ -82,7 +82,7 @@ class Growth:
         return {key: sp.Add(*parts) for key, parts in terms.items()}
 
     def linear_part(self, expressions: Sequence[sp.Expr]) -> Matrix | None:
-        matrix = {}
+        matrix: dict[tuple[int, int], sp.Expr] = {}
         for i, expression in enumerate(expressions):
             if (row := self.leading(expression, 1)) is None:
                 return None
@@ -93,6 +93,29 @@ class Growth:
         if (terms := self.leading(expression, 2)) is None:
             return None
         return {(p, q): c if i == j else c / 2 for (i, j), c in terms.items() for p, q in ((i, j), (j, i))}
+
+    def damping(self, expression: sp.Expr) -> tuple[sp.Expr, list[int]]:
+        """Drops the pure powers of each variable in which they fall faster than any square, and lists those."""
+        pure: dict[sp.Symbol, dict[int, sp.Expr]] = {}
+        terms = algebra.expand(expression)
+        for monomial, coefficient in terms.items():
+            if len(used := symbols(monomial).intersection(self._index)) == 1:
+                (x,) = used
+                degree = algebra.powers(monomial).get(x, 0)
+                if degree > 0 and x not in symbols(factor := to_sympy(coefficient) * monomial / x**degree):
+                    pure.setdefault(x, {})[degree] = pure.get(x, {}).get(degree, 0) + factor
+        damped = [x for x, factors in pure.items() if self._falls_steeply(factors)]
+        dropped = (factor * x**degree for x in damped for degree, factor in pure[x].items())
+        return algebra.expanded(expression - sp.Add(*dropped)), [self._index[x] for x in damped]
+
+    def _falls_steeply(self, factors: Mapping[int, sp.Expr]) -> bool:
+        top, bound = max(factors), self._domain.range
+        return (
+            top > 2
+            and top % 2 == 0
+            and bound(factors[top]).high < 0
+            and all(bound(f).is_finite for f in factors.values())
+        )
 
     def shape(self, node: sp.Expr) -> Shape | None:
         if symbols(node).isdisjoint(self._index):
@@ -193,7 +216,7 @@ def _degree(node: sp.Expr, inner: Mapping[sp.Expr, sp.Rational | None]) -> sp.Ra
     if None in inner.values():
         return None
     if node.is_Mul:
-        return sum(inner.values())
+        return sp.Add(*inner.values())
     if node.is_Pow or isinstance(node, fn.Sqrt | fn.Power):
         exponent = sp.S.Half if isinstance(node, fn.Sqrt) else node.args[1]
         return inner[node.args[0]] * exponent if exponent.is_Rational else None

@@ -1,7 +1,9 @@
 """Rigorous evidence that every matrix within some bounds has a mode that does not decay."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import combinations
 
+import numpy as np
 from flint import arb, arb_mat
 
 from ofusym.proof.arithmetic import exact
@@ -19,6 +21,10 @@ def _balls(matrix: Bounds, size: int) -> arb_mat:
     return balls
 
 
+def _move(matrix: Bounds, size: int, step: Interval) -> arb_mat:
+    return arb_mat(exact.identity(size)) + _balls(matrix, size) * step.ball()
+
+
 def _has_growing_power(move: arb_mat) -> bool:
     """If no eigenvalue exceeded one in size, no power's trace would exceed the dimension."""
     for _ in range(48):
@@ -32,7 +38,24 @@ def _has_growing_power(move: arb_mat) -> bool:
 
 def steps_grow(matrix: Bounds, size: int, step: Interval) -> bool:
     """Whether I + step·A has an eigenvalue above one in size."""
-    return _has_growing_power(arb_mat(exact.identity(size)) + _balls(matrix, size) * step.ball())
+    return _has_growing_power(_move(matrix, size, step))
+
+
+def unstable_turns(moves: np.ndarray, speed: float) -> Iterator[tuple[int, int, tuple[int, int]]]:
+    """In floats: two of the matrices, and a power of each, whose product seems to grow."""
+    counts = np.unique((np.geomspace(0.2, 12, 9) / max(speed, 1e-6)).round().clip(1)).astype(int).tolist()
+    powers = np.array([np.linalg.matrix_power(moves, count) for count in counts]).swapaxes(0, 1)
+    for first, second in combinations(range(len(moves)), 2):
+        tick()
+        products = np.nan_to_num(powers[first][:, None] @ powers[second][None, :])
+        radii = abs(np.linalg.eigvals(products)).max(axis=-1)
+        if radii.max() > 1:
+            i, j = np.unravel_index(radii.argmax(), radii.shape)
+            yield first, second, (counts[i], counts[j])
+
+
+def turns_grow(first: Bounds, second: Bounds, counts: tuple[int, int], size: int, step: Interval) -> bool:
+    return _has_growing_power(_move(first, size, step) ** counts[0] * _move(second, size, step) ** counts[1])
 
 
 def flow_grows(matrix: Bounds, size: int) -> bool:
