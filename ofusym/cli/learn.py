@@ -18,6 +18,7 @@ def command(
     delta: Delta = 0.05,
     equation: Annotated[str, typer.Option(help="What agents plan with: jump or diffusion.")] = "jump",
     log: Annotated[Path | None, typer.Option("--from", metavar="LOG", help="Start from this log.")] = None,
+    workers: Annotated[int | None, typer.Option(help="The most processes.  [default: one a core]")] = None,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
@@ -27,7 +28,18 @@ def command(
     from ofusym.experiments import learn
 
     with working("learning") as progress:
-        result = learn(loaded, horizon, agent or "ofu", runs, seed, delta, equation, log, progress=progress)
+        result = learn(
+            loaded,
+            horizon,
+            agent or "ofu",
+            runs,
+            seed,
+            delta,
+            equation,
+            log,
+            progress=progress,
+            workers=workers,
+        )
     common.warn(result.warnings)
     if as_json:
         common.print_json(result)

@@ -9,8 +9,10 @@ from ofusym.agents.learner import require_learnable
 from ofusym.agents.strategy import Strategy
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
-from ofusym.experiments.results import AgentResult, Learning
-from ofusym.experiments.trial import ORACLE, Experiment, run_trial
+from ofusym.experiments.crew import Crew, usable_cores
+from ofusym.experiments.job import Job, Task, one_blas_thread
+from ofusym.experiments.results import AgentResult, Learning, Run
+from ofusym.experiments.trial import ORACLE, Experiment
 from ofusym.language import Model
 from ofusym.proof import check
 from ofusym.results import ByName
@@ -32,6 +34,7 @@ def learn(
     column: Mapping[str, str] | None = None,
     time_unit: str | None = None,
     progress: Callable[[float], None] | None = None,
+    workers: int | None = None,
 ) -> Learning:
     """Let agents learn the model's true plant. With `log`, each starts from those transitions."""
     system, agents = compile_model(model), _by_name(agent)
@@ -49,21 +52,18 @@ def learn(
         read = read_log(system, log, time, column, time_unit)
         earlier, warnings = read.transitions, list(read.warnings)
     experiment = Experiment(model, schedule, delta, equation, earlier)
-    optimum = experiment.optimum
+    workers = usable_cores() if workers is None else options.whole("workers", workers, 1)
+    done: dict[Task, Run] = {}
+    tasks = [Task(name, run) for run in range(runs) for name in agents]
+    with one_blas_thread():
+        optimum = experiment.optimum
+        Crew(Job(experiment, agents), tasks, workers, done.__setitem__, progress or (lambda _: None)).work()
     if not optimum.converged:
         warnings.append(f"regret is measured against a plan that did not converge: {optimum.reason}")
     conclusion = check(model, timeout=_CHECK_SECONDS).conclusion
-
-    results: ByName[AgentResult] = ByName()
-    for position, (name, strategy) in enumerate(agents.items()):
-        done = []
-        for run in range(runs):
-            share = position * runs + run
-            report = progress and (
-                lambda fraction, share=share: progress((share + fraction) / (runs * len(agents)))
-            )
-            done.append(run_trial(experiment, strategy, run, report))
-        results[name] = AgentResult.of(done)
+    results = ByName(
+        (name, AgentResult.of([done[Task(name, run)] for run in range(runs)])) for name in agents
+    )
     warnings += _troubles(results)
     settings = schedule.horizon, schedule.seed, delta, equation
     return Learning(
