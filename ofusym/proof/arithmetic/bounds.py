@@ -21,7 +21,7 @@ from ofusym.proof.arithmetic.series import LINEAR, Tail, Terms
 from ofusym.proof.arithmetic.space import Space
 
 T = TypeVar("T")
-_LAG = 6  # how many more times one variable may be split than another
+_LAG = 2  # how many more times one variable may be split than another
 _TRIED = 6
 _TOLERANCE = 0.005
 _DEPTH = 6  # levels of an expression that are worth tightening

@@ -12,7 +12,8 @@ from flint import fmpq
 
 from ofusym.proof.arithmetic.bounds import Cell, centre, refine
 from ofusym.proof.arithmetic.evaluation import Box
-from ofusym.proof.arithmetic.intervals import Interval, decimal_below, from_float, to_float
+from ofusym.proof.arithmetic.intervals import Interval, decimal_below, exactly, from_float, to_float
+from ofusym.proof.arithmetic.series import FAR
 from ofusym.proof.budget import TooLarge, optional
 from ofusym.proof.matrices.family import Family
 from ofusym.proof.matrices.hulls import Corners, Hull, Spread, Sums, lines_of
@@ -88,18 +89,26 @@ def _cover(
 ) -> list[Hull]:
     """Hulls over cells of the shared variables, split until the worst is close to a real member."""
     variables = family.shared if len(family.shared) <= _SHARED else []
-    attained, splits = math.inf, 0
 
     def judge(box: Box) -> tuple[float, Hull]:
         hull = build(family.ranges_over(box))
         return -_rate(hull, step), hull
+
+    def rate_at(box: Box, point: Box) -> float:
+        return -judge({**box, **point})[0]
+
+    extremes = (
+        {x: exactly(min(max(family.box[x].low, far), family.box[x].high)) for x in variables}
+        for far in (-FAR, FAR)
+    )
+    attained, splits = min(rate_at(family.box, point) for point in extremes) if variables else 0.0, 0
 
     def settled(cell: Cell[Hull]) -> bool:
         nonlocal attained, splits
         splits += 1
         if not variables:
             return True
-        attained = min(attained, -judge({**cell.box, **centre({x: cell.box[x] for x in variables})})[0])
+        attained = min(attained, rate_at(cell.box, centre({x: cell.box[x] for x in variables})))
         wanted = (
             _KEPT if polish and splits < _POLISHED else 0.5 if polish and splits < 3 * _POLISHED else 0.01
         )

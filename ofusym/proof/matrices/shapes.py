@@ -95,7 +95,7 @@ class Growth:
         return {(p, q): c if i == j else c / 2 for (i, j), c in terms.items() for p, q in ((i, j), (j, i))}
 
     def damping(self, expression: sp.Expr) -> tuple[sp.Expr, list[int]]:
-        """Drops the pure powers of each variable in which they fall faster than any square, and lists those."""
+        """Drops, and lists, each variable's pure powers if together they fall faster than any square."""
         pure: dict[sp.Symbol, dict[int, sp.Expr]] = {}
         terms = algebra.expand(expression)
         for monomial, coefficient in terms.items():
