@@ -14,6 +14,7 @@ COMMANDS = (
     "check",
     "solve",
     "simulate",
+    "fit",
     "learn",
     "emit",
 )

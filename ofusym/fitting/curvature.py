@@ -1,0 +1,56 @@
+"""What the information matrix says: covariances, and the directions that the data leave open."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+# In units of the ranges. With less information, a 95% interval is as wide as the range itself.
+_WEAK = 15.0
+_ROUNDING = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    strengths: np.ndarray  # the information along each axis, in units of the ranges
+    axes: np.ndarray  # orthonormal rows
+    widths: np.ndarray
+
+    @classmethod
+    def of(cls, information: np.ndarray, widths: np.ndarray) -> "Curvature":
+        """Goes through a square root, since strengths may differ by more digits than a double has."""
+        scale = np.sqrt(information.diagonal())
+        scale = np.where(scale > 0, scale, 1.0)
+        values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
+        values[values < _ROUNDING * len(values)] = 0.0
+        _, roots, axes = np.linalg.svd((vectors * np.sqrt(values)).T * (scale * widths))
+        return cls(roots**2, axes, widths)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """Along an axis with no information, the spread is cut to a hundred ranges."""
+        root = self.axes * self.widths / np.sqrt(np.maximum(self.strengths, 1e-4))[:, None]
+        return root.T @ root
+
+    def open_groups(self) -> list[np.ndarray]:
+        """The parameters that owe most of their spread to weak axes, grouped by the axes that they share."""
+        shares = self.axes**2 / (self.strengths + _WEAK)[:, None]
+        is_weak = self.strengths < _WEAK
+        members = np.flatnonzero(shares[is_weak].sum(axis=0) > 0.5 * shares.sum(axis=0))
+        weak = self.axes[is_weak][:, members]
+        weak = weak / np.linalg.norm(weak, axis=0)
+        is_linked, labels = np.abs(weak.T @ weak) > 0.1, np.arange(len(members))
+        for row in is_linked:
+            labels[np.isin(labels, labels[row])] = labels[row].min()
+        return [members[labels == label] for label in np.unique(labels)]
+
+    def fixed_combination(self, group: np.ndarray) -> np.ndarray | None:
+        """For a pair with one weak axis, the coefficients of the sum that the data do fix."""
+        weak = self.axes[self.strengths < _WEAK][:, group]
+        if len(group) != 2:
+            return None
+        _, lengths, axes = np.linalg.svd(weak)
+        if len(lengths) > 1 and lengths[1] > 0.1 * lengths[0]:
+            return None
+        coefficients = axes[1] / self.widths[group]
+        return coefficients / coefficients[np.abs(coefficients).argmin()]

@@ -1,0 +1,134 @@
+"""`fit`: read the log, minimise L, draw the intervals, then test the residuals."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ofusym import options
+from ofusym.codegen import compile_model
+from ofusym.errors import ModelError, Place
+from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.search import spread_over
+from ofusym.figures import figure_file
+from ofusym.files import PathLike
+from ofusym.fitting import diagnosis, parameters
+from ofusym.fitting.optimum import find_optimum
+from ofusym.fitting.plot import draw_fit
+from ofusym.fitting.report import Fit
+from ofusym.fitting.residuals import Residuals, moments, residuals
+from ofusym.fitting.uncertainty import quantify
+from ofusym.language import Model
+from ofusym.logs import Log, read_log
+from ofusym.results import ByName
+
+_TRIED_POINTS = 32
+
+
+def fit(
+    model: Model,
+    log: Any,
+    time: str | None = None,
+    column: Mapping[str, str] | None = None,
+    time_unit: str | None = None,
+    delta: float = 0.05,
+    plot: PathLike | None = None,
+) -> Fit:
+    """Estimate the parameters by maximum likelihood, each with an interval of level 1 - delta.
+
+    `log` is a CSV file, a data frame or a mapping of columns. `time` names its time column,
+    `column` maps the model's names to its own, and `time_unit` is needed when the times are dates.
+    """
+    delta, system = options.positive("delta", delta, below=1), compile_model(model)
+    is_fitted = parameters.in_dynamics(system)
+    if not is_fitted.any():
+        cure = "declare what is unknown, and use it in an equation: param k in [0, 10]"
+        raise ModelError("no equation has a parameter to fit", Place(system.file), cure)
+    with figure_file(plot) as figure:
+        data = read_log(system, log, time, column, time_unit)
+        result, equations = _fit(Likelihood(system), data, delta, is_fitted)
+        if figure:
+            draw_fit(figure, system, data.transitions, result, equations)
+    return result
+
+
+def _fit(
+    likelihood: Likelihood, log: Log, delta: float, is_fitted: np.ndarray
+) -> tuple[Fit, list[Residuals]]:
+    log, start, sums = _where_defined(likelihood, log)
+    optimum = find_optimum(likelihood, log.transitions.table, start, sums)
+    optimum, ends, methods, rise = quantify(optimum, log.transitions.size, delta, is_fitted)
+    equations = residuals(likelihood, log.transitions, optimum.best.theta)
+    converged = optimum.best.converged and optimum.is_settled
+    faults = [*diagnosis.faults(likelihood, log, equations), *parameters.beyond_range(optimum)]
+    faults += ["the log is too short to estimate the noise"] * (rise == np.inf)
+    faults += ["the search for the best fit did not converge"] * (not converged)
+    warnings = (
+        *log.warnings,
+        *(f"the intervals are not valid, because {fault}" for fault in faults),
+        *diagnosis.remarks(log, equations),
+        *parameters.on_bounds(optimum, is_fitted),
+        *parameters.left_open(optimum, ends, is_fitted),
+        *parameters.rivals(optimum, rise),
+        *parameters.unused(likelihood.system, is_fitted),
+    )
+    names = likelihood.system.parameters.names
+    estimate, low, high = (_to_bounds(likelihood, values) for values in (optimum.best.theta, *ends.T))
+    result = Fit(
+        estimate=ByName(zip(names, np.where(is_fitted, estimate, np.nan).tolist(), strict=True)),
+        interval=ByName(zip(names, zip(low.tolist(), high.tolist(), strict=True), strict=True)),
+        method=ByName(zip(names, methods, strict=True)),
+        intervals_valid=not faults,
+        delta=delta,
+        converged=converged,
+        transitions=log.transitions.size,
+        dropped=log.dropped,
+        residuals=ByName({equation.name: diagnosis.summary(equation) for equation in equations}),
+        warnings=warnings,
+    )
+    return result, equations
+
+
+def _to_bounds(likelihood: Likelihood, theta: np.ndarray) -> np.ndarray:
+    """The search keeps parameters of the noise a hair inside their ranges."""
+    box = likelihood.system.parameters
+    return np.where(theta <= likelihood.low, box.low, np.where(theta >= likelihood.high, box.high, theta))
+
+
+def _where_defined(likelihood: Likelihood, log: Log) -> tuple[Log, np.ndarray, np.ndarray]:
+    """A start with a finite loss, and its sums. Transitions are dropped only if no start suits them all."""
+    table, low, high = log.transitions.table, likelihood.low, likelihood.high
+    start = (low + high) / 2
+    if np.isfinite(sums := likelihood.sums(table, start[None])[0]).all():
+        return log, start, sums
+    ends = np.where(np.eye(len(low), dtype=bool), np.array([low, high])[:, None], start).reshape(-1, len(low))
+    points = np.vstack(
+        [start, spread_over(low, high, _TRIED_POINTS, np.random.default_rng(0)), low, high, ends]
+    )
+    is_kept = np.zeros(table.shape[1], bool)
+    for point in points[: 4 * _TRIED_POINTS]:
+        errors, variances = moments(likelihood, table, point)
+        with np.errstate(all="ignore"):
+            is_defined = np.isfinite(errors**2 / np.where(variances == 0, 1, variances) + variances).all(
+                axis=0
+            )
+        if is_defined.sum() > is_kept.sum():
+            start, is_kept = point, is_defined
+        if is_kept.all():
+            break
+    kept, first = log.transitions.take(is_kept), int(is_kept.argmin())
+    if not kept.size or not np.isfinite(sums := likelihood.sums(kept.table, start[None])[0]).all():
+        cure = "look for a division by zero, an overflow, or a log or root of a negative number"
+        raise log.origin.error(int(log.rows[first]), "the model is undefined on this log", cure)
+    if lost := table.shape[1] - kept.size:
+        warning = f"dropped {lost:,} transition{'s' * (lost > 1)} where the model is undefined"
+        warning += f", first at {log.row(first)}"
+        log = replace(
+            log,
+            transitions=kept,
+            rows=log.rows[is_kept],
+            dropped=log.dropped + lost,
+            warnings=(*log.warnings, warning),
+        )
+    return log, start, sums

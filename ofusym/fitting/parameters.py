@@ -1,0 +1,95 @@
+"""What users must know about single parameters: unused, on a bound, or not told apart by the data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ofusym.estimation.descent import newton_step
+from ofusym.fitting.curvature import Curvature
+from ofusym.fitting.diagnosis import beyond_chance
+from ofusym.fitting.optimum import Optimum
+from ofusym.logs.names import listed
+from ofusym.runtime.system import System
+
+
+def in_dynamics(system: System) -> np.ndarray:
+    return np.vstack([system.code.mentions(name, "parameters") for name in ("drift", "noise")]).any(axis=0)
+
+
+def unused(system: System, is_fitted: np.ndarray) -> Iterator[str]:
+    if is_fitted.all():
+        return
+    is_in_reward = system.code.mentions("reward", "parameters").any(axis=0)
+    for is_named, place in ((is_in_reward, "only in the reward"), (~is_in_reward, "in no equation")):
+        if len(group := np.flatnonzero(is_named & ~is_fitted)):
+            yield f"no estimate for what occurs {place}: {_names(system, group)}"
+
+
+def on_bounds(optimum: Optimum, is_fitted: np.ndarray) -> Iterator[str]:
+    likelihood, theta = optimum.loss.likelihood, optimum.best.theta
+    box = likelihood.system.parameters
+    for side, is_on, ends in (
+        ("lower", theta <= likelihood.low, box.low),
+        ("upper", theta >= likelihood.high, box.high),
+    ):
+        if named := [f"{box.names[j]!r} = {ends[j]:g}" for j in np.flatnonzero(is_on & is_fitted)]:
+            yield f"on the {side} bound of its range, so a better fit may lie beyond it: {listed(named)}"
+
+
+def beyond_range(optimum: Optimum) -> Iterator[str]:
+    """A fault: the loss would fall by more than chance if the bounds that hold it were lifted."""
+    likelihood, best = optimum.loss.likelihood, optimum.best
+    held = np.flatnonzero((best.theta <= likelihood.low) | (best.theta >= likelihood.high))
+    if len(held) and not likelihood.is_kinked:
+        widths = likelihood.high - likelihood.low
+        step = newton_step(best.at, -2 * widths, 2 * widths)
+        gain = best.at.loss - best.at.moved(step).loss
+        if 2 * gain > beyond_chance(1) ** 2 + 2 * (len(held) - 1):
+            yield f"the data point well beyond the range of {_names(likelihood.system, held)}"
+
+
+def left_open(optimum: Optimum, ends: np.ndarray, is_fitted: np.ndarray) -> Iterator[str]:
+    likelihood, best = optimum.loss.likelihood, optimum.best
+    system, widths = likelihood.system, likelihood.high - likelihood.low
+    curvature = Curvature.of(best.at.information, widths)
+    is_silent = is_fitted & (ends[:, 1] - ends[:, 0] > 0.9 * widths)
+    for group in curvature.open_groups():
+        if len(group) > 1:
+            is_silent[group], fixed = False, ""
+            if (coefficients := curvature.fixed_combination(group)) is not None:
+                order = np.abs(coefficients).argsort()
+                (first, second), factor = (
+                    (system.parameters.names[j] for j in group[order]),
+                    coefficients[order[1]],
+                )
+                total = f"{first} {'+-'[int(factor < 0)]} {abs(factor):.4g}*{second}"
+                fixed = (
+                    f" (near the estimate, they fix only {total} = {coefficients @ best.theta[group]:.5g})"
+                )
+            cure = "make one a const, or log more varied actions"
+            yield f"the data cannot tell apart {_names(system, group)}{fixed}: {cure}"
+    if is_silent.any():
+        yield f"the data say almost nothing about {_names(system, np.flatnonzero(is_silent))}"
+
+
+def rivals(optimum: Optimum, rise: float) -> Iterator[str]:
+    """Another minimum about as low as the best, with a hill between them."""
+    best, names = optimum.best, optimum.loss.likelihood.system.parameters.names
+    if len(optimum.basins) < 2:
+        return
+    likelihood = optimum.loss.likelihood
+    curvature = Curvature.of(best.at.information, likelihood.high - likelihood.low)
+    is_settled = np.ones(len(names), bool)
+    for group in curvature.open_groups():
+        is_settled[group] = False
+    for other in optimum.basins[1:]:
+        step = other.theta - best.theta
+        moved = np.flatnonzero(is_settled & (step**2 > 2 * rise * curvature.covariance.diagonal()))
+        if len(moved) and other.at.loss < best.at.loss + rise < optimum.loss.value(best.theta + step / 2):
+            shown = listed([f"{names[j]} = {other.theta[j]:.5g}" for j in moved])
+            yield f"the data cannot tell the estimate from another, with {shown}; the intervals span both"
+            return
+
+
+def _names(system: System, indices: np.ndarray) -> str:
+    return listed([repr(system.parameters.names[j]) for j in indices])

@@ -1,0 +1,47 @@
+"""What `fit` returns."""
+
+import html
+import math
+from dataclasses import dataclass
+
+from ofusym.results import ByName, table
+
+
+@dataclass(frozen=True)
+class ResidualSummary:
+    size: float  # root mean square, over what the model's noise allows; NaN if it has none
+    correlation: float  # of each residual with the next
+
+
+@dataclass(frozen=True)
+class Fit:
+    estimate: ByName[float]  # NaN for a parameter that is in no equation
+    interval: ByName[tuple[float, float]]  # each on its own, at level 1 - delta
+    method: ByName[str]  # of each interval: "wald", "profile", "scan" or "range"
+    intervals_valid: bool
+    delta: float
+    converged: bool
+    transitions: int
+    dropped: int
+    residuals: ByName[ResidualSummary]  # for each state whose equation was fitted
+    warnings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        level = f"{100 * (1 - self.delta):g}% interval" + ("" if self.intervals_valid else " (NOT VALID)")
+        rows = [(name, *_shown(self.estimate[name], *self.interval[name])) for name in self.estimate]
+        count = f"{self.transitions:,} transition{'s' * (self.transitions != 1)}"
+        count += f", {self.dropped:,} dropped" * (self.dropped > 0) + ", not converged" * (not self.converged)
+        return f"{table(('parameter', 'estimate', level), rows)}\n\n{count}"
+
+    def _repr_html_(self) -> str:
+        warnings = "".join(f"<li>{html.escape(warning)}</li>" for warning in self.warnings)
+        return f"<pre>{html.escape(str(self))}</pre>" + f"<ul>{warnings}</ul>" * bool(warnings)
+
+
+def _shown(estimate: float, low: float, high: float) -> tuple[str, str]:
+    """With enough digits to tell the ends apart."""
+    ratio = max(abs(low), abs(high)) / (high - low) if high > low else 1.0
+    digits = min(12, max(4, 2 + math.ceil(math.log10(ratio))))
+    return "none" if math.isnan(
+        estimate
+    ) else f"{estimate:.{digits}g}", f"[{low:.{digits}g}, {high:.{digits}g}]"

@@ -1,0 +1,52 @@
+"""Choose each parameter's kind of interval, and take in any better fit that turns up while drawing them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ofusym.estimation.layout import END_SLOPE, FIRST_SLOPE
+from ofusym.fitting import intervals, thresholds
+from ofusym.fitting.optimum import Optimum
+
+_MOST_RESTARTS = 4
+
+
+class Uncertainty(NamedTuple):
+    optimum: Optimum
+    ends: np.ndarray
+    methods: list[str]
+    rise: float  # that the intervals allow the loss
+
+
+def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -> Uncertainty:
+    rises, jumping = _rises(optimum, size, delta), thresholds.jumping(optimum)
+    is_smooth = is_fitted & ~np.isin(np.arange(len(rises)), jumping)
+    for _ in range(_MOST_RESTARTS):
+        before, scans = optimum.best.at.loss, {}
+        for j in jumping:
+            scans[j] = thresholds.scan(optimum, j, delta, rises[j])
+            optimum = optimum.including([optimum.descended(point) for point in scans[j].points])
+        ends, is_profiled, lower_point = intervals.intervals(optimum, rises, is_smooth)
+        if lower_point is not None:
+            optimum = optimum.including([optimum.descended(lower_point)])
+        elif len(jumping) < 2 or optimum.best.at.loss > before - 0.01:
+            break
+    methods = np.where(is_fitted, np.where(is_profiled, "profile", "wald"), "range").tolist()
+    for j, scan in scans.items():
+        ends[j], methods[j] = (scan.low, scan.high), "scan"
+    theta = optimum.best.theta
+    ends = np.column_stack([np.minimum(ends[:, 0], theta), np.maximum(ends[:, 1], theta)])
+    return Uncertainty(optimum, ends, methods, float(rises.min()))
+
+
+def _rises(optimum: Optimum, size: int, delta: float) -> np.ndarray:
+    likelihood = optimum.loss.likelihood
+    layout, is_held = likelihood.arguments[0], optimum.estimates_noise
+    if not (layout.has_unknown_noise or is_held):
+        return np.full(likelihood.parameters, intervals.allowed_rise(delta))
+    spans = layout.equations[:, [FIRST_SLOPE, END_SLOPE]]
+    fitted = max(np.count_nonzero(layout.slopes[first:end, 1]) for first, end in spans)
+    rise = intervals.allowed_rise_with_unknown_noise(delta, size, fitted, is_held)
+    return np.where(
+        likelihood.is_in_noise, max(rise, intervals.allowed_rise_for_noise(delta, size, fitted)), rise
+    )
