@@ -1,10 +1,10 @@
 """The time budget. Every long loop calls `tick`, so it needs no signals and holds in any thread."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from time import monotonic
 
 from numpy.linalg import LinAlgError
 
@@ -26,13 +26,13 @@ class TooLarge(GaveUp):
 
 
 def tick() -> None:
-    if time.monotonic() > _deadline.get():
+    if monotonic() > _deadline.get():
         raise OutOfTime
 
 
 @contextmanager
 def within(seconds: float) -> Iterator[None]:
-    token = _deadline.set(time.monotonic() + seconds)
+    token = _deadline.set(monotonic() + seconds)
     try:
         yield
     finally:
@@ -43,7 +43,7 @@ def within(seconds: float) -> Iterator[None]:
 def share(fraction: float) -> Iterator[None]:
     """Allow a fraction of the time that is left. Every way of running out ends in `GaveUp`."""
     try:
-        with within(fraction * (_deadline.get() - time.monotonic())):
+        with within(fraction * (_deadline.get() - monotonic())):
             yield
     except RecursionError:
         raise TooLarge from None

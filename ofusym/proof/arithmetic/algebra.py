@@ -184,6 +184,12 @@ def powers(monomial: sp.Expr) -> dict[sp.Expr, int]:
     return dict((factor.base, int(factor.exp)) if factor.is_Pow else (factor, 1) for factor in factors)
 
 
+def canonical(expression: sp.Expr) -> tuple[sp.Rational, sp.Expr]:
+    """A rational factor, and what is left, which is the same for all multiples of a sum."""
+    factor, rest = expression.primitive()
+    return (-factor, -rest) if rest.could_extract_minus_sign() else (factor, rest)
+
+
 def ratio(a: sp.Expr, b: sp.Expr) -> fmpq | None:
     """The rational k with a = k·b, if there plainly is one."""
     if a == b:

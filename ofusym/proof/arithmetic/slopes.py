@@ -16,21 +16,15 @@ from ofusym.proof.budget import TooLarge, tick
 _FACTORS = 100
 
 
-def _canonical(margin: sp.Expr) -> tuple[sp.Expr, int]:
-    """One margin for all the kinks in one place, so that they stay tied together, and its sign."""
-    margin = margin.primitive()[1]
-    return (-margin, -1) if margin.could_extract_minus_sign() else (margin, 1)
-
-
 def _by_order(a: sp.Expr, b: sp.Expr) -> tuple[sp.Expr, ...]:
-    """Steps for a > b and for b > a."""
-    margin, side = _canonical(a - b)
-    return (fn.Where(margin, 1, 0), fn.Where(margin, 0, 1))[::side]
+    """Steps for a > b and for b > a. Kinks in one place get one margin, and so stay tied together."""
+    factor, margin = algebra.canonical(a - b)
+    return (fn.Where(margin, 1, 0), fn.Where(margin, 0, 1))[:: 1 if factor > 0 else -1]
 
 
 def _signs(x: sp.Expr) -> tuple[sp.Expr]:
-    margin, side = _canonical(x)
-    return (fn.Where(margin, side, -side),)
+    factor, margin = algebra.canonical(x)
+    return (fn.Where(margin, sp.sign(factor), -sp.sign(factor)),)
 
 
 _RULES: dict[type, Partials] = {

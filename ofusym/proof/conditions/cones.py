@@ -129,8 +129,10 @@ def decay_rate(change: sp.Expr, lyapunov: sp.Expr, domain: Domain) -> fmpq | Non
     return next((found for found in rates if found > 0), None)
 
 
-def _rays(domain: Domain, expressions: list[sp.Expr], score: Callable[..., np.ndarray]) -> Iterator[Path]:
-    """Rays on which some state leaves for infinity: the best by a score of the expressions, then the axes."""
+def _rays(
+    domain: Domain, expressions: list[sp.Expr], score: Callable[..., np.ndarray], floor: float
+) -> Iterator[Path]:
+    """Rays on which some state leaves for infinity: the best that score above a floor, then the axes."""
     space, used = domain.space, symbols(*expressions).union(domain.unbounded)
     unlimited = [x for x in space.in_order(used) if space.axes[x].open_sides and x not in domain.unbounded]
     for weights in _weightings(domain, *expressions[:1]):
@@ -145,7 +147,8 @@ def _rays(domain: Domain, expressions: list[sp.Expr], score: Callable[..., np.nd
             scores = score(*sampler.values(expressions, rows * stretch).T)  # noqa: B023
             return np.where(abs(rows[:, leaving]).max(axis=1) > 0.3, scores, np.nan)  # noqa: B023
 
-        best = sampler.climb(far, rounds=4 + 2 * min(len(used), 12))[0]
+        rows, found = sampler.climb(far, rounds=4 + 2 * min(len(used), 12))
+        best = rows[found > floor]
         # The best may sit on a corner of V, where nothing can be verified.
         beside = best + 0.02 * sampler.random.normal(size=best.shape) * leaving
         for point in chain(sampler.rounded(best), (sampler.exact(row, 3) for row in beside[:4])):
@@ -153,18 +156,18 @@ def _rays(domain: Domain, expressions: list[sp.Expr], score: Callable[..., np.nd
             if any(point[x] != 0 for x in weights):
                 yield Path(base, {x: (point[x], power) for x, power in moving.items() if point[x] != 0})
     axes = paths.rays(space, space.in_order(used))
-    yield from islice((path for path in axes if not set(path.moves).isdisjoint(domain.unbounded)), 24)
+    yield from islice((path for path in axes if not set(path.moves).isdisjoint(domain.unbounded)), 12)
 
 
 def stays_bounded(lyapunov: sp.Expr, domain: Domain) -> Path | None:
     """A ray along which V is bounded above."""
-    rays = _rays(domain, [lyapunov], lambda values: -np.arcsinh(values))
+    rays = _rays(domain, [lyapunov], lambda values: -np.arcsinh(values), -np.inf)
     return next((ray for ray in rays if ray.tail()(lyapunov).span.high < LIMIT), None)
 
 
 def fails_to_decay(change: sp.Expr, lyapunov: sp.Expr, domain: Domain) -> Path | None:
     """A ray along which V tends to infinity, and change/V has no negative limit point."""
-    for ray in _rays(domain, [lyapunov, change], lambda size, rise: np.arcsinh(rise / size)):
+    for ray in _rays(domain, [lyapunov, change], lambda size, rise: np.arcsinh(rise / size), -0.01):
         tail = ray.tail(both_sides=True)
         size, rise = tail(lyapunov), tail(change)
         negligible = (c.low >= 0 or (k < size.order and c.low > -LIMIT) for k, c in rise.terms.items())

@@ -3,6 +3,7 @@
 It is affine in each generator, so a convex function of it peaks at a corner of their ranges.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -69,8 +70,8 @@ class _Splitter:
 
 
 def _alone(node: sp.Expr) -> Sum:
-    factor, rest = node.as_coeff_Mul(rational=True)
-    return {frozenset([rest]): to_fmpq(factor)}
+    factors, parts = zip(*map(algebra.canonical, sp.Mul.make_args(node)), strict=True)
+    return {frozenset([sp.Mul(*parts)]): to_fmpq(sp.Mul(*factors))}
 
 
 def _add(sums: Sequence[Sum]) -> Sum:
@@ -101,7 +102,10 @@ class Family:
     @lazy
     def shared(self) -> list[sp.Symbol]:
         """The variables that tie generators together, so that not every corner is reached."""
-        return self.domain.space.in_order(algebra.repeated(*self.generators))
+        uses = Counter(x for generator in self.generators for x in symbols(generator))
+        # A generator's own range is already tight; only in a few variables is it cheap to tighten further.
+        own = (algebra.repeated(generator) for generator in self.generators if len(symbols(generator)) <= 2)
+        return self.domain.space.in_order({x for x, count in uses.items() if count > 1}.union(*own))
 
     @lazy
     def box(self) -> Box:

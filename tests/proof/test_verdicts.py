@@ -1,0 +1,76 @@
+"""Verdicts against known truths."""
+
+import json
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from proof.random_models import audit
+
+import ofusym
+from ofusym.language.loading import from_source
+
+HERE = Path(__file__).parent
+CASES = json.loads((HERE / "cases" / "expected.json").read_text(encoding="utf-8"))
+MODELS = tomllib.loads((HERE / "models.toml").read_text(encoding="utf-8"))
+PATIENT = 600
+
+
+def parsed(name):
+    text = MODELS[name]["model"]
+    return ofusym.parse(text if "clock" in text else text + "clock poisson(mean=0.05)")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_reference_case(name):
+    conditions = ofusym.check(ofusym.load(HERE / "cases" / f"{name}.ofu"), timeout=PATIENT).conditions
+    for condition, truth in CASES[name].items():
+        verdict = conditions[condition]
+        assert verdict.status == ("proved" if truth["holds"] else "refuted"), (condition, verdict.reason)
+        assert (verdict.witness is None) == truth["holds"]
+        if "rate" in truth:
+            assert 0.95 * truth["rate"] <= verdict.rate <= truth["rate"] + 1e-4
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_practical_model(name):
+    conditions = ofusym.check(parsed(name), MODELS[name].get("policy"), timeout=PATIENT).conditions
+    truths = MODELS[name]["truth"]
+    found = (
+        "-" if t == "-" else v.status[0].upper() for t, v in zip(truths, conditions.values(), strict=True)
+    )
+    assert "".join(found) == truths
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "tanks_in_series",
+        "queue_served_fast_enough",
+        "periodic_pendulum",
+        "double_integrator_under_feedback",
+        "max_norm_with_wrong_weights",
+        "uncertain_matrices_under_feedback",
+        "valley_in_v",
+    ],
+)
+def test_a_line_to_paste_proves_what_it_claims(name):
+    model, policy = parsed(name), MODELS[name].get("policy")
+    conditions = ofusym.check(model, policy, timeout=PATIENT).conditions
+    offered = {condition: verdict.lyapunov for condition, verdict in conditions.items() if verdict.lyapunov}
+    assert offered
+    kept = [line for line in model.source.text.splitlines() if not line.startswith("lyapunov")]
+    for condition, line in offered.items():
+        pasted = from_source(replace(model.source, text="\n".join([*kept, line])))
+        verdict = ofusym.check(pasted, policy, timeout=PATIENT).conditions[condition]
+        assert (verdict.status, verdict.lyapunov) == ("proved", None)
+
+
+def test_random_models_survive_a_high_precision_audit():
+    decided = 0
+    for seed in range(9):
+        conditions, contradicted = audit(seed, samples=24)
+        assert not contradicted, seed
+        decided += conditions.contraction.status != "undecided"
+    assert decided >= 8
