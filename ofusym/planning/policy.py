@@ -34,7 +34,8 @@ class Layer:
 
     def clamp(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The states, with angles turned towards the box, and the nearest trusted points."""
-        states = self.problem.unwrap(states, self.field.grid.centre)
+        # Columns picked by a mask come in Fortran order, which compiled code does not take.
+        states = self.problem.unwrap(np.ascontiguousarray(states), self.field.grid.centre)
         return states, np.minimum(np.maximum(states, self.low[:, None]), self.high[:, None])
 
     def _best(self, axes: Sequence[np.ndarray], actions: np.ndarray) -> np.ndarray:
