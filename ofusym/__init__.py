@@ -17,6 +17,7 @@ _HOMES = {
     "load": "language",
     "make_env": "environment",
     "parse": "language",
+    "read_experiment": "experiments",
     "simulate": "simulation",
     "solve": "planning",
 }

@@ -4,9 +4,11 @@ from typing import Annotated
 import typer
 
 from ofusym.cli import common
-from ofusym.cli.common import AsJson, Delta, Horizon, ModelPath, Runs, Seed, Settings
+from ofusym.cli.common import AsJson, Delta, Horizon, ModelPath, Plot, Runs, Seed, Settings
 
 _AGENTS = "ofu, ofu-full, ofu-paper, greedy, thompson or oracle. Repeat it to compare.  [default: ofu]"
+_AS_FOR_FIT = "How to read the log, as for fit."
+_OUT = "Store the runs, tables and an HTML report here. The same command resumes."
 
 
 def command(
@@ -18,6 +20,12 @@ def command(
     delta: Delta = 0.05,
     equation: Annotated[str, typer.Option(help="What agents plan with: jump or diffusion.")] = "jump",
     log: Annotated[Path | None, typer.Option("--from", metavar="LOG", help="Start from this log.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="COLUMN", help=_AS_FOR_FIT)] = None,
+    column: Annotated[list[str] | None, typer.Option(metavar="NAME=COLUMN", help=_AS_FOR_FIT)] = None,
+    time_unit: Annotated[str | None, typer.Option(metavar="UNIT", help=_AS_FOR_FIT)] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help=_OUT)] = None,
+    plot: Plot = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
     workers: Annotated[int | None, typer.Option(help="The most processes.  [default: one a core]")] = None,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -26,24 +34,20 @@ def command(
     loaded = common.load_model(model, settings)
     from ofusym.cli.status import working
     from ofusym.experiments import learn
+    from ofusym.figures import figure_file
 
-    with working("learning") as progress:
-        result = learn(
-            loaded,
-            horizon,
-            agent or "ofu",
-            runs,
-            seed,
-            delta,
-            equation,
-            log,
-            progress=progress,
-            workers=workers,
-        )
+    columns = common.pairs("--column", column, 'NAME="Column header"')
+    with figure_file(plot) as figure, working("learning") as progress:
+        study = horizon, agent or "ofu", runs, seed, delta, equation, log, time, columns, time_unit
+        result = learn(loaded, *study, progress=progress, workers=workers, scheduler=scheduler, out=out)
+        if figure is not None:
+            result.draw(figure)
     common.warn(result.warnings)
     if as_json:
         common.print_json(result)
     else:
         print(result)
+        if out:
+            print(f"\nreport: {out / 'report.html'}")
     if not result.converged or any(agent.failures for agent in result.agents.values()):
         raise typer.Exit(common.UNSETTLED)

@@ -2,5 +2,6 @@
 
 from ofusym.experiments.driver import learn
 from ofusym.experiments.results import Learning
+from ofusym.experiments.storage.folder import read_experiment
 
-__all__ = ["Learning", "learn"]
+__all__ = ["Learning", "learn", "read_experiment"]

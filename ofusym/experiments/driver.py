@@ -1,24 +1,35 @@
 """`learn`: several agents and runs on common noise."""
 
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+import ofusym
 from ofusym import options
 from ofusym.agents.catalogue import STRATEGIES
 from ofusym.agents.learner import require_learnable
 from ofusym.agents.strategy import Strategy
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
+from ofusym.experiments import cluster
 from ofusym.experiments.crew import Crew, usable_cores
-from ofusym.experiments.job import Job, Task, one_blas_thread
-from ofusym.experiments.results import AgentResult, Learning, Run
+from ofusym.experiments.job import Job, Progress, Task, one_blas_thread
+from ofusym.experiments.results import Learning, LogRecord, ModelRecord, Run
+from ofusym.experiments.storage.folder import Folder
 from ofusym.experiments.trial import ORACLE, Experiment
+from ofusym.experiments.verdicts import verdicts_on
+from ofusym.files import PathLike
 from ofusym.language import Model
-from ofusym.proof import check
 from ofusym.results import ByName
+from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.streams import Schedule
 
-_CHECK_SECONDS = 2.0
+_CHECK_SECONDS, _REPORT_CHECK_SECONDS = 2.0, 20.0
 
 
 def learn(
@@ -33,42 +44,66 @@ def learn(
     time: str | None = None,
     column: Mapping[str, str] | None = None,
     time_unit: str | None = None,
-    progress: Callable[[float], None] | None = None,
+    progress: Progress | None = None,
     workers: int | None = None,
+    scheduler: Any = None,
+    out: PathLike | None = None,
 ) -> Learning:
-    """Let agents learn the model's true plant. With `log`, each starts from those transitions."""
+    """Let agents learn the model's true plant. With `log`, each starts from those transitions.
+
+    Runs share at most `workers` processes, one a core by default, or go to the Dask `scheduler`, an
+    address or a client. The folder `out` stores each run as it ends, and the same call resumes there.
+    """
     system, agents = compile_model(model), _by_name(agent)
     require_learnable(model, system)
-    truth = ByName(zip(system.parameters.names, model.truth().tolist(), strict=True))
+    model.truth()
     schedule = Schedule.checked(system, horizon, runs, seed)
-    delta, equation = (
-        options.positive("delta", delta, 1),
-        options.one_of("equation", equation, ("jump", "diffusion")),
-    )
-    earlier, warnings = None, []
+    delta = options.positive("delta", delta, 1)
+    equation = options.one_of("equation", equation, ("jump", "diffusion"))
+    if workers is not None and scheduler is not None:
+        raise ModelError("--workers is for this machine, and cannot be combined with --scheduler")
+    workers = usable_cores() if workers is None else options.whole("workers", workers, 1)
+    earlier = None
+    warnings: tuple[str, ...] = ()
     if log is not None:
         from ofusym.logs import read_log
 
         read = read_log(system, log, time, column, time_unit)
-        earlier, warnings = read.transitions, list(read.warnings)
-    experiment = Experiment(model, schedule, delta, equation, earlier)
-    workers = usable_cores() if workers is None else options.whole("workers", workers, 1)
-    done: dict[Task, Run] = {}
-    tasks = [Task(name, run) for run in range(runs) for name in agents]
-    with one_blas_thread():
-        optimum = experiment.optimum
-        Crew(Job(experiment, agents), tasks, workers, done.__setitem__, progress or (lambda _: None)).work()
-    if not optimum.converged:
-        warnings.append(f"regret is measured against a plan that did not converge: {optimum.reason}")
-    conclusion = check(model, timeout=_CHECK_SECONDS).conclusion
-    results = ByName(
-        (name, AgentResult.of([done[Task(name, run)] for run in range(runs)])) for name in agents
-    )
-    warnings += _troubles(results)
-    settings = schedule.horizon, schedule.seed, delta, equation
-    return Learning(
-        optimum.gain, optimum.error, optimum.converged, truth, *settings, conclusion, tuple(warnings), results
-    )
+        earlier, warnings = read.transitions, read.warnings
+    elif time or column or time_unit:
+        raise ModelError("--time, --column and --time-unit describe a log", cure="give one with --from")
+    job = Job(Experiment(model, schedule, delta, equation, earlier), agents)
+    asked = _asked(job.experiment, None if earlier is None else _log_record(log, earlier))
+    tasks = [Task(name, run) for run in range(schedule.runs) for name in agents]
+
+    with ExitStack() as stack:
+        client = None if scheduler is None else stack.enter_context(cluster.connected(scheduler))
+        folder = None if out is None else stack.enter_context(Folder(Path(out), asked, agents).claimed())
+        done: dict[Task, Run] = folder.runs if folder else {}
+        missing = [task for task in tasks if task not in done]
+        if folder:
+            folder.require_room_for(missing)
+            if folder.is_from_another_release:
+                return folder.setting().with_runs({task: done[task] for task in tasks})
+        stack.enter_context(one_blas_thread())
+        setting = _setting(
+            job.experiment, asked, warnings, _REPORT_CHECK_SECONDS if folder else _CHECK_SECONDS
+        )
+        if folder:
+            folder.begin(setting)
+
+        def advance(fraction: float) -> None:
+            if progress:
+                progress(1 - (1 - fraction) * len(missing) / len(tasks))
+
+        finish = folder.store if folder else done.__setitem__
+        if client and missing:
+            cluster.work_on(client, job, missing, finish, advance)
+        else:
+            Crew(job, missing, workers, finish, advance).work()
+        if folder:
+            _publish(folder, job.experiment)
+    return setting.with_runs({task: done[task] for task in tasks})
 
 
 def _by_name(given: str | Strategy | Sequence[str | Strategy]) -> dict[str, str | Strategy]:
@@ -86,14 +121,54 @@ def _by_name(given: str | Strategy | Sequence[str | Strategy]) -> dict[str, str 
     return agents
 
 
-def _troubles(results: Mapping[str, AgentResult]) -> list[str]:
-    found = []
-    for name, result in results.items():
-        for kind, what in (
-            ("failure", "diverged"),
-            ("contradiction", "had data that contradict every theta"),
-        ):
-            if troubled := [run for run in result.runs if getattr(run, kind)]:
-                count, first = f"{len(troubled)} of {len(result.runs)} runs", troubled[0]
-                found.append(f"{name}: {count} {what}; in run {first.run}, {getattr(first, kind)}")
-    return found
+def _asked(experiment: Experiment, log: LogRecord | None) -> dict[str, Any]:
+    """The part of the result that is known before any work."""
+    source, system = experiment.model.source, compile_model(experiment.model)
+    names = system.states.names, system.actions.names
+    return {
+        "model": ModelRecord(Path(source.file).name, source.text, dict(source.overrides), *names),
+        "log": log,
+        "horizon": experiment.schedule.horizon,
+        "seed": experiment.schedule.seed,
+        "delta": experiment.delta,
+        "equation": experiment.equation,
+    }
+
+
+def _log_record(log: Any, transitions: Transitions) -> LogRecord:
+    name = file_hash = None
+    if isinstance(log, str | os.PathLike) and (path := Path(log)).is_file():
+        with path.open("rb") as file:
+            name, file_hash = path.name, hashlib.file_digest(file, "sha256").hexdigest()
+    numbers = np.ascontiguousarray(transitions.table, dtype="<f8")
+    return LogRecord(name, file_hash, transitions.size, hashlib.sha256(numbers.data).hexdigest())
+
+
+def _setting(
+    experiment: Experiment, asked: Mapping[str, Any], warnings: tuple[str, ...], check_seconds: float
+) -> Learning:
+    model, optimum = experiment.model, experiment.optimum
+    if not optimum.converged:
+        warnings += (f"regret is measured against a plan that did not converge: {optimum.reason}",)
+    verdicts = verdicts_on(model, check_seconds)
+    return Learning(
+        gain=optimum.gain,
+        gain_error=optimum.error,
+        converged=optimum.converged,
+        truth=ByName(zip(compile_model(model).parameters.names, model.truth().tolist(), strict=True)),
+        conclusion=verdicts.conclusion,
+        warnings=warnings,
+        agents=ByName(),
+        ofusym=ofusym.__version__,
+        verdicts=verdicts,
+        **asked,
+    )
+
+
+def _publish(folder: Folder, experiment: Experiment) -> None:
+    """From all the runs in the folder, so that asking for fewer loses nothing."""
+    from ofusym.experiments.report.page import report
+
+    everything = folder.everything()
+    folder.write_summaries(everything)
+    folder.write_report(report(everything, experiment))

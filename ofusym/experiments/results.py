@@ -2,13 +2,19 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ofusym.results import ByName
 from ofusym.simulation.recording import Trajectory
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ofusym.experiments.job import Task
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,38 @@ class AgentResult:
 
 
 @dataclass(frozen=True)
+class ModelRecord:
+    file: str  # its name, without the folder
+    text: str
+    set: dict[str, str]
+    states: tuple[str, ...]
+    actions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LogRecord:
+    file: str | None  # None for a data frame or a mapping
+    sha256: str | None  # of the file
+    transitions: int
+    transitions_sha256: str  # of the numbers that were read, as little-endian doubles
+
+
+@dataclass(frozen=True)
+class Condition:
+    status: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """What `check` said, as text."""
+
+    conclusion: str
+    conditions: ByName[Condition]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Learning:
     gain: float
     gain_error: float
@@ -111,11 +149,49 @@ class Learning:
     conclusion: str  # of `check`
     warnings: tuple[str, ...]
     agents: ByName[AgentResult]
+    ofusym: str  # the version that made the runs
+    model: ModelRecord = field(repr=False)
+    log: LogRecord | None = field(repr=False)
+    verdicts: Verdicts = field(repr=False)
+
+    def with_runs(self, runs: Mapping["Task", Run]) -> "Learning":
+        """Fill in an experiment that has no agents yet. They come in the order of their first run here."""
+        grouped: dict[str, list[Run]] = {}
+        for task, run in runs.items():
+            grouped.setdefault(task.agent, []).append(run)
+        agents = ByName(
+            (name, AgentResult.of(sorted(own, key=lambda run: run.run))) for name, own in grouped.items()
+        )
+        return replace(self, agents=agents, warnings=(*self.warnings, *_troubles(agents)))
+
+    def draw(self, figure: "Figure") -> None:
+        """Plot the expected regret, and the intervals shrinking around the truth."""
+        from ofusym.experiments.report.charts import draw_overview
+
+        draw_overview(figure, self)
 
     def __str__(self) -> str:
         from ofusym.experiments.summary import as_text
 
         return as_text(self)
 
-    def _repr_markdown_(self) -> str:
-        return f"```\n{self}\n```"
+    def _repr_html_(self) -> str:
+        from ofusym.experiments.report.page import notebook_view
+
+        return notebook_view(self)
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+
+def _troubles(results: Mapping[str, AgentResult]) -> list[str]:
+    found = []
+    for name, result in results.items():
+        for kind, what in (
+            ("failure", "diverged"),
+            ("contradiction", "had data that contradict every theta"),
+        ):
+            if troubled := [run for run in result.runs if getattr(run, kind)]:
+                count, first = f"{len(troubled)} of {len(result.runs)} runs", troubled[0]
+                found.append(f"{name}: {count} {what}; in run {first.run}, {getattr(first, kind)}")
+    return found

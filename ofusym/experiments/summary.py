@@ -1,79 +1,130 @@
-"""An experiment's result as plain text."""
+"""An experiment's result as tables of text, which the terminal, notebooks and the report share."""
 
 import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from ofusym.experiments.results import AgentResult, Learning, Spread
+from ofusym.experiments.results import Learning, Spread
 from ofusym.results import table
 
 _SHOWN_PARAMETERS = 40
 
 
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+    def __str__(self) -> str:
+        return table(self.header, self.rows) + (f"\n({self.note})" if self.note else "")
+
+
 def as_text(result: Learning) -> str:
-    first = next(iter(result.agents.values())).runs
-    size = f"{first[0].events:,} events" if len(first) == 1 else f"{len(first):,} runs"
-    parts = [
-        f"check: {result.conclusion}\noptimal gain {result.gain:.6g}; horizon {result.horizon:g}; {size}"
-    ]
-    if result.truth:
-        parts += [_parameters(result, name, agent) for name, agent in result.agents.items()]
-    parts.append(_regrets(result) if len(first) == 1 else _spreads(result))
+    parts = [f"check: {result.conclusion}\n{headline(result)}"]
+    parts += [str(parameters(result, name)) for name in result.agents if result.truth]
+    parts.append(str(regrets(result)))
+    if is_single(result):
+        theory = next(iter(result.agents.values())).runs[0].theory
+        parts.append(
+            f"theorem: radius {theory.radius:.3g}, log covering number {theory.log_covering:.3g} (bound), "
+            f"eluder dimension {theory.eluder_counted} (counted), bound's shape {theory.bound_shape:.3g}"
+        )
     return "\n\n".join(parts)
 
 
-def _parameters(result: Learning, name: str, agent: AgentResult) -> str:
-    run = agent.runs[0]
+def is_single(result: Learning) -> bool:
+    return all(len(agent.runs) == 1 for agent in result.agents.values())
+
+
+def size(result: Learning) -> str:
+    if is_single(result):
+        return f"{next(iter(result.agents.values())).runs[0].events:,} events"
+    counts = sorted({len(agent.runs) for agent in result.agents.values()})
+    return f"{counts[0]:,} to {counts[-1]:,} runs" if counts[1:] else f"{counts[0]:,} runs"
+
+
+def headline(result: Learning) -> str:
+    return f"optimal gain {result.gain:.6g}; horizon {result.horizon:g}; {size(result)}"
+
+
+def parameters(result: Learning, name: str) -> Table:
+    """From the agent's first run."""
+    runs = result.agents[name].runs
     rows = [
-        (key, f"{run.estimate[key]:.6g}", "[{:.5g}, {:.5g}]".format(*run.interval[key]), f"{truth:.6g}")
+        (
+            key,
+            f"{runs[0].estimate[key]:.6g}",
+            "[{:.5g}, {:.5g}]".format(*runs[0].interval[key]),
+            f"{truth:.6g}",
+        )
         for key, truth in list(result.truth.items())[:_SHOWN_PARAMETERS]
     ]
     if (hidden := len(result.truth) - len(rows)) > 0:
-        rows.append((f"({hidden} more in --json)", "", "", ""))
-    whose = [name] * (len(result.agents) > 1) + ["run 0"] * (len(agent.runs) > 1)
+        rows.append((f"({hidden} more in the JSON)", "", "", ""))
+    whose = [name] * (len(result.agents) > 1) + [f"run {runs[0].run}"] * (len(runs) > 1)
     title = f"parameter ({', '.join(whose)})" if whose else "parameter"
-    return table((title, "estimate", f"{100 * (1 - result.delta):g}% interval", "truth"), rows)
+    return Table((title, "estimate", f"{100 * (1 - result.delta):g}% interval", "truth"), rows)
 
 
-def _regrets(result: Learning) -> str:
+def regrets(result: Learning) -> Table:
+    return _single_runs(result) if is_single(result) else _spreads(result)
+
+
+def _single_runs(result: Learning) -> Table:
     runs = {name: agent.runs[0] for name, agent in result.agents.items()}
     rows = [
-        (name, f"{r.regret:.4g}", f"{r.expected_regret:.4g}", str(r.replans), "yes" if r.covered else "no")
+        (name, _rounded(r.regret), _rounded(r.expected_regret), str(r.replans), "yes" if r.covered else "no")
         for name, r in runs.items()
     ]
-    theory = next(iter(runs.values())).theory
-    return (
-        table(("agent", "regret", "expected regret", "re-plans", "truth always in the set"), rows)
-        + "\n(regret includes the luck of the noise; expected regret is what the agent's choices cost)"
-        + f"\n\ntheorem: radius {theory.radius:.3g}, log covering number {theory.log_covering:.3g} (bound), "
-        + f"eluder dimension {theory.eluder_counted} (counted), bound's shape {theory.bound_shape:.3g}"
-    )
+    note = "regret includes the luck of the noise; expected regret is what the agent's choices cost"
+    return Table(("agent", "regret", "expected regret", "re-plans", "truth always in the set"), rows, note)
 
 
-def _spreads(result: Learning) -> str:
-    header = (
-        "agent",
-        "expected regret",
-        "median",
-        "worst",
-        "regret",
-        "bound's shape",
-        "coverage",
-        "re-plans",
-    )
+def _spreads(result: Learning) -> Table:
+    header = "agent", "expected regret", "median", "worst", "regret", "bound's shape", "coverage", "re-plans"
+    is_uneven = len({len(agent.runs) for agent in result.agents.values()}) > 1
     rows = [
         (
-            name,
+            f"{name} ({len(agent.runs)} runs)" if is_uneven else name,
             _mean(agent.expected_regret),
-            f"{agent.expected_regret.median:.4g}",
-            f"{agent.expected_regret.worst:.4g}",
+            _rounded(agent.expected_regret.median),
+            _rounded(agent.expected_regret.worst),
             _mean(agent.regret),
-            f"{statistics.median(run.theory.bound_shape for run in agent.runs):.3g}",
+            _rounded(statistics.median(run.theory.bound_shape for run in agent.runs), 3),
             f"{agent.coverage:.0%}",
             f"{agent.replans:.1f}",
         )
         for name, agent in result.agents.items()
     ]
-    return table(header, rows) + "\n(± is the standard error of the mean)"
+    return Table(header, rows, "± is the standard error of the mean")
 
 
 def _mean(spread: Spread) -> str:
-    return f"{spread.mean:.4g}" + ("" if spread.standard_error is None else f" ± {spread.standard_error:.2g}")
+    return _rounded(spread.mean) + (
+        "" if spread.standard_error is None else f" ± {_rounded(spread.standard_error, 2)}"
+    )
+
+
+def theorem(result: Learning) -> Table:
+    """One column for each agent, with the median over its runs."""
+    rows = []
+    for key, label, kind in (
+        ("radius", "visited radius", "counted: the largest norm of the state"),
+        ("resolution", "resolution", "of the cover and of the eluder dimension"),
+        ("log_covering", "log covering number", "bound, from sampled Lipschitz constants"),
+        ("eluder_counted", "eluder dimension", "counted along the trajectory, linearised at the estimate"),
+        ("eluder_bound", "eluder dimension", "bound, for a drift that is affine in the parameters"),
+        ("bound_shape", "bound's shape", "from the counted dimension, with C = 1"),
+    ):
+        columns = [[getattr(run.theory, key) for run in agent.runs] for agent in result.agents.values()]
+        if not any(None in column for column in columns):
+            rows.append((label, kind, *(_rounded(statistics.median(column)) for column in columns)))
+    measured = (_rounded(agent.expected_regret.median) for agent in result.agents.values())
+    rows.append(("expected regret", "measured", *measured))
+    return Table(("quantity", "kind", *result.agents), rows, "" if is_single(result) else "medians over runs")
+
+
+def _rounded(value: float, digits: int = 4) -> str:
+    """To so many significant digits, with an exponent only for the very large and the very small."""
+    text = f"{value:.{digits}g}"
+    return f"{float(text):.0f}" if "e+" in text and abs(value) < 1e7 else text

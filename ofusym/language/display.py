@@ -20,13 +20,13 @@ class _Printer(LatexPrinter):
         elif numbered := re.fullmatch(r"([^\W\d_]+)([0-9]+)", name):
             name, index = numbered[1], ",".join(filter(None, (numbered[2], index)))
         # Names hold only letters, digits and underscores, so an underscore is all there is to escape.
-        greek = name in _GREEK
+        greek = name in GREEK
         text = rf"\{name}" if greek else name if len(name) == 1 else rf"\mathit{{{name}}}"
         text = text.replace("_", r"\_")
         return rf"{text}_{{{index.replace('_', ' ')}}}" if index else text
 
 
-_GREEK = (
+GREEK = (
     *("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "kappa", "lambda", "mu", "nu"),
     *("xi", "pi", "rho", "sigma", "tau", "phi", "chi", "psi", "omega"),
 )

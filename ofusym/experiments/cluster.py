@@ -1,0 +1,159 @@
+"""The same tasks on a Dask distributed cluster."""
+
+import concurrent.futures
+import pickle
+import pkgutil
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache
+from typing import Any
+
+import ofusym
+from ofusym.errors import ModelError
+from ofusym.experiments.job import Finish, Job, Progress, Task, one_blas_thread
+
+_CONNECT_SECONDS = 3
+_FIRST_WORKER_SECONDS = 10
+_LOST_WORKERS_SECONDS = 60
+_REPORT_SECONDS = 0.5
+# Runs share their model's scratch arrays and hold the GIL, so a worker's threads take turns.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@contextmanager
+def connected(scheduler: Any) -> Iterator[Any]:
+    """A client for an address, or the given client, once its workers are known to match this ofusym."""
+    try:
+        from distributed import Client
+    except ImportError:
+        cure = 'install the extra: pip install "ofusym[cluster]"'
+        raise ModelError("--scheduler needs Dask distributed, which is not installed", cure=cure) from None
+    if not isinstance(scheduler, str | Client) or not scheduler:
+        raise ModelError(f"scheduler must be an address or a distributed.Client, not {scheduler!r}")
+    try:
+        opened = (
+            Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+            if isinstance(scheduler, str)
+            else nullcontext(scheduler)
+        )
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        cure = "start one with `dask scheduler`, and give the address that it prints: tcp://HOST:8786"
+        raise ModelError(f"cannot reach a Dask scheduler at {scheduler} ({error})", cure=cure) from None
+    with opened as client:
+        _require_workers(client, _FIRST_WORKER_SECONDS)
+        found = client.run(pkgutil.resolve_name, "ofusym:__version__", on_error="return")
+        for worker, version in found.items():
+            if version != ofusym.__version__:
+                raise _mismatch(worker, version)
+        yield client
+
+
+def _require_workers(client: Any, seconds: float) -> None:
+    try:
+        client.wait_for_workers(1, timeout=seconds)
+    except TimeoutError:
+        cure = f"start some with `dask worker {client.scheduler.address} --nworkers auto --nthreads 1`"
+        raise ModelError(f"the cluster has had no worker for {seconds:g} s", cure=cure) from None
+
+
+def _mismatch(worker: str, version: object) -> ModelError:
+    has = f"runs ofusym {version}" if isinstance(version, str) else f"cannot import ofusym ({version})"
+    return ModelError(f"the Dask worker {worker} {has}", cure=f"install ofusym {ofusym.__version__} there")
+
+
+def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progress: Progress) -> None:
+    from distributed import KilledWorker
+
+    topic = f"ofusym-{uuid.uuid4().hex}"
+    fractions = [0.0] * len(tasks)
+    ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    waiting: dict[Any, int] = {}
+
+    def note(event: tuple[float, tuple[int, float]]) -> None:
+        index, fraction = event[1]
+        fractions[index] = max(fractions[index], fraction)
+
+    try:
+        client.subscribe_topic(topic, note)
+        waiting = _submitted(client, job, tasks, topic)
+        for future in waiting:
+            future.add_done_callback(ended.put)
+        while waiting:
+            try:
+                future = ended.get(timeout=_REPORT_SECONDS)
+            except queue.Empty:
+                _require_workers(client, _LOST_WORKERS_SECONDS)
+            else:
+                finish(tasks[waiting[future]], pickle.loads(future.result()))
+                fractions[waiting.pop(future)] = 1.0
+            progress(sum(fractions) / len(tasks))
+    except KilledWorker:
+        cure = "see their logs; if memory ran out, raise their --memory-limit"
+        raise ModelError(f"Dask workers kept dying during {tasks[waiting[future]]}", cure=cure) from None
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, concurrent.futures.CancelledError | OSError):
+            raise
+        cure = "with --out, the same command resumes"
+        raise ModelError(f"the Dask cluster was lost ({error})", cure=cure) from None
+    finally:
+        if client.status == "running":
+            client.cancel(list(waiting))
+            client.unsubscribe_topic(topic)
+
+
+def _submitted(client: Any, job: Job, tasks: Sequence[Task], topic: str) -> dict[Any, int]:
+    try:
+        packed = job.packed()
+    except Exception as error:  # pickling runs the user's objects' own code
+        raise ModelError(f"an agent cannot be sent to the cluster: {error!r}") from None
+    shared = client.submit(bytes, packed, key=f"{topic}-job")
+    orders = [(index, *task) for index, task in enumerate(tasks)]
+    keys = [f"{topic}-{index}" for index in range(len(tasks))]
+    futures = client.map(_entry(ofusym.__version__, topic), orders, packed_job=shared, key=keys)
+    return {future: index for index, future in enumerate(futures)}
+
+
+def _entry(version: str, topic: str) -> Callable[..., bytes]:
+    """A nested function travels by value, so the scheduler itself needs no ofusym."""
+
+    def run(order: tuple[int, str, int], packed_job: bytes) -> bytes:
+        from ofusym.experiments.cluster import perform
+
+        return perform(version, topic, packed_job, *order)
+
+    return run
+
+
+def perform(version: str, topic: str, packed_job: bytes, index: int, agent: str, run: int) -> bytes:
+    """A Dask worker's side."""
+    from distributed import get_worker
+
+    worker, reported = get_worker(), 0.0
+    if version != ofusym.__version__:  # it joined after the first check
+        raise ModelError(f"the Dask worker {worker.address} runs ofusym {ofusym.__version__}, not {version}")
+
+    def report(fraction: float) -> None:
+        nonlocal reported
+        if (now := time.monotonic()) > reported + _REPORT_SECONDS:
+            reported = now
+            # Dask cannot stop a thread, so a run that nobody waits for must notice and end itself.
+            if getattr(worker.state.tasks.get(f"{topic}-{index}"), "state", None) == "cancelled":
+                raise concurrent.futures.CancelledError
+            worker.log_event(topic, (index, fraction))
+
+    with _ONE_AT_A_TIME, one_blas_thread():
+        try:
+            report(0.0)
+            return pickle.dumps(_unpacked(packed_job).perform(Task(agent, run), report))
+        except concurrent.futures.CancelledError:
+            return b""
+
+
+@lru_cache(maxsize=2)
+def _unpacked(packed_job: bytes) -> Job:
+    """Kept between tasks, with the parsed model and the true plan."""
+    return pickle.loads(packed_job)
