@@ -1,6 +1,7 @@
 """Whether some formulas are defined, continuous, Lipschitz in the states, and bounded."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import sympy as sp
 
@@ -10,12 +11,12 @@ from ofusym.language.model import Requirement
 from ofusym.proof import continuity, verdicts
 from ofusym.proof.arithmetic import algebra, intervals, paths, signs
 from ofusym.proof.arithmetic.algebra import symbols
-from ofusym.proof.arithmetic.bounds import Ranges
+from ofusym.proof.arithmetic.bounds import Ranges, runaway_signs
 from ofusym.proof.arithmetic.evaluation import Enclosure
 from ofusym.proof.arithmetic.intervals import INF, Interval, between
 from ofusym.proof.arithmetic.series import FAR
 from ofusym.proof.arithmetic.slopes import FirstSlopes
-from ofusym.proof.arithmetic.space import Space
+from ofusym.proof.arithmetic.space import Point, Space
 from ofusym.proof.budget import tick
 from ofusym.proof.lazy import lazy
 from ofusym.proof.verdicts import Verdict, first_failure, proved, refuted, undecided
@@ -34,18 +35,26 @@ class Domain:
         self.space, self.states, self.periodic = space, states, periodic
         self.unbounded = [x for x in states if space.axes[x].open_sides]
         self.slopes = FirstSlopes(states)
-        self._ranges = Ranges(space)
+        self._plain, self._ranges = Enclosure(space.box), Ranges(space)
+        self._known: dict[sp.Expr, Interval] = {}
 
     def range(self, expression: sp.Expr) -> Interval:
         tick()
-        found = self._ranges(expression)
-        if found.is_finite:
+        if expression not in self._known:
+            self._known[expression] = self._enclose(expression)
+        return self._known[expression]
+
+    def _enclose(self, expression: sp.Expr) -> Interval:
+        rough = self._plain(expression)
+        if not rough.is_finite and any(runaway_signs(expression, self.space.box)):
+            return rough
+        if (found := self._ranges(expression)).is_finite:
             return found
         return found & self._ranges(algebra.if_small(algebra.expanded, expression, expression))
 
     def tamed(self, expression: sp.Expr) -> sp.Expr:
         """The same function, with products such as x/(1 + |x|) clipped to their range so that it shows."""
-        plain, clipped = Enclosure(self.space.box), {}
+        plain, clipped = self._plain, {}
         for node in algebra.nodes(expression):
             if (
                 node.is_Mul
@@ -57,11 +66,16 @@ class Domain:
                 clipped[node] = fn.Min(fn.Max(node, -limit), limit)
         return algebra.Rewrite(clipped)(expression)
 
-    def bounded(self, name: str, expression: sp.Expr, is_slope: bool = False) -> Verdict:
+    def bounded(
+        self, name: str, expression: sp.Expr, is_slope: bool = False, at: Point | None = None
+    ) -> Verdict:
+        """`at` holds values that are already in the expression, for the witness."""
         if self.range(expression).is_finite:
             return proved("bounded")
         if path := paths.blow_up(expression, self.space, is_slope):
-            return refuted(f"{name} is unbounded {{}}", verdicts.along(path))
+            return refuted(
+                f"{name} is unbounded {{}}", verdicts.along(replace(path, base=path.base | (at or {})))
+            )
         return undecided(f"could not bound {name}")
 
     def length(self, expressions: Sequence[sp.Expr]) -> Interval:

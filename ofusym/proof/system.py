@@ -19,6 +19,7 @@ class System:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.states = [state.symbol for state in model.states]
+        self.start = {state.symbol: state.start for state in model.states}
         self.actions = [] if model.feedback else [action.symbol for action in model.actions]
         self.eps = model.numbers[model.eps]
         # What contracts at a step does so, at the same rate, at every shorter one.
@@ -113,7 +114,7 @@ class System:
     @lazy
     def at_start(self) -> list[sp.Expr]:
         """The drift at the start state."""
-        start = Rewrite({state.symbol: state.start for state in self.model.states}, self.space.box)
+        start = Rewrite(self.start, self.space.box)
         return [start(f) for f in self.drift.expressions]
 
     @lazy

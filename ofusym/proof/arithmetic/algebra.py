@@ -10,6 +10,7 @@ from flint import fmpq, fmpq_poly
 
 from ofusym.language import functions as fn
 from ofusym.proof.arithmetic.evaluation import Box, Enclosure, to_fmpq, to_sympy
+from ofusym.proof.arithmetic.identities import standard
 from ofusym.proof.budget import TooLarge, tick
 
 Polynomial = Mapping[sp.Expr, fmpq]  # the coefficient of each product of symbols and other atoms
@@ -90,20 +91,17 @@ class Rewrite:
             factors = (argument.as_coeff_Mul()[0] for argument in arguments)
             heights = [to_fmpq(factor).height_bits() for factor in factors if factor.is_Rational]
             _limit_bits(sum(height for height in heights if height > 64))
-        return (
-            node if all(a is b for a, b in zip(arguments, node.args, strict=True)) else node.func(*arguments)
-        )
+        is_same = all(a is b for a, b in zip(arguments, node.args, strict=True))
+        return standard(node if is_same else node.func(*arguments))
 
     def _call(self, function: Any, *arguments: sp.Expr) -> sp.Expr:
         first = arguments[0]
-        if function in (fn.Sin, fn.Cos) and (turned := _turned(function, first)) is not None:
-            return turned
         if function in (fn.Abs, fn.Min, fn.Max):
             other = -first if function is fn.Abs else arguments[1]
             gap = self._range(first - other)
             if gap.low >= 0 or gap.high <= 0:
                 return first if (gap.low >= 0) == (function is not fn.Min) else other
-        node = function(*arguments)
+        node = standard(function(*arguments))
         if (function is fn.Sign or not symbols(node)) and (value := self._range(node)).is_point:
             return to_sympy(value.low)
         return node
@@ -112,16 +110,6 @@ class Rewrite:
 def _limit_bits(bits: int) -> None:
     if bits > _BITS:
         raise TooLarge
-
-
-def _turned(function: Any, angle: sp.Expr) -> sp.Expr | None:
-    """A sine or cosine with its whole quarter turns taken out."""
-    halves = sum((part / sp.pi for part in sp.Add.make_args(angle) if part.as_coeff_Mul()[1] is sp.pi), 0)
-    if not (quarters := int(sp.floor(2 * halves))):
-        return None
-    rest = angle - quarters * sp.pi / 2
-    sine, cosine = (sp.S.Zero, sp.S.One) if rest == 0 else (fn.Sin(rest), fn.Cos(rest))
-    return (sine, cosine, -sine, -cosine)[(quarters + (function is fn.Cos)) % 4]
 
 
 def collect(terms: Iterable[tuple[sp.Expr, fmpq]]) -> Polynomial:
@@ -185,7 +173,10 @@ def powers(monomial: sp.Expr) -> dict[sp.Expr, int]:
 
 
 def canonical(expression: sp.Expr) -> tuple[sp.Rational, sp.Expr]:
-    """A rational factor, and what is left, which is the same for all multiples of a sum."""
+    """A rational factor, and what is left, which is the same for all multiples of a sum or a product."""
+    if expression.is_Mul:
+        factors, parts = zip(*map(canonical, expression.args), strict=True)
+        return sp.Mul(*factors), sp.Mul(*parts)
     factor, rest = expression.primitive()
     return (-factor, -rest) if rest.could_extract_minus_sign() else (factor, rest)
 

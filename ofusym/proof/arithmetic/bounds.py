@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import add, mul
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -16,7 +16,7 @@ from ofusym.language import functions as fn
 from ofusym.proof.arithmetic import algebra, intervals
 from ofusym.proof.arithmetic.algebra import Rewrite, nodes, repeated, symbols
 from ofusym.proof.arithmetic.evaluation import Box, Enclosure
-from ofusym.proof.arithmetic.intervals import Interval, between, exactly, to_float
+from ofusym.proof.arithmetic.intervals import LIMIT, Interval, between, exactly, to_float
 from ofusym.proof.arithmetic.series import LINEAR, Tail, Terms
 from ofusym.proof.arithmetic.space import Space
 
@@ -111,22 +111,22 @@ def one_period(expressions: Sequence[sp.Expr], box: Box) -> Box:
     return cut
 
 
-def _plainly_rises(expression: sp.Expr, box: Box) -> bool:
-    """Whether it tends to infinity along an axis, which spares a hopeless search for a bound."""
-    base: dict[sp.Symbol, Terms] = {
-        x: {0: exactly(part.middle + (0 if part.is_finite else 1 if part.high > 0 else -1))}
-        for x, part in box.items()
-    }
-    open_ends = (
-        (x, side)
-        for x, part in box.items()
-        for side in (1, -1)
-        if (part * exactly(side)).high > intervals.LIMIT
-    )
-    limits = (
-        Tail(base | {x: {LINEAR: exactly(side)}})(expression) for x, side in itertools.islice(open_ends, 6)
-    )
-    return any(series.diverges and series.sign > 0 for series in limits)
+def runaway_signs(expression: sp.Expr, box: Box) -> Iterator[int]:
+    """The signs of some infinite limits along the axes, which spare a hopeless search for a bound."""
+    box = {x: part for x, part in box.items() if x in symbols(expression)}
+    tied = repeated(expression)
+    open_ends = [
+        (x, side) for x in box if x in tied for side in (1, -1) if (box[x] * exactly(side)).high > LIMIT
+    ]
+    for share in (fmpq(7, 10), fmpq(3, 10)):
+        nearby = (
+            (x, part if part.is_finite else part & (exactly(part.middle) + between(-3, 3)))
+            for x, part in box.items()
+        )
+        base: dict[sp.Symbol, Terms] = {x: {0: exactly(p.low + share * (p.high - p.low))} for x, p in nearby}
+        for x, side in open_ends[:4]:
+            if (series := Tail(base | {x: {LINEAR: exactly(side)}})(expression)).diverges:
+                yield series.sign
 
 
 class Ranges:
@@ -209,7 +209,7 @@ class Ranges:
         return self._solved[key]
 
     def _supremum(self, node: sp.Expr, box: Box, variables: Sequence[sp.Symbol]) -> fmpq:
-        if _plainly_rises(node, box):
+        if 1 in runaway_signs(node, box):
             return intervals.INF
         reached, size, hopeless = -math.inf, 0.0, 0
         effort = int(_EFFORT * min(1, _NODES / sum(1 for _ in nodes(node))) ** 2)

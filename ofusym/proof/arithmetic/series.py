@@ -20,7 +20,7 @@ from ofusym.proof.budget import tick
 
 _LOGS = 2**40
 LINEAR = 720_720_000 * _LOGS
-FAR = fmpq(2**64)
+FAR = fmpq(2**96)
 _TERMS = 5
 _EXP_DEGREE = 12  # exp(z) is compared with this power of z
 _Z = sp.Dummy("z")

@@ -55,7 +55,12 @@ class FirstSlopes(Slopes):
 
     def _compute(self, node: sp.Expr) -> Gradient:
         gradient = super()._compute(node)
-        if isinstance(node, fn.Sqrt) and len(gradient) > 1 and is_square_sum(node.args[0], strict=False):
+        if isinstance(node, fn.Log) and isinstance(node.args[0], fn.Cosh):
+            (inner,) = node.args[0].args
+            return {x: fn.Tanh(inner) * slope for x, slope in self(inner).items()}
+        if isinstance(node, fn.Sqrt) and gradient and is_square_sum(node.args[0], strict=False):
+            if len(gradient) == 1 and is_square_sum(node.args[0], strict=True):
+                return gradient
             return {x: _within_root(slope, node.args[0], x) for x, slope in gradient.items()}
         if node.is_Mul and len(gradient) < 4:
             return {x: self._of_quotient(node, x) or slope for x, slope in gradient.items()}
@@ -79,5 +84,6 @@ class FirstSlopes(Slopes):
 
 def _within_root(slope: sp.Expr, quadratic: sp.Expr, x: sp.Symbol) -> sp.Expr:
     """The root of a quadratic that is never negative has slopes below the roots of its diagonal."""
-    limit = fn.Sqrt(to_sympy(algebra.expand(quadratic).get(x**2, fmpq(0))))
-    return fn.Min(fn.Max(slope, -limit), limit)
+    factor, rest = algebra.canonical(slope)
+    limit = fn.Sqrt(to_sympy(algebra.expand(quadratic).get(x**2, fmpq(0))) / factor**2)
+    return factor * fn.Min(fn.Max(rest, -limit), limit)

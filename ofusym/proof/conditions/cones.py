@@ -50,6 +50,11 @@ def _compass(space: Space, moving: Weights) -> Space:
     return Space({**space.axes, **{x: Axis(to_sympy(d.low), to_sympy(d.high)) for x, d in ends.items()}})
 
 
+def _cone(space: Space, weights: Weights, cell: Box) -> Tail:
+    path: dict[sp.Symbol, Terms] = {x: {0: values} for x, values in cell.items()}
+    return Tail(path | {x: {w * LINEAR: cell[x], 0: anchor(space.axes[x])} for x, w in weights.items()})
+
+
 def _margin(series: Series, order: int) -> fmpq:
     """If this m is positive, the series is eventually below -m'·scale(order), for any m' < m."""
     if any(coefficient.high > LIMIT for coefficient in series.terms.values()):
@@ -69,9 +74,7 @@ def _least_over_faces(
     box = compass.part(used.union(weights))
 
     def judge(cell: Box) -> tuple[float, fmpq]:
-        path: dict[sp.Symbol, Terms] = {x: {0: values} for x, values in cell.items()}
-        path |= {x: {w * LINEAR: cell[x], 0: anchor(space.axes[x])} for x, w in weights.items()}
-        found = value(Tail(path))
+        found = value(_cone(space, weights, cell))
         return -to_float(min(found, fmpq(10**6))), found
 
     def settled(cell: Cell[fmpq]) -> bool:
@@ -117,16 +120,23 @@ def decay_rate(change: sp.Expr, lyapunov: sp.Expr, domain: Domain) -> fmpq | Non
     if len(domain.unbounded) > _STATES or fails_to_decay(change, lyapunov, domain):
         return None
     change = algebra.if_small(algebra.expanded, change, change)
+    rates = (
+        _decay_rate(change, lyapunov, domain, weights) for weights in _weightings(domain, change, lyapunov)
+    )
+    return next((found for found in rates if found > 0), None)
+
+
+def _decay_rate(change: sp.Expr, lyapunov: sp.Expr, domain: Domain, weights: Weights) -> fmpq:
+    everywhere = _cone(domain.space, weights, _compass(domain.space, weights).box)
+    order = everywhere(lyapunov).order
+    leading = sp.Add(*(term for term in sp.Add.make_args(change) if not everywhere(term).is_below(order)))
 
     def rate(tail: Tail) -> fmpq:
         size = tail(lyapunov)
-        return _margin(tail(change), size.order) / size.lead.high if 0 < size.lead.high < LIMIT else -LIMIT
+        is_sized = size.order <= order and 0 < size.lead.high < LIMIT
+        return _margin(tail(leading), order) / size.lead.high if is_sized else -LIMIT
 
-    rates = (
-        _least_over_faces(domain, w, symbols(change, lyapunov), rate)
-        for w in _weightings(domain, change, lyapunov)
-    )
-    return next((found for found in rates if found > 0), None)
+    return _least_over_faces(domain, weights, symbols(leading, lyapunov), rate)
 
 
 def _rays(

@@ -16,10 +16,10 @@ def dynamics_lipschitz(system: System) -> Verdict:
         return failure
     # Given the slopes, growth is linear exactly when f is bounded at one state.
     pairs = zip(drift.named, system.at_start, strict=True)
-    if failure := first_failure(domain.bounded(f"at the start state, {name}", f) for name, f in pairs):
+    if failure := first_failure(domain.bounded(name, f, at=system.start) for name, f in pairs):
         return failure
     slope = drift.lipschitz_constant()
-    start = intervals.sqrt(intervals.total(constant_range(s.start) ** 2 for s in system.model.states))
+    start = intervals.sqrt(intervals.total(constant_range(value) ** 2 for value in system.start.values()))
     lipschitz = at_most(slope.high)
     growth = at_most(max(slope.high, (domain.length(system.at_start) + slope * start).high))
     reason = f"Lipschitz constant {lipschitz:g}, and |f| <= {growth:g}*(1 + |x|)"

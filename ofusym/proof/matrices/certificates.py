@@ -8,14 +8,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from flint import fmpq
 
 from ofusym.proof.arithmetic.bounds import Cell, centre, refine
 from ofusym.proof.arithmetic.evaluation import Box
-from ofusym.proof.arithmetic.intervals import Interval, decimal_below, exactly, from_float, to_float
-from ofusym.proof.arithmetic.series import FAR
+from ofusym.proof.arithmetic.intervals import Interval, decimal_below, from_float, to_float
+from ofusym.proof.arithmetic.sampling import Sampler
 from ofusym.proof.budget import TooLarge, optional
-from ofusym.proof.matrices.family import Family
+from ofusym.proof.matrices.family import Family, sampled
 from ofusym.proof.matrices.hulls import Corners, Hull, Spread, Sums, lines_of
 from ofusym.proof.matrices.norms import Norm, Polyhedral, Quadratic
 
@@ -53,17 +54,13 @@ def certify(family: Family, norm: Norm, step: fmpq, polish: bool = True) -> Cert
         raise TooLarge
     if isinstance(norm, Polyhedral):
         lines = lines_of(family, norm)
-        effort = 30_000 // (10 + sum(map(len, lines)) * 2 ** min(len(family.generators), 4))
-        return _confirmed(
-            norm, step, _cover(family, lambda ranges: Sums(lines, ranges), step, effort, polish)
-        )
+        effort = 100_000 // (10 + sum(map(len, lines)) * 2 ** min(len(family.generators), 4))
+        return _by_splitting(family, norm, step, lambda ranges: Sums(lines, ranges), effort, polish)
     assert isinstance(norm, Quadratic)
 
     def by_corners() -> Certificate | None:
         effort = min(4000, 40_000_000 // corner_work(family))
-        return _confirmed(
-            norm, step, _cover(family, lambda r: Corners(family, r, norm), step, effort, polish)
-        )
+        return _by_splitting(family, norm, step, lambda ranges: Corners(family, ranges, norm), effort, polish)
 
     if has_few_corners(family):
         return by_corners()
@@ -84,39 +81,49 @@ def _rate(hull: Hull, step: fmpq) -> float:
     return (1 - hull.gain(to_float(step))) / to_float(step)
 
 
-def _cover(
-    family: Family, build: Callable[[Sequence[Interval]], Hull], step: fmpq, effort: int, polish: bool
-) -> list[Hull]:
-    """Hulls over cells of the shared variables, split until the worst is close to a real member."""
-    variables = family.shared if len(family.shared) <= _SHARED else []
+def _sampled_rate(family: Family, norm: Norm, step: float) -> float:
+    """The worst rate found among real members, which no proof can beat."""
+    sampler = Sampler(family.domain.space, list(family.matrix.values()))
+
+    def gains(rows: np.ndarray) -> np.ndarray:
+        return norm.gains(np.eye(family.size) + step * sampled(family.matrix, family.size, sampler, rows))
+
+    return (
+        float(1 - sampler.climb(gains, count=max(8, min(200, 50_000 // family.size**2)), rounds=5)[1][0])
+        / step
+    )
+
+
+def _by_splitting(
+    family: Family,
+    norm: Norm,
+    step: fmpq,
+    build: Callable[[Sequence[Interval]], Hull],
+    effort: int,
+    polish: bool,
+) -> Certificate | None:
+    """Splits the shared variables until the worst cell is close to a real member."""
+    if not 0 < len(family.shared) <= _SHARED:
+        return _confirmed(norm, step, [build(family.ranges)])
+    attained, splits = _sampled_rate(family, norm, to_float(step)), 0
+
+    negligible = max(1e-8 * family.magnitude, 1e-13 / to_float(step))
 
     def judge(box: Box) -> tuple[float, Hull]:
         hull = build(family.ranges_over(box))
         return -_rate(hull, step), hull
 
-    def rate_at(box: Box, point: Box) -> float:
-        return -judge({**box, **point})[0]
-
-    extremes = (
-        {x: exactly(min(max(family.box[x].low, far), family.box[x].high)) for x in variables}
-        for far in (-FAR, FAR)
-    )
-    attained, splits = min(rate_at(family.box, point) for point in extremes) if variables else 0.0, 0
-
     def settled(cell: Cell[Hull]) -> bool:
         nonlocal attained, splits
         splits += 1
-        if not variables:
-            return True
-        attained = min(attained, rate_at(cell.box, centre({x: cell.box[x] for x in variables})))
+        attained = min(attained, -judge({**cell.box, **centre({x: cell.box[x] for x in family.shared})})[0])
         wanted = (
             _KEPT if polish and splits < _POLISHED else 0.5 if polish and splits < 3 * _POLISHED else 0.01
         )
-        return attained <= 1e-8 * family.magnitude or -cell.badness >= wanted * attained
+        return attained <= negligible or -cell.badness >= wanted * attained
 
-    return [
-        cell.finding for cell in refine(judge, family.box, variables, family.domain.space, settled, effort)
-    ]
+    cells = refine(judge, family.box, family.shared, family.domain.space, settled, effort)
+    return _confirmed(norm, step, [cell.finding for cell in cells])
 
 
 def _confirmed(norm: Norm, step: fmpq, hulls: Sequence[Hull]) -> Certificate | None:

@@ -70,8 +70,8 @@ class _Splitter:
 
 
 def _alone(node: sp.Expr) -> Sum:
-    factors, parts = zip(*map(algebra.canonical, sp.Mul.make_args(node)), strict=True)
-    return {frozenset([sp.Mul(*parts)]): to_fmpq(sp.Mul(*factors))}
+    factor, rest = algebra.canonical(node)
+    return {frozenset([rest]): to_fmpq(factor)}
 
 
 def _add(sums: Sequence[Sum]) -> Sum:

@@ -169,7 +169,11 @@ class Growth:
         rows, is_pure = [], True
         for atom, weight in parts:
             # On a half-line, the state itself is its size, give or take a constant.
-            sides = self._domain.space.axes[atom].open_sides if atom in self._index else []
+            sides = (
+                self._domain.space.axes[atom].open_sides
+                if atom in self._index and not self._is_algebraic
+                else []
+            )
             is_size = isinstance(atom, fn.Abs) and weight > 0
             found = (
                 self._row(atom.args[0] if is_size else atom)
