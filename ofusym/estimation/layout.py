@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.runtime.system import Kernel, System
-from ofusym.runtime.walls import FREE
+from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED
 
 QUANTITIES = ("drift", "noise", "drift/parameters", "noise/parameters")
 # The columns of `Layout.equations`.
@@ -21,9 +21,7 @@ class Layout(NamedTuple):
     inputs: int  # states and actions
     has_unknown_noise: bool
     equations: np.ndarray
-    slopes: (
-        np.ndarray
-    )  # for each equation and each parameter in it: parameter, tile row of the drift's slope or 0
+    slopes: np.ndarray  # for each parameter in each equation: parameter, tile row of the drift's slope or 0
     scales: np.ndarray  # for each entry of S: equation, draw, tile row
     scale_slopes: np.ndarray  # for each derivative of one: index in `scales`, index in `slopes`, tile row
     numbers: np.ndarray
@@ -33,7 +31,9 @@ class Structure(NamedTuple):
     layout: Layout
     tile_rows: int
     channels: int
-    walls: np.ndarray | None  # for each equation: kind, low, high; None if all are free
+    # For each equation: kind, low, high, and one over a typical size of its noise, which orders
+    # correlated equations; with zeros there they keep a fixed order. None if all are free.
+    walls: np.ndarray | None
     correlated_draws: int | None  # the number of draws, or None if no two equations share one
 
 
@@ -60,10 +60,15 @@ def structure_of(system: System, is_unweighted: bool) -> Structure:
     ends = mentioned[states].sum(axis=1).cumsum()
     may_be_exact = np.zeros(len(states), bool) if is_unweighted else _may_be_exact(system)[states]
     channels = np.where(may_be_exact, may_be_exact.cumsum(), 0)
+    box = system.states
+    # What one wall hides of a shared draw adds to the variance at another, by an amount that theta moves.
+    has_doubts = is_correlated and np.isin(box.walls[states], (CLIPPED, MIRRORED)).sum() > 1
     layout = Layout(
         address=kernel.address,
         inputs=kernel.inputs,
-        has_unknown_noise=not is_unweighted and system.code.degree("noise", "parameters") > 0,
+        has_unknown_noise=bool(
+            has_doubts or (not is_unweighted and system.code.degree("noise", "parameters") > 0)
+        ),
         equations=_table(np.column_stack([states, ends - mentioned[states].sum(axis=1), ends, channels]), 4),
         slopes=_table([(j, drift_slopes.get((state, j), 0)) for state, j in slope_of], 2),
         scales=_table([(equation_of[state], draw, scales[state, draw]) for state, draw in scale_of], 3),
@@ -76,9 +81,10 @@ def structure_of(system: System, is_unweighted: bool) -> Structure:
         ),
         numbers=system.numbers,
     )
-    box = system.states
     has_walls = not is_unweighted and (box.walls[states] != FREE).any()
-    walls = np.column_stack([box.walls, box.low, box.high])[states] if has_walls else None
+    sizes = np.linalg.norm(_typical_noise(system), axis=1) if has_doubts else np.ones(len(box))
+    sizes = np.where((sizes > 0) & np.isfinite(sizes), sizes, 1.0)
+    walls = np.column_stack([box.walls, box.low, box.high, 1 / sizes])[states] if has_walls else None
     return Structure(
         layout, kernel.rows, 1 + may_be_exact.sum(), walls, system.draws if is_correlated else None
     )
@@ -86,16 +92,21 @@ def structure_of(system: System, is_unweighted: bool) -> Structure:
 
 def _may_be_exact(system: System) -> np.ndarray:
     """The equations that have no noise of their own, at least at some states."""
-    states, box = len(system.states), system.parameters
+    states = len(system.states)
     if not system.has_additive_noise:
         return np.ones(states, bool)
-    # An arbitrary interior point, where no entry vanishes by coincidence.
-    theta = box.low + (box.high - box.low) * np.random.default_rng(0).uniform(0.3, 0.7, len(box))
-    scale = system.code.value("noise", system.states.start, np.zeros(len(system.actions)), theta)
+    scale = _typical_noise(system)
     lengths = np.linalg.norm(scale, axis=1)
     noisy = scale[lengths > 0] / lengths[lengths > 0, None]
     is_singular = len(noisy) and np.linalg.eigvalsh(noisy @ noisy.T)[0] < 100 * RANK_TOLERANCE
     return np.ones(states, bool) if is_singular else ~(lengths > 0)
+
+
+def _typical_noise(system: System) -> np.ndarray:
+    """S at the start, and at an arbitrary interior theta, where no entry vanishes by coincidence."""
+    box = system.parameters
+    theta = box.low + (box.high - box.low) * np.random.default_rng(0).uniform(0.3, 0.7, len(box))
+    return system.code.value("noise", system.states.start, np.zeros(len(system.actions)), theta)
 
 
 def _rows(kernel: Kernel, quantity: str) -> dict[tuple[int, ...], int]:

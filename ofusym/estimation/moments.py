@@ -5,12 +5,18 @@ prediction; `moments[1]` holds the variances, then their slopes. Where equations
 is conditioned on the ones before it, so the joint likelihood is always a product of scalar ones.
 """
 
+import math
+
 import numpy as np
 
 from ofusym.estimation.layout import END_SLOPE, FIRST_SLOPE, RANK_TOLERANCE, STATE, Layout
-from ofusym.runtime.jit import internal
+from ofusym.runtime.jit import inlined, internal
 from ofusym.runtime.tiles import LANES, at, call, copy
 from ofusym.runtime.walls import CLIPPED, MIRRORED, PERIODIC
+
+# The law of a free step over its sd, given where it ended: the mean, then central moments two to four.
+Step = tuple[float, float, float, float]
+_NO_WEIGHT = 74.0
 
 
 @internal
@@ -89,13 +95,14 @@ def _condition(
     """Gram-Schmidt on the rows of S, carrying derivatives along.
 
     Equations that a wall may have touched come last, so the result is exact whenever at most one
-    of them is in doubt at a time. Two at once are taken as independent, given the rest.
+    of them is in doubt at a time. Otherwise a later one is conditioned on the mean and variance of
+    the free step that the earlier one may have taken.
     """
     equations, scales, scale_slopes = layout.equations, layout.scales, layout.scale_slopes
     used, widest = len(equations), 0
     for i in range(used):
         widest = max(widest, equations[i, END_SLOPE] - equations[i, FIRST_SLOPE])
-    varying = widest if len(scale_slopes) else 0
+    varying = widest if layout.has_unknown_noise else 0
     # rows[i, 0] is equation i's row of sqrt(step)*S, and rows[i, 1 + j] its slope in the j-th parameter.
     rows, clearance = np.empty((used, 1 + varying, draws)), np.empty(used)
     for lane in range(count):
@@ -110,30 +117,77 @@ def _condition(
         for i in range(used):
             clearance[i] = np.inf if moments[1, i, lane] > 0.0 else -1.0
             if walls is not None and clearance[i] > 0.0:
-                observed = table[layout.inputs + equations[i, STATE], first + lane]
-                clearance[i] = _clearance(walls[i], observed, moments, i, lane)
-        for _ in range(used):
+                clearance[i] = _clearance(walls, i, table[layout.inputs + equations[i, STATE], first + lane])
+        for turn in range(used):
             pivot = 0
             for i in range(used):
                 pivot = i if clearance[i] > clearance[pivot] else pivot
             if clearance[pivot] < 0.0:
                 break
-            is_seen, clearance[pivot] = clearance[pivot] > 0.0, -1.0
-            _eliminate(equations, rows, clearance, moments, pivot, lane, is_seen)
+            is_sure, clearance[pivot] = clearance[pivot] == np.inf or turn == used - 1, -1.0
+            variance = _settle(equations, rows, moments, pivot, lane)
+            if variance == 0.0:
+                continue
+            if walls is not None and walls[pivot, 0] == PERIODIC:
+                period = walls[pivot, 2] - walls[pivot, 1]
+                moments[0, pivot, lane] -= period * np.rint(moments[0, pivot, lane] / period)
+            step = moments[0, pivot, lane] / np.sqrt(variance), 0.0, 0.0, 0.0
+            if walls is not None and not is_sure:
+                observed = table[layout.inputs + equations[pivot, STATE], first + lane]
+                step = _free_step(walls, pivot, observed, moments[0, pivot, lane], np.sqrt(variance))
+            _eliminate(equations, rows, clearance, moments, pivot, lane, step)
 
 
-@internal
-def _clearance(wall: np.ndarray, observed: float, moments: np.ndarray, i: int, lane: int) -> float:
-    """Standard deviations from an observation to a wall that could have moved it. Wraps an angle's residual."""
-    distance = max(0.0, min(observed - wall[1], wall[2] - observed))
-    if wall[0] == PERIODIC:
-        moments[0, i, lane] -= (wall[2] - wall[1]) * np.rint(moments[0, i, lane] / (wall[2] - wall[1]))
-    if wall[0] == MIRRORED or (wall[0] == CLIPPED and distance == 0.0):
-        return distance / np.sqrt(moments[1, i, lane])
+@inlined
+def _clearance(walls: np.ndarray, i: int, observed: float) -> float:
+    """How far a reading is from a wall that could have moved it. Were theta to enter, L would jump."""
+    distance = max(0.0, min(observed - walls[i, 1], walls[i, 2] - observed))
+    if walls[i, 0] == MIRRORED or (walls[i, 0] == CLIPPED and distance * walls[i, 3] == 0.0):
+        return distance * walls[i, 3]
     return np.inf
 
 
 @internal
+def _free_step(walls: np.ndarray, i: int, seen: float, error: float, sd: float) -> Step:
+    low, high = walls[i, 1], walls[i, 2]
+    if walls[i, 0] == CLIPPED:
+        if low < seen < high:
+            return error / sd, 0.0, 0.0, 0.0
+        side = -1.0 if seen <= low else 1.0
+        t = side * (error + (low if seen <= low else high) - seen) / sd
+        if t > 25.0:
+            return side * (t + 1.0 / t), t**-2.0, side * 2.0 * t**-3.0, 9.0 * t**-4.0
+        h = math.exp(-0.5 * t * t) / (math.sqrt(0.5 * math.pi) * math.erfc(t / math.sqrt(2.0)))
+        gap, second = h - t, 1.0 - h * (h - t)
+        third = h * (gap * gap - second)
+        excess = -h * (gap * (gap * gap - 3.0 * second) + third)
+        return side * h, second, side * third, 3.0 * second**2 + excess
+    images = error / sd, (error + 2.0 * (low - seen)) / sd, (error + 2.0 * (high - seen)) / sd
+    best = min(images[0] ** 2, images[1] ** 2, images[2] ** 2)
+    total = mean = second = third = fourth = 0.0
+    for z in images:
+        if z * z - best < _NO_WEIGHT:
+            weight = math.exp(0.5 * (best - z * z))
+            total, mean = total + weight, mean + weight * z
+    for z in images:
+        if z * z - best < _NO_WEIGHT:
+            weight, d = math.exp(0.5 * (best - z * z)) / total, z - mean / total
+            second, third, fourth = second + weight * d**2, third + weight * d**3, fourth + weight * d**4
+    return mean / total, second, third, fourth
+
+
+@inlined
+def _settle(equations: np.ndarray, rows: np.ndarray, moments: np.ndarray, pivot: int, lane: int) -> float:
+    """Store the variance that the pivot has left, with its slopes."""
+    variance = _inner(rows, pivot, 0, pivot, 0)
+    variance = variance if variance > RANK_TOLERANCE * moments[1, pivot, lane] else 0.0
+    moments[1, pivot, lane], own = variance, len(rows) + equations[pivot, FIRST_SLOPE]
+    for j in range(rows.shape[1] - 1):
+        moments[1, own + j, lane] = 2.0 * _inner(rows, pivot, 0, pivot, 1 + j)
+    return variance
+
+
+@inlined
 def _eliminate(
     equations: np.ndarray,
     rows: np.ndarray,
@@ -141,35 +195,42 @@ def _eliminate(
     moments: np.ndarray,
     pivot: int,
     lane: int,
-    is_seen: bool,
+    step: Step,
 ) -> None:
-    """Settle the pivot's variance, and condition the equations still waiting on its residual."""
+    """Condition the equations still waiting on the pivot's step.
+
+    A change dm in the pivot's mean over its sd, and dl in its log sd, tilts the law of that step by
+    z*dm + z²*dl, which gives the slopes of its mean and variance.
+    """
     used, varying, draws = rows.shape[0], rows.shape[1] - 1, rows.shape[2]
-    own = used + equations[pivot, FIRST_SLOPE]
-    variance = _inner(rows, pivot, 0, pivot, 0)
-    moments[1, pivot, lane] = variance = (
-        variance if variance > RANK_TOLERANCE * moments[1, pivot, lane] else 0.0
-    )
-    for j in range(varying):
-        moments[1, own + j, lane] = 2.0 * _inner(rows, pivot, 0, pivot, 1 + j)
+    own, variance = used + equations[pivot, FIRST_SLOPE], moments[1, pivot, lane]
+    mean, second, third, fourth = step
+    sd, doubt = np.sqrt(variance), np.sqrt(max(second, 0.0))
     for i in range(used):
-        if clearance[i] < 0.0 or variance == 0.0 or not is_seen:
+        if clearance[i] < 0.0:
             continue
         other, gain = used + equations[i, FIRST_SLOPE], _inner(rows, i, 0, pivot, 0) / variance
-        moments[0, i, lane] -= gain * moments[0, pivot, lane]
+        moments[0, i, lane] -= gain * sd * mean
         for j in range(equations[i, END_SLOPE] - equations[i, FIRST_SLOPE]):
-            moments[0, other + j, lane] -= gain * moments[0, own + j, lane]
+            moments[0, other + j, lane] -= gain * (1.0 - second) * moments[0, own + j, lane]
         for j in range(varying):
             shared_slope = _inner(rows, i, 1 + j, pivot, 0) + _inner(rows, i, 0, pivot, 1 + j)
             gain_slope = (shared_slope - gain * moments[1, own + j, lane]) / variance
-            moments[0, other + j, lane] += gain_slope * moments[0, pivot, lane]
+            moments[0, other + j, lane] += gain_slope * sd * mean
+            gain_slope *= 1.0 - doubt
+            if doubt > 0.0:
+                dm, dl = moments[0, own + j, lane] / sd, 0.5 * moments[1, own + j, lane] / variance
+                moments[0, other + j, lane] += gain * sd * (third + 2.0 * mean * second) * dl
+                spreading = fourth - second * second + 2.0 * (mean * third - second)
+                gain_slope -= gain * (third * dm + spreading * dl) / (2.0 * doubt)
             for draw in range(draws):
-                rows[i, 1 + j, draw] -= gain * rows[pivot, 1 + j, draw] + gain_slope * rows[pivot, 0, draw]
+                change = gain * (1.0 - doubt) * rows[pivot, 1 + j, draw] + gain_slope * rows[pivot, 0, draw]
+                rows[i, 1 + j, draw] -= change
         for draw in range(draws):
-            rows[i, 0, draw] -= gain * rows[pivot, 0, draw]
+            rows[i, 0, draw] -= gain * (1.0 - doubt) * rows[pivot, 0, draw]
 
 
-@internal
+@inlined
 def _inner(rows: np.ndarray, i: int, j: int, k: int, m: int) -> float:
     total = 0.0
     for draw in range(rows.shape[2]):

@@ -15,6 +15,7 @@ from ofusym.estimation.likelihood import Likelihood
 from ofusym.fitting.report import ResidualSummary
 from ofusym.fitting.residuals import Residuals
 from ofusym.logs import Log
+from ofusym.runtime.walls import CLIPPED, MIRRORED
 
 FALSE_ALARM = 1e-3
 _LAGS = (1, 2, 3, 4, 6)
@@ -61,7 +62,8 @@ def faults(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iter
     yield from _correlated_together(equations, rows, np.triu(uses @ uses.T, 1) > 0)
 
 
-def remarks(log: Log, equations: list[Residuals]) -> Iterator[str]:
+def remarks(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iterator[str]:
+    yield from _shared_noise_at_walls(likelihood, log, equations)
     for residuals in equations:
         name, scores = residuals.name, residuals.scores
         if residuals.stray_noise:
@@ -70,13 +72,30 @@ def remarks(log: Log, equations: list[Residuals]) -> Iterator[str]:
                 f"the equation for {name!r} has no noise{where}, but the data suggest a level of "
                 f"{residuals.stray_noise:.3g}, which the intervals assume"
             )
-        worst = max(scores.argmax(), scores.argmin(), key=lambda row: abs(scores[row]))
+        worst = max(int(scores.argmax()), int(scores.argmin()), key=lambda row: abs(scores[row]))
         typical = math.sqrt(max(1.0, (scores @ scores - scores[worst] ** 2) / max(residuals.count - 1, 1)))
         if (far := abs(scores[worst]) / typical) > 1 + beyond_chance(residuals.count * len(equations)):
             yield (
                 f"the step of {name!r} from {log.row(worst)} is {far:.3g} standard deviations from the "
                 "model's; if a reading there is false, empty its cell"
             )
+
+
+def _shared_noise_at_walls(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iterator[str]:
+    box, (_, _, correlated_draws, _) = likelihood.system.states, likelihood.arguments
+    walled = [e for e in equations if box.walls[e.state] in (CLIPPED, MIRRORED) and e.stated_noise != 0]
+    if correlated_draws is None or len(walled) < 2:
+        return
+    near = np.zeros(log.transitions.size, int)
+    for equation in walled:
+        seen, state = log.transitions.next_states[equation.state], equation.state
+        reach = equation.errors.std() if box.walls[state] == MIRRORED else 0.0
+        near += np.minimum(seen - box.low[state], box.high[state] - seen) <= reach
+    if (share := np.mean(near > 1)) > 0.01:
+        yield (
+            f"in {share:.0%} of the steps, two states with correlated noise are at walls at once; "
+            "the likelihood is approximate there, so the intervals may be too narrow"
+        )
 
 
 def _correlated_in_time(residuals: Residuals, equations: int) -> str | None:

@@ -67,7 +67,7 @@ def _fit(
     warnings = (
         *log.warnings,
         *(f"the intervals are not valid, because {fault}" for fault in faults),
-        *diagnosis.remarks(log, equations),
+        *diagnosis.remarks(likelihood, log, equations),
         *parameters.on_bounds(optimum, is_fitted),
         *parameters.left_open(optimum, ends, is_fitted),
         *parameters.rivals(optimum, rise),

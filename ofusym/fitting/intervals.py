@@ -58,7 +58,7 @@ def intervals(optimum: Optimum, rises: np.ndarray, wanted: np.ndarray) -> Interv
     lowest, lower_point = floor - 0.01 - 1e-12 * abs(floor), None
     for basin in optimum.basins:
         covariance = Curvature.of(basin.at.information, likelihood.high - likelihood.low).covariance
-        for j in np.flatnonzero(wanted & (basin.at.loss < floor + rises)):
+        for j in np.flatnonzero(wanted & (basin.at.loss < floor + rises)).tolist():
             for side, sign in enumerate((-1, 1)):
                 walk = _Walk(loss, basin, j, sign * covariance[j], floor + rises[j] - basin.at.loss)
                 reach = walk.wald()

@@ -13,7 +13,8 @@ from ofusym.runtime.system import System
 
 
 def in_dynamics(system: System) -> np.ndarray:
-    return np.vstack([system.code.mentions(name, "parameters") for name in ("drift", "noise")]).any(axis=0)
+    mentions = [system.code.mentions(name, "parameters") for name in ("drift", "noise")]
+    return np.vstack(mentions).sum(axis=0) > 0
 
 
 def unused(system: System, is_fitted: np.ndarray) -> Iterator[str]:

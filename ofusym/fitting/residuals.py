@@ -59,11 +59,13 @@ def _fill(
 
 def moments(likelihood: Likelihood, table: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The error and the variance of each fitted equation, in rows, before any wall."""
-    size = table.shape[1]
-    errors, variances = np.empty((2, len(likelihood.arguments[0].equations), size))
+    size, (layout, walls, draws, work) = table.shape[1], likelihood.arguments
+    # Scores are independent only if correlated equations are conditioned in a fixed order.
+    walls = None if walls is None else walls * [1, 1, 1, 0]
+    errors, variances = np.empty((2, len(layout.equations), size))
     for first in range(0, size, likelihood.stride):
         last = min(first + likelihood.stride, size)
-        _fill(*likelihood.arguments, table, first, last, doubles(theta), errors, variances)
+        _fill(layout, walls, draws, work, table, first, last, doubles(theta), errors, variances)
     return errors, variances
 
 
@@ -138,7 +140,8 @@ def _rank_near_walls(
         top, bottom = errors[near], 2 * wall - seen[near] - means[near]
     if not len(near):
         return
-    scale, shifts = deviations[near], np.zeros(1)
+    scale = deviations[near]
+    shifts: np.ndarray = np.zeros(1)
     if np.isfinite(period):
         turns = period * np.rint(top / period)
         top, bottom = top - turns, bottom - turns

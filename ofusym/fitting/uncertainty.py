@@ -45,7 +45,7 @@ def _rises(optimum: Optimum, size: int, delta: float) -> np.ndarray:
     if not (layout.has_unknown_noise or is_held):
         return np.full(likelihood.parameters, intervals.allowed_rise(delta))
     spans = layout.equations[:, [FIRST_SLOPE, END_SLOPE]]
-    fitted = max(np.count_nonzero(layout.slopes[first:end, 1]) for first, end in spans)
+    fitted = max(int(np.count_nonzero(layout.slopes[first:end, 1])) for first, end in spans)
     rise = intervals.allowed_rise_with_unknown_noise(delta, size, fitted, is_held)
     return np.where(
         likelihood.is_in_noise, max(rise, intervals.allowed_rise_for_noise(delta, size, fitted)), rise
