@@ -1,21 +1,26 @@
 """Global minimisation of a loss in the parameter box.
 
 Basins are found on a thinned sample, from a screen of points whose linear parameters are solved
-for, and are then verified on all the data.
+for, and are then verified on all the data. A faint signal leaves no trace in a thinned sample, so
+a thorough search also races the screened points on ever larger samples.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ofusym.estimation.descent import Minimum, descend, newton_step
-from ofusym.estimation.loss import Loss
+from ofusym.estimation.loss import SMALL_SAMPLE, Loss, Sample
 from ofusym.estimation.sums import GRADIENT
+from ofusym.runtime.tiles import doubles
 
 # A basin this far above the best, in units of the loss, is of no interest to any confidence set.
 _HOPELESS = 60.0
 _MOST_BASINS = 4
+# A point leaves the race this far behind the best minimum; a lap reads at most this many transitions.
+_BEHIND, _TRANSITIONS_A_LAP = 15.0, 5 * 10**7
 
 
 class Effort(NamedTuple):
@@ -45,7 +50,9 @@ def minima(
     noise = 0.0 if rough.sample is None or rough is loss else rough.sample.weights.max()
     tolerance = max(effort.tolerance, 1e-3 * noise)
     found = [descend(rough, start, low, high, tolerance, effort.most_steps) for start in known]
-    for start in _promising_starts(rough, min(found, key=_height), rng, effort):
+    best = min(found, key=_height)
+    points, values = _screened(rough, best, rng, effort)
+    for start in _promising(rough, best, points, values, effort):
         found.append(descend(rough, start, low, high, tolerance, effort.most_steps))
     basins = _distinct(found, _HOPELESS + 20 * noise, 0.1 + noise)
     if rough is not loss:
@@ -54,6 +61,10 @@ def minima(
         starts = [known[0] if first else basin.theta for basin, first in zip(basins, is_first, strict=True)]
         starts += [known[0]] if effort is ROUTINE and not any(is_first) else []
         found = [descend(loss, start, low, high, effort.tolerance, effort.most_steps) for start in starts]
+        if effort is THOROUGH:
+            rivals = points[values < basins[0].at.loss + _BEHIND * noise]
+            for start in _raced(loss, min(found, key=_height), rivals, rng):
+                found.append(descend(loss, start, low, high, effort.tolerance, effort.most_steps))
         basins = _distinct(found, _HOPELESS, 0.1)
     if loss.likelihood.is_kinked:
         basins[0] = _zoom(loss, basins[0], rng, effort)
@@ -76,7 +87,7 @@ def _distinct(found: list[Minimum], hopeless: float, nearness: float) -> list[Mi
 
 
 def spread_over(low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A Latin hypercube. Where a positive range spans decades, every other point is spread by its logarithm."""
+    """A Latin hypercube. Where a positive range spans decades, every other point is spread in its log."""
     shares = (rng.random((count, len(low))).argsort(axis=0) + rng.random((count, len(low)))) / count
     points = low + shares * (high - low)
     if (wide := (low > 0) & (high > 30 * low)).any():
@@ -84,23 +95,54 @@ def spread_over(low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Ge
     return points
 
 
-def _promising_starts(loss: Loss, best: Minimum, rng: np.random.Generator, effort: Effort) -> np.ndarray:
-    """The lowest screened points that a hill parts from the best minimum, and any that beat it."""
+def _screened(
+    loss: Loss, best: Minimum, rng: np.random.Generator, effort: Effort
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points from all over the box, and the loss at each."""
     likelihood = loss.likelihood
     nonlinear, count = likelihood.nonlinear_parameters, min(effort.screened, 16 + 10**6 // likelihood.width)
-    points = spread_over(likelihood.low, likelihood.high, count if len(nonlinear) else 8, rng)
+    count = count if len(nonlinear) else max(8, count // 16)
+    points = spread_over(likelihood.low, likelihood.high, count, rng)
+    if effort is THOROUGH and len(nonlinear):
+        # A wrong level of noise would hide how well a point's drift fits.
+        levels = np.setdiff1d(np.flatnonzero(likelihood.is_in_noise), nonlinear)
+        points[count // 16 :, levels] = best.theta[levels]
     if len(nonlinear) > 1:
         # With several non-linear parameters a blind screen is sparse, so half of it varies one at a time.
         for turn, point in enumerate(points[len(points) // 2 :]):
             held = np.delete(nonlinear, turn % len(nonlinear))
             point[held] = best.theta[held]
     points = np.concatenate([_with_linear_part_solved(loss, points), points[:4]])
-    values = loss.values(points)
+    return points, loss.values(points)
+
+
+def _raced(loss: Loss, best: Minimum, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Starts from among `points` that keep up with the best minimum as the sample grows."""
+    assert loss.sample is not None
+    size, whole, screened = SMALL_SAMPLE, loss.sample.size, THOROUGH.screened
+    while len(points) > screened / 2 or not all(best.is_near(p, 4 * _BEHIND * whole / size) for p in points):
+        size, lap = min(8 * size, whole), loss
+        if size < whole:
+            columns = ((np.arange(size) + rng.random(size)) * whole / size).astype(int)
+            lap = replace(loss, sample=Sample(doubles(loss.sample.table[:, columns]), (size,)))
+        points = _with_linear_part_solved(lap, points)
+        values = lap.values(points)
+        if size == whole:
+            return _promising(loss, best, points, values, THOROUGH._replace(descents=_MOST_BASINS))
+        order = values.argsort()[: max(16, _TRANSITIONS_A_LAP // min(8 * size, whole))]
+        points = points[order[values[order] < lap.value(best.theta) + _BEHIND]]
+    return points[:0]
+
+
+def _promising(
+    loss: Loss, best: Minimum, points: np.ndarray, values: np.ndarray, effort: Effort
+) -> np.ndarray:
+    """The lowest points that a hill parts from the best minimum, and any that beat it."""
     order = values.argsort()[: 4 * effort.descents]
     points, values = points[order], values[order]
     between = [best.theta + share * (points - best.theta) for share in (0.25, 0.5, 0.75)]
     ridges = loss.values(np.concatenate(between)).reshape(3, -1).max(axis=0)
-    is_new = (ridges > values) | (values < best.at.loss)
+    is_new: np.ndarray = np.asarray((ridges > values) | (values < best.at.loss))
     is_new[0] |= effort is THOROUGH
     return points[is_new & np.isfinite(values)][: effort.descents]
 
