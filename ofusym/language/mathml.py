@@ -45,7 +45,9 @@ def _statement(node: Node) -> Pieces:
     match node.data, node.children:
         case "equation", [kind, target, value]:
             name = _indexed(_name(target.children[0]), target.children[1])
-            left = _word("d") + name if kind.type == "D" else f"<msup>{name}{_word('next')}</msup>"
+            if kind.type == "NEXT" or len(_letter(target.children[0].rstrip("0123456789"))) > 1:
+                name = _fenced("(", name, ")")
+            left = _word(kind.lower()) + name
             return [left + equals, *_pieces(value)]
         case "objective", [kind, value]:
             return [_word(kind.lower()) + equals, *_pieces(value)]
@@ -60,8 +62,8 @@ def _statement(node: Node) -> Pieces:
             return [_member(name, shape, domain)]
         case "param", [name, shape, domain, truth]:
             return [_member(name, shape, domain), *_remark("truth", truth)]
-    kind, (key, value) = node.children[0], node.children[1].children
-    side = _word("rate") if key and key.lower() == "rate" else _name("eps")
+    kind, (*key, value) = node.children[0], node.children[1].children
+    side = _word("rate") if key and key[0].lower() == "rate" else _name("eps")
     return [_text(kind.capitalize()) + _WIDE + side + equals, *_pieces(value)]
 
 

@@ -31,12 +31,15 @@ def featured(result: Learning) -> str:
 
 def draw_overview(figure: Canvas, result: Learning) -> None:
     names = list(result.truth)[:4]
-    figure.set_figheight(5.6 if names else 3.4)
-    rows = figure.subfigures(2, height_ratios=(1.45, 1)) if names else [figure]
+    figure.set_figheight(5.8 if names else 3.4)
+    rows = figure.subfigures(2, height_ratios=(1.25, 1)) if names else [figure]
     linear, logarithmic = panels(rows[0], 2, 2)
     legend(rows[0], _means(linear, result, "expected_regret") | _medians(logarithmic, result))
     if names:
-        _intervals(panels(rows[1], len(names), 4), result, [featured(result)])
+        name = featured(result)
+        handles = _intervals(panels(rows[1], len(names), 4), result, [name])
+        level = f"{100 * (1 - result.delta):g}%"
+        legend(rows[1], {f"{name}: estimate, {level} interval": handles[name], "truth": handles["truth"]})
 
 
 def draw_regret(figure: Canvas, result: Learning) -> None:

@@ -22,7 +22,7 @@ def colours(names: Iterable[str]) -> dict[str, str]:
 def plain(text: str) -> str:
     """Matplotlib would read dollars as mathematics, and XML has no place for control characters."""
     shown = "".join(c if c.isprintable() else " " for c in text)
-    return (shown if len(shown) <= 32 else f"{shown[:31]}…").replace("$", r"\$")
+    return (shown if len(shown) <= 44 else f"{shown[:43]}…").replace("$", r"\$")
 
 
 def tame(values: Any) -> np.ndarray:
