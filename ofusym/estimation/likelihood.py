@@ -37,6 +37,10 @@ class Expansion(NamedTuple):
             self.loss + other.loss, self.gradient + other.gradient, self.information + other.information
         )
 
+    def of(self, free: np.ndarray) -> "Expansion":
+        """As a function of some parameters, with the others held."""
+        return Expansion(self.loss, self.gradient[free], self.information[np.ix_(free, free)])
+
     def moved(self, step: np.ndarray) -> "Expansion":
         """The same quadratic, about another point."""
         change = self.information @ step
