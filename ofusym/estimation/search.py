@@ -55,16 +55,14 @@ def minima(
     for start in _promising(rough, best, points, values, effort):
         found.append(descend(rough, start, low, high, tolerance, effort.most_steps))
     basins = _distinct(found, _HOPELESS + 20 * noise, 0.1 + noise)
-    if rough is not loss:
+    if rough is not loss and effort is THOROUGH:
+        basins = _verified(loss, basins, points[values < basins[0].at.loss + _BEHIND * noise], rng)
+    elif rough is not loss:
         # The first known point was fitted to nearly all the data, so it is the better start in its basin.
-        is_first = [basin.is_near(found[0].theta, 0.1 + noise) and effort is ROUTINE for basin in basins]
+        is_first = [basin.is_near(found[0].theta, 0.1 + noise) for basin in basins]
         starts = [known[0] if first else basin.theta for basin, first in zip(basins, is_first, strict=True)]
-        starts += [known[0]] if effort is ROUTINE and not any(is_first) else []
+        starts += [] if any(is_first) else [known[0]]
         found = [descend(loss, start, low, high, effort.tolerance, effort.most_steps) for start in starts]
-        if effort is THOROUGH:
-            rivals = points[values < basins[0].at.loss + _BEHIND * noise]
-            for start in _raced(loss, min(found, key=_height), rivals, rng):
-                found.append(descend(loss, start, low, high, effort.tolerance, effort.most_steps))
         basins = _distinct(found, _HOPELESS, 0.1)
     if loss.likelihood.is_kinked:
         basins[0] = _zoom(loss, basins[0], rng, effort)
@@ -116,15 +114,48 @@ def _screened(
     return points, loss.values(points)
 
 
+def _verified(
+    loss: Loss, basins: list[Minimum], rivals: np.ndarray, rng: np.random.Generator
+) -> list[Minimum]:
+    """The minima on all the data, from those on the thinned sample and the points that came close there."""
+    assert loss.sample is not None
+    low, high, whole = loss.likelihood.low, loss.likelihood.high, loss.sample.size
+    if whole > 64 * SMALL_SAMPLE:
+        part = _part(loss, whole // 16, rng)
+        found = [descend(part, basin.theta, low, high, 1e-3, THOROUGH.most_steps) for basin in basins]
+        basins = _distinct(found, _HOPELESS, 0.1)
+    # Any less would drown in the rounding of the sum.
+    limits = max(THOROUGH.tolerance, 1e-14 * whole), THOROUGH.most_steps
+    found = [descend(loss, basin.theta, low, high, *limits) for basin in basins]
+    best = min(found, key=_height)
+    if len(rivals) and not _is_one_valley(loss, best, rivals):
+        found += [descend(loss, start, low, high, *limits) for start in _raced(loss, best, rivals, rng)]
+    return _distinct(found, _HOPELESS, 0.1)
+
+
+def _part(loss: Loss, size: int, rng: np.random.Generator) -> Loss:
+    assert loss.sample is not None
+    columns = ((np.arange(size) + rng.random(size)) * loss.sample.size / size).astype(int)
+    return replace(loss, sample=Sample(doubles(loss.sample.table[:, columns]), (size,)))
+
+
+def _is_one_valley(loss: Loss, best: Minimum, points: np.ndarray) -> bool:
+    """Whether the divergence from the best minimum, which has no noise, climbs all the way to each point."""
+    if not len(loss.likelihood.nonlinear_parameters):
+        return True
+    divergence, points = loss.thinned().divergence_from(best.theta), points[:: 1 + len(points) // 32]
+    paths = best.theta + np.linspace(0, 1, 7)[1:, None, None] * (points - best.theta)
+    heights = divergence.values(_with_linear_part_solved(divergence, np.concatenate(paths))).reshape(6, -1)
+    return bool((heights[1:] > 1.001 * heights[:-1]).all())
+
+
 def _raced(loss: Loss, best: Minimum, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Starts from among `points` that keep up with the best minimum as the sample grows."""
     assert loss.sample is not None
     size, whole, screened = SMALL_SAMPLE, loss.sample.size, THOROUGH.screened
     while len(points) > screened / 2 or not all(best.is_near(p, 4 * _BEHIND * whole / size) for p in points):
-        size, lap = min(8 * size, whole), loss
-        if size < whole:
-            columns = ((np.arange(size) + rng.random(size)) * whole / size).astype(int)
-            lap = replace(loss, sample=Sample(doubles(loss.sample.table[:, columns]), (size,)))
+        size = min(8 * size, whole)
+        lap = _part(loss, size, rng) if size < whole else loss
         points = _with_linear_part_solved(lap, points)
         values = lap.values(points)
         if size == whole:

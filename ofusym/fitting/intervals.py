@@ -1,8 +1,8 @@
 """Likelihood-ratio intervals: the values of a parameter at which L, least over the others, rises by under q.
 
-For a smooth model with known noise, q = z²/2. Where L is quadratic, this is Wald's interval, which
-is tried first and kept if L at its ends agrees. Otherwise the profile is followed outward from
-every basin that is low enough, and the interval is the hull.
+For a smooth model with known noise, q = z²/2. The profile is followed outward from every basin that
+is low enough, and the interval is the hull. The first point tried is the end of Wald's interval,
+which is right where L is quadratic.
 """
 
 import math
@@ -17,9 +17,10 @@ from ofusym.estimation.loss import Loss
 from ofusym.fitting.curvature import Curvature
 from ofusym.fitting.optimum import Optimum
 
-# Relative errors in an interval's reach: of Wald's before it is corrected, and of the profile's.
-_NEARLY_QUADRATIC, _PRECISION = 0.03, 0.004
+# Relative errors in an interval's reach: within which it counts as Wald's, and to which it is found.
+_NEARLY_QUADRATIC, _PRECISION = 0.03, 0.005
 _MOST_TRIALS = 60
+_LONG_LOG = 30_000
 
 
 def allowed_rise(delta: float) -> float:
@@ -51,25 +52,24 @@ class Intervals(NamedTuple):
 
 def intervals(optimum: Optimum, rises: np.ndarray, wanted: np.ndarray) -> Intervals:
     """Parameters that are not `wanted` get their whole range."""
-    loss, likelihood = optimum.loss, optimum.loss.likelihood
-    ends = np.column_stack([likelihood.low, likelihood.high])
+    loss, low, high = optimum.loss, optimum.loss.likelihood.low, optimum.loss.likelihood.high
+    ends = np.column_stack([low, high])
     ends[wanted] = optimum.best.theta[wanted, None]
     is_profiled, floor = np.zeros(len(ends), bool), optimum.best.at.loss
     lowest, lower_point = floor - 0.01 - 1e-12 * abs(floor), None
     for basin in optimum.basins:
-        covariance = Curvature.of(basin.at.information, likelihood.high - likelihood.low).covariance
+        covariance = Curvature.of(basin.at.information, high - low).covariance
+        is_long = loss.sample is not None and loss.sample.size > _LONG_LOG
+        stand_in = loss.approximated(basin.theta, basin.at) if is_long else None
         for j in np.flatnonzero(wanted & (basin.at.loss < floor + rises)).tolist():
             for side, sign in enumerate((-1, 1)):
                 walk = _Walk(loss, basin, j, sign * covariance[j], floor + rises[j] - basin.at.loss)
-                reach = walk.wald()
-                is_profiled[j] |= reach is None or basin is not optimum.best
-                end = basin.theta[j] + sign * (walk.profile() if reach is None else reach)
-                ends[j, side] = (min, max)[side](ends[j, side], end)
+                reach = walk.reach(stand_in)
+                ends[j, side] = (min, max)[side](ends[j, side], basin.theta[j] + sign * reach)
+                is_profiled[j] |= not walk.is_wald(reach) or basin is not optimum.best
                 if walk.lowest < lowest:
                     lowest, lower_point = walk.lowest, walk.lowest_point
-    return Intervals(
-        np.clip(ends, likelihood.low[:, None], likelihood.high[:, None]), is_profiled, lower_point
-    )
+    return Intervals(np.clip(ends, low[:, None], high[:, None]), is_profiled, lower_point)
 
 
 class _Walk:
@@ -83,65 +83,69 @@ class _Walk:
         self._low, self._high = loss.likelihood.low, loss.likelihood.high
         self._slope = direction / abs(direction[j])
         self._farthest = abs((self._high if direction[j] > 0 else self._low)[j] - basin.theta[j])
-        self._guess = math.sqrt(2 * room * abs(direction[j]))
+        self._wald = math.sqrt(2 * room * abs(direction[j]))
         self.lowest, self.lowest_point = basin.at.loss, basin.theta
 
-    def wald(self) -> float | None:
-        basin, theta = self._basin, self._basin.theta
-        point = theta + min(self._guess, 2 * self._farthest) * self._slope
-        is_inside = (
-            (self._low < theta) & (theta < self._high) & (self._low <= point) & (point <= self._high)
-        ).all()
-        if not is_inside:
-            return None
-        height = math.sqrt(max(self._loss.value(point) - basin.at.loss, 0.0) / self._room)
-        return self._guess / height if abs(height - 1) < _NEARLY_QUADRATIC else None
+    def is_wald(self, reach: float) -> bool:
+        ends = np.array([self._basin.theta, self._basin.theta + reach * self._slope])
+        is_free = ((self._low < ends) & (ends < self._high)).all()
+        return bool(is_free and abs(reach / self._wald - 1) <= _NEARLY_QUADRATIC)
 
-    def profile(self) -> float:
-        """Secant steps from the last point inside, kept within the bracket once there is one."""
+    def reach(self, stand_in: Loss | None) -> float:
+        """A quick `stand_in` shows the way, and one pass over all the data then corrects the distance."""
         if self._farthest == 0 or self._room == math.inf:
             return self._farthest
+        if self._loss.sample is None and self.is_wald(self._wald):
+            return self._wald
+        if stand_in is not None:
+            point = self._edge(stand_in)[1]
+            if abs((height := self._height(self._loss.value(point))) - 1) < 2 * _NEARLY_QUADRATIC:
+                return min(abs(point - self._basin.theta)[self._j] / height, self._farthest)
+        return self._edge(self._loss)[0]
+
+    def _edge(self, loss: Loss) -> tuple[float, np.ndarray]:
+        """The distance, by safeguarded secant steps, and the last point tried."""
         inside, inside_height, point, slope = 0.0, 0.0, self._basin.theta, self._slope
-        outside, outside_height = math.inf, math.inf
-        distance = min(self._guess, self._farthest, 0.2 * (self._high - self._low)[self._j])
+        outside, outside_height, distance = math.inf, math.inf, min(self._wald, self._farthest)
         for trial in range(_MOST_TRIALS):
-            found, height = self._least(point + (distance - inside) * slope, point)
+            found, height = self._least(loss, point + (distance - inside) * slope, point)
             if abs(height - 1) < _PRECISION:
-                return min(distance / height, self._farthest)
-            if height < 1:
-                if distance == self._farthest:
-                    return distance
+                return min(distance / height, self._farthest), found
+            if height >= 1:
+                outside, outside_height = distance, height
+            elif distance == self._farthest:
+                break
+            else:
                 slope = (found - point) / (distance - inside)
                 inside, inside_height, point = distance, height, found
-            else:
-                outside, outside_height = distance, height
             if outside == math.inf:
                 distance = min(inside / max(height, 0.3), self._farthest)
             elif outside - inside < _PRECISION * inside:
                 break
             else:
                 share = (1 - inside_height) / (outside_height - inside_height) if trial % 3 != 2 else 0.5
-                distance = inside + (outside - inside) * min(max(share, 0.05), 0.95)
-        return min(outside, self._farthest)
+                distance = inside + (outside - inside) * min(max(share, 0.02), 0.98)
+        return min(outside, self._farthest), found
 
-    def _least(self, guess: np.ndarray, fallback: np.ndarray) -> tuple[np.ndarray, float]:
+    def _least(self, loss: Loss, guess: np.ndarray, fallback: np.ndarray) -> tuple[np.ndarray, float]:
         """Minimise over the other parameters."""
         others = np.delete(np.arange(len(guess)), self._j)
         theta = np.clip(guess, self._low, self._high)
 
         def objective(values: np.ndarray) -> Expansion:
             theta[others] = values
-            loss, gradient, information = self._loss(theta)
-            return Expansion(loss, gradient[others], information[np.ix_(others, others)])
+            return loss(theta).of(others)
 
         start = theta[others]
         if not (at := objective(start)).loss < math.inf:
             at = objective(start := fallback[others])
         if len(others):
-            least = descend(
-                objective, start, self._low[others], self._high[others], 1e-3 * self._room, 100, at
-            )
+            low, high = self._low[others], self._high[others]
+            least = descend(objective, start, low, high, 2e-3 * self._room, 100, at)
             theta[others], at = least.theta, least.at
-        if at.loss < self.lowest:
+        if loss is self._loss and at.loss < self.lowest:
             self.lowest, self.lowest_point = at.loss, theta
-        return theta, math.sqrt(max(at.loss - self._basin.at.loss, 0.0) / self._room)
+        return theta, self._height(at.loss)
+
+    def _height(self, loss: float) -> float:
+        return math.sqrt(max(loss - self._basin.at.loss, 0.0) / self._room)

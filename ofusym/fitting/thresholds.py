@@ -87,8 +87,8 @@ def _profiled(loss: Loss, points: np.ndarray, j: int) -> tuple[np.ndarray, np.nd
     likelihood, others = loss.likelihood, np.delete(np.arange(points.shape[1]), j)
     moved, before = points.copy(), np.empty(len(points))
     for k, sums in enumerate(loss.sums(points)):
-        before[k], gradient, information = at = likelihood.expansion(sums)
-        at = at._replace(gradient=gradient[others], information=information[np.ix_(others, others)])
+        at = likelihood.expansion(sums).of(others)
+        before[k] = at.loss
         if len(others):
             least, most = (likelihood.low - points[k])[others], (likelihood.high - points[k])[others]
             moved[k, others] += newton_step(at, least, most)
