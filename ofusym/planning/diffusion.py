@@ -72,7 +72,7 @@ def _differences(size: int, low_end: int, high_end: int, is_monotone: bool) -> t
             weights[:, node] = rows
         if high_end != FREE:
             weights[:, -1 - node] = rows[:, ::-1] * [[-1], [1], [1]]
-    return index.clip(0, size - 1), weights
+    return np.where(index < 0, -1 - index, np.minimum(index, 2 * size - 1 - index)), weights
 
 
 @lru_cache(maxsize=16)
@@ -175,7 +175,7 @@ class Diffusion(Scheme):
 
     def _vertex(self, theta: np.ndarray, table: np.ndarray, actions: np.ndarray) -> bool:
         """Maximise r + f.grad W in closed form, if it is concave in each action at every node."""
-        problem, limits = self.problem, self.problem.system.actions
+        problem, limits = self.problem, self.menu.limits
         if self._quadratic is None or self._quadratic[0] is not theta:
             kernel = problem.system.code.kernel("drift/actions", "reward/actions", "reward/actions/actions")
             push, slope, bend = kernel(self.grid.nodes, np.zeros_like(actions), theta)
@@ -185,7 +185,7 @@ class Diffusion(Scheme):
             return False
         gradient = table[1:].reshape(-1, self.grid.size)[: 3 * problem.dimension : 3]
         vertex = (slope + np.einsum("kap,kp->ap", push, gradient)) / cost
-        np.clip(vertex, limits.low[:, None], limits.high[:, None], out=actions)
+        np.clip(vertex, limits[:, :1], limits[:, 1:], out=actions)
         return True
 
     def generator(self, outputs: np.ndarray) -> "Differences":

@@ -3,30 +3,33 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
-from ofusym.runtime.walls import PERIODIC
+from ofusym.runtime.walls import FREE, PERIODIC
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Nodes lie on both ends of an axis, except on the high end of a periodic one."""
+    """A wall has a node on it. An end that is no wall lies half a step beyond the last node."""
 
-    low: np.ndarray
-    high: np.ndarray
+    box: np.ndarray  # (axes, 2), like the next two
+    ends: np.ndarray  # wall codes; FREE where a step out of the box just stops at its edge
+    is_cut: np.ndarray  # whether the state space goes on beyond an end
     shape: tuple[int, ...]
-    ends: np.ndarray  # (axes, 2) wall codes; FREE where a step out of the box just stops at its edge
-    is_cut: np.ndarray  # (axes, 2) whether the state space goes on beyond an end
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def width(self) -> np.ndarray:
-        return self.high - self.low
+        return self.box[:, 1] - self.box[:, 0]
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        return self.box[:, 0] + self.width / 2
 
     @cached_property
     def is_periodic(self) -> np.ndarray:
@@ -34,42 +37,41 @@ class Grid:
 
     @cached_property
     def cells(self) -> np.ndarray:
+        """The number of intervals between nodes."""
         return np.array(self.shape) - 1 + self.is_periodic
 
     @cached_property
     def step(self) -> np.ndarray:
-        return self.width / self.cells
+        return self.width / (self.cells + (self.ends == FREE).sum(1) / 2)
+
+    @cached_property
+    def origin(self) -> np.ndarray:
+        return self.box[:, 0] + (self.ends[:, 0] == FREE) * self.step / 2
 
     @cached_property
     def axes(self) -> list[np.ndarray]:
-        return [
-            np.minimum(low + step * np.arange(count), high)
-            for low, high, step, count in zip(self.low, self.high, self.step, self.shape, strict=True)
-        ]
+        parts = zip(self.origin, self.step, self.shape, self.box[:, 1], strict=True)
+        return [np.minimum(origin + step * np.arange(count), end) for origin, step, count, end in parts]
 
     @cached_property
     def nodes(self) -> np.ndarray:
         return lattice(self.axes)
 
-    @property
-    def centre(self) -> np.ndarray:
-        return (self.low + self.high) / 2
-
-    @property
-    def reach(self) -> np.ndarray:
-        """The box as (axes, 2), infinite at the ends that nothing lies beyond."""
-        return np.where(self.is_cut, np.stack([self.low, self.high], 1), [-np.inf, np.inf])
-
     def points(self, *fractions: float) -> np.ndarray:
         """The lattice at the given fractions of each axis."""
-        return self.low[:, None] + self.width[:, None] * lattice([np.array(fractions)] * len(self.shape))
+        return self.box[:, :1] + self.width[:, None] * _fractions(fractions, len(self.shape))
 
     def nearest(self, point: np.ndarray) -> int:
-        index = np.clip(np.rint((point - self.low) / self.step), 0, np.array(self.shape) - 1)
-        return int(np.ravel_multi_index(tuple(index.astype(int)), self.shape))
+        node = 0
+        for position, count in zip(((point - self.origin) / self.step).tolist(), self.shape, strict=True):
+            node = node * count + round(min(max(position, 0), count - 1))
+        return node
 
-    def contains(self, points: np.ndarray) -> np.ndarray:
-        return ((points >= self.reach[:, :1]) & (points <= self.reach[:, 1:])).all(0)
+    def rim(self, depth: np.ndarray | int = 0) -> np.ndarray:
+        """Whether each node is within `depth` steps of the last one at a cut end."""
+        index = np.indices(self.shape).reshape(len(self.shape), -1).T
+        is_low, is_high = index <= depth, index >= np.array(self.shape) - 1 - depth
+        return ((is_low & self.is_cut[:, 0]) | (is_high & self.is_cut[:, 1])).any(1)
 
     def marginals(self, values: np.ndarray) -> list[np.ndarray]:
         shaped, axes = values.reshape(self.shape), range(len(self.shape))
@@ -99,16 +101,39 @@ class Grid:
     def lagrange(self, axis: int, coordinates: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
         """The nodes and weights that interpolate along one axis, one row for each coordinate."""
         count, offsets = self.shape[axis], np.arange(points)
-        position = (coordinates - self.low[axis]) / self.step[axis]
+        position = (coordinates - self.origin[axis]) / self.step[axis]
         first = np.floor(position + 1 - points / 2)
         if not self.is_periodic[axis]:
             position, first = position.clip(0, count - 1), first.clip(0, count - points)
-        gaps = (position - first)[:, None] - offsets
-        weights = np.ones_like(gaps)
-        for node in range(points):
-            others = offsets[offsets != node]
-            weights[:, node] = gaps[:, others].prod(1) / (node - others).prod()
+        weights = np.vander(position - first, points) @ _basis(points)
         return (first.astype(int)[:, None] + offsets) % count, weights
+
+
+@cache
+def _basis(points: int) -> np.ndarray:
+    return np.linalg.inv(np.vander(np.arange(float(points))))
+
+
+@cache
+def _fractions(fractions: tuple[float, ...], dimension: int) -> np.ndarray:
+    return lattice([np.array(fractions)] * dimension)
+
+
+def widened(box: np.ndarray, share: np.ndarray | float) -> np.ndarray:
+    """Each end moved out by a share of the width."""
+    return box + np.diff(box) * [-1, 1] * share
+
+
+def around(point: np.ndarray, width: np.ndarray) -> np.ndarray:
+    return point[:, None] + np.outer(width, [-0.5, 0.5])
+
+
+def hull(*boxes: np.ndarray) -> np.ndarray:
+    return np.stack([np.min(boxes, 0)[:, 0], np.max(boxes, 0)[:, 1]], 1)
+
+
+def holds(box: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return ((points >= box[:, :1]) & (points <= box[:, 1:])).all(0)
 
 
 def lattice(axes: Sequence[np.ndarray]) -> np.ndarray:

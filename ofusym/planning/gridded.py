@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.boxes import Explorer
+from ofusym.planning.enclosure import DEPENDS_ON_START, journey
+from ofusym.planning.explorer import Explorer, Pinned
+from ofusym.planning.grid import holds
 from ofusym.planning.policy import Layer, controller
 from ofusym.planning.problem import Problem
-from ofusym.planning.refine import Refined, refine
-from ofusym.planning.survey import survey
+from ofusym.planning.refine import Refined, Refinement
+from ofusym.planning.survey import has_traps, survey
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import FREE
@@ -20,42 +22,38 @@ _TABLE_NODES = (1024, 60_000, 120_000, 160_000)
 
 
 class Gridded:
-    def __init__(
-        self,
-        system: System,
-        equation: str,
-        theta: np.ndarray,
-        tol: float,
-        pinned: dict[int, tuple[float, float]],
-    ) -> None:
-        self._problem = problem = Problem(system, equation, theta, _SCAN[min(len(system.states), 4) - 1])
-        self._explorer = Explorer(problem, theta, pinned)
-        found = survey(self._explorer)
-        if found.reason:
-            best = Refined(found.peaks[0], math.inf, found.reason)
-        else:
-            refined = [refine(self._explorer, peak, tol) for peak in found.peaks]
-            best = max(refined, key=lambda result: result.field.gain)
+    def __init__(self, system: System, equation: str, theta: np.ndarray, tol: float, pinned: Pinned) -> None:
+        self._problem = Problem(system, equation, theta, _SCAN[min(len(system.states), len(_SCAN)) - 1])
+        self._explorer = Explorer(self._problem, theta, pinned)
+        best = self._best(tol)
         self.field, self.error, self.reason = best.field, best.error, best.reason
-        self.gain, self.box = self.field.gain, problem.box(self.field.grid)
+
+    def _best(self, tol: float) -> Refined:
+        explorer = self._explorer
+        if not explorer.is_free.any() and self._problem.is_smooth and not self._problem.is_noiseless.any():
+            refined = Refinement(explorer, tol).run(explorer.first, None)
+            if refined.error < math.inf:
+                return refined
+        found = survey(explorer)
+        top = found.peaks[0]
+        if found.reason:
+            return Refined(top, math.inf, found.reason)
+        contenders = [peak for peak in found.peaks if peak.gain >= top.gain - 0.2 * top.scale]
+        results = [Refinement(explorer, tol).run(peak.grid.box, peak) for peak in contenders]
+        best = max(results, key=lambda result: result.field.gain)
+        if best.error < math.inf and has_traps(explorer, best.field):
+            return Refined(best.field, best.error, DEPENDS_ON_START)
+        return best
 
     @cached_property
+    @np.errstate(all="ignore")
     def _layers(self) -> list[Layer]:
-        """The fine solution, and a coarse one around it if the way in from the start needs one."""
-        problem, field = self._problem, self.field
-        nodes = _TABLE_NODES[problem.dimension - 1]
-        core = Layer(field, nodes)
-        start, inside = core.clamp(problem.start[:, None])
-        is_arc = field.grid.is_cut[problem.periods > 0].any()
-        if (
-            self.reason
-            or not self._explorer.is_free.all()
-            or not (is_arc or (np.abs(start - inside)[:, 0] > field.grid.step).any())
-        ):
-            return [core]
-        with np.errstate(all="ignore"):
-            outer = self._explorer.journey(field)
-        return [core] if math.isnan(outer.residual) else [core, Layer(outer, nodes // 8)]
+        """The fine solution, and a coarse one around it if the way in needs one."""
+        explorer, nodes = self._explorer, _TABLE_NODES[self._problem.dimension - 1]
+        layers = [Layer(self.field, nodes)]
+        if self.error < math.inf and explorer.is_free.all() and (outer := journey(explorer, self.field.grid)):
+            layers.append(Layer(outer, nodes // 8))
+        return layers
 
     @cached_property
     def controller(self) -> Controller:
@@ -88,9 +86,5 @@ class Gridded:
             lengths = np.full(count, grid.step[k])
             lengths[[0, -1]] /= np.where(grid.is_periodic[k] | (grid.ends[k] == FREE), 1, 2)
             volumes = np.multiply.outer(volumes, lengths)
-        is_inside = ((states >= self.box[:, :1]) & (states <= self.box[:, 1:])).all(0)
-        return np.maximum(grid.interpolate(self.field.mass / volumes.ravel(), states), 0) * is_inside
-
-    @property
-    def mode(self) -> np.ndarray:
-        return self.field.mode
+        values = grid.interpolate(self.field.mass / volumes.ravel(), states)
+        return np.maximum(values, 0) * holds(grid.box, states)

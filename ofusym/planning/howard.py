@@ -7,6 +7,7 @@ solution; it makes the first steps from a poor guess short ones, and then fades 
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,15 @@ class Pace:
     iterations: int
 
 
-NEWTON, COLD, CAUTIOUS = Pace(0.0, 0.0, 25), Pace(1.0, 0.25, 60), Pace(2.0, 0.7, 80)
+class Hint(NamedTuple):
+    """What an earlier solution says about this one."""
+
+    scale: float
+    mass: np.ndarray | None = None
+    keeps_policy: bool = False  # for the first iteration
+
+
+NEWTON, COLD, CAUTIOUS = Pace(0.0, 0.0, 25), Pace(1.0, 0.25, 100), Pace(2.0, 0.7, 80)
 
 
 def scheme_for(problem: Problem, grid: Grid, is_monotone: bool = False) -> Scheme:
@@ -36,29 +45,26 @@ def scheme_for(problem: Problem, grid: Grid, is_monotone: bool = False) -> Schem
 
 
 def solve_on(scheme: Scheme, theta: np.ndarray, tolerance: float, guess: Field | None, floor: float) -> Field:
-    """Solve from a guess on any grid, or from nothing. `floor` is the least scale of reward worth resolving."""
-    grid = scheme.grid
+    """Solve from a guess on any grid, or from nothing. No scale of reward under `floor` is resolved."""
+    grid, problem = scheme.grid, scheme.problem
     if guess is None:
-        bias, actions = np.zeros(grid.size), scheme.problem.idling(grid.size)
-        return iterate(scheme, theta, bias, actions, tolerance, floor, COLD, floor)
+        return iterate(scheme, theta, np.zeros(grid.size), problem.idling(grid.size), tolerance, floor, COLD)
     old = guess.grid
-    turns = scheme.problem.unwrap(old.centre[:, None], grid.centre)[:, 0] - old.centre
-    old = replace(old, low=old.low + turns, high=old.high + turns) if turns.any() else old
+    if problem.periods.any():
+        old = replace(
+            old, box=old.box + problem.unwrap(old.centre[:, None], grid.centre) - old.centre[:, None]
+        )
     actions = np.ascontiguousarray(old.resample(guess.actions, grid.axes, 1))
-    bias = old.resample(guess.bias[None], grid.axes, 2 if scheme.is_monotone else 4)[0]
+    bias, mass = old.resample(np.stack([guess.bias, guess.mass]), grid.axes, 2 if scheme.is_monotone else 6)
     # Beyond the old box the bias is unknown, and a flat one would be a trap; only the policy carries over.
-    is_larger = bool(((grid.low < old.low - old.step / 2) | (grid.high > old.high + old.step / 2)).any())
-    mass = None
-    if len(grid.shape) > 1:
-        mass = old.resample(guess.mass[None], grid.axes, 4)[0]
-        mass = None if is_larger or not mass.sum() > 0 else mass / mass.sum()
-    arguments = tolerance, floor, NEWTON, guess.scale, is_larger, mass
-    field = iterate(scheme, theta, bias.copy(), actions.copy(), *arguments)
+    is_larger = bool(((grid.box - old.box) * [-1, 1] > old.step[:, None] / 2).any())
+    hint = Hint(guess.scale, mass / mass.sum() if mass.sum() > 0 else None, is_larger)
+    field = iterate(scheme, theta, bias.copy(), actions.copy(), tolerance, floor, NEWTON, hint)
     if field.is_solved:
         return field
     if scheme.is_monotone:
         return solve_on(scheme, theta, tolerance, None, floor)
-    return iterate(scheme, theta, bias, actions, tolerance, floor, CAUTIOUS, guess.scale)
+    return iterate(scheme, theta, bias.copy(), actions, tolerance, floor, CAUTIOUS, Hint(guess.scale))
 
 
 def iterate(
@@ -69,34 +75,24 @@ def iterate(
     tolerance: float,
     floor: float,
     pace: Pace,
-    scale: float,
-    evaluates_first: bool = False,
-    mass: np.ndarray | None = None,
+    hint: Hint | None = None,
 ) -> Field:
-    """Overwrites `bias` and `actions`. `scale` and `mass` are guesses."""
-    slack = search.EVALUATE if evaluates_first else 1e-2 * tolerance * scale
+    """Overwrites `bias` and `actions`."""
+    hint = hint or Hint(floor)
+    slack = search.EVALUATE if hint.keeps_policy else 1e-2 * tolerance * hint.scale
     damping = 0.0
     if pace.damping:
-        damping = pace.damping * crossing_rate(
-            scheme, scheme.improve(theta, bias, actions.copy(), search.EVALUATE)
-        )
-    state = np.array([0.0, scale, math.inf, math.inf, damping, pace.easing, tolerance, slack, floor])
+        outputs = scheme.improve(theta, bias, actions.copy(), search.EVALUATE)
+        damping = pace.damping * scheme.crossing_rates(outputs).sum()
+    state = np.array([0.0, hint.scale, math.inf, math.inf, damping, pace.easing, tolerance, slack, floor])
     if isinstance(scheme, Jump) and scheme.problem.dimension == 1:
         reward, mass = _on_line(scheme, theta, state, bias, actions, pace.iterations)
     else:
         from ofusym.planning.newton import iterate_anywhere
 
-        reward, mass = iterate_anywhere(scheme, theta, state, bias, actions, pace.iterations, mass)
+        reward, mass = iterate_anywhere(scheme, theta, state, bias, actions, pace.iterations, hint.mass)
     gain, scale, residual, defect = state[: line.DAMPING].tolist()
     return Field(scheme, theta, gain, bias, actions, reward, mass, residual, defect, scale)
-
-
-def crossing_rate(scheme: Scheme, outputs: np.ndarray) -> float:
-    """Roughly how often the state could cross half the box, which sets the unit of time."""
-    problem, half = scheme.problem, scheme.grid.width[:, None] / 2
-    rates = (np.abs(outputs[: problem.dimension]) / half + problem.variances(outputs) / half**2).sum(0)
-    rate = float(rates[np.isfinite(rates)].sum()) / len(rates) or 1e-3 / problem.system.eps
-    return rate / (1 + rate * problem.eps)
 
 
 def _on_line(

@@ -16,7 +16,7 @@ from ofusym.planning import line, stencil
 from ofusym.planning.grid import Grid, along, dense, lattice
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Generator, Scheme
-from ofusym.runtime.walls import FREE, MIRRORED, PERIODIC
+from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
 
 _MOST_COPIES = 400
 
@@ -37,7 +37,7 @@ class Jump(Scheme):
         self.effort *= mixing[0]
         self.tile_size += int(axes[:, at.SIZE].sum()) + problem.dimension * (at.WEIGHTS + 2 * stencil.PADDING)
         if problem.dimension == 1:
-            score = line.score
+            score, self.tile_size = line.score, self.tile_size + line.SCRATCH
         else:
             from ofusym.planning.space import score
         self.setup = self._pack(score.address, stencil.fill.address, axes, mixing)
@@ -47,7 +47,7 @@ class Jump(Scheme):
         problem, grid = self.problem, self.grid
         size, ends, is_mine = grid.shape[k], grid.ends[k], problem.noise_axis == k
         record = np.zeros(at.AXIS)
-        record[: at.NOISE_FROM] = grid.low[k], 1 / grid.step[k], size, 1, *ends, self.is_monotone
+        record[: at.NOISE_FROM] = grid.origin[k], 1 / grid.step[k], size, 1, *ends, self.is_monotone
         record[at.NOISE_FROM] = problem.kernel.blocks["noise"].row + (problem.noise_axis < k).sum()
         record[at.NOISE_TO] = record[at.NOISE_FROM] + is_mine.sum()
         record[at.FOLD] = ends.max() if ends.max() in (MIRRORED, PERIODIC) else FREE
@@ -60,7 +60,7 @@ class Jump(Scheme):
             nodes = np.arange(size + (0 if ends[0] != PERIODIC else 6 if is_narrow else size)) % size
             return record, np.stack([nodes, np.ones_like(nodes), np.ones_like(nodes)], 1).astype(float)
         self.effort *= 6
-        margins = np.where(np.isin(ends, (MIRRORED, PERIODIC)), 4, min(width // 2, size) + 3)
+        margins = np.where(ends == CLIPPED, width // 2 + 3, 4)
         means = np.arange(-margins[0], size + margins[1], dtype=float)
         expansion = np.zeros((len(means), at.WEIGHTS + max(width, 8) + stencil.PADDING))
         line.stencils(stencil.fill.address, record, means, variance, expansion)

@@ -85,13 +85,15 @@ def _sweeps(down: np.ndarray, up: np.ndarray, strides: np.ndarray, pivots: np.nd
 class Neighbours:
     """The rates at which each node moves down and up each axis."""
 
-    def __init__(self, grid: Grid, drift: np.ndarray, variances: np.ndarray, eps: float) -> None:
+    def __init__(
+        self, grid: Grid, drift: np.ndarray, variances: np.ndarray, eps: float, leak: np.ndarray | None
+    ) -> None:
         step = grid.step[:, None]
         push = drift / (2 * step)
         spread = np.maximum(variances / (2 * step**2), np.abs(push))
         self._down, self._up, self._eps = spread - push, spread + push, eps
         self._strides = np.array([math.prod(grid.shape[k + 1 :]) for k in range(len(grid.shape))])
-        self._leaving = 2 * spread.sum(0)
+        self._leaving = 2 * spread.sum(0) + (0 if leak is None else leak)
         for k, (size, stride) in enumerate(zip(grid.shape, self._strides, strict=True)):
             for rates, end in ((self._down, 0), (self._up, -1)):
                 edge = rates[k].reshape(-1, size, stride)[:, end]
@@ -107,8 +109,9 @@ class Neighbours:
             up = np.array([np.roll(*pair) for pair in zip(self._down, -self._strides, strict=True)])
 
         def apply(vector: np.ndarray) -> np.ndarray:
-            solved = vector.copy()
-            _sweeps(down, up, self._strides, pivots, solved)
-            return solved + self._eps * vector if self._eps else solved
+            """Overwrites the vector."""
+            direct = self._eps * vector if self._eps else None
+            _sweeps(down, up, self._strides, pivots, vector)
+            return vector if direct is None else vector + direct
 
         return apply

@@ -18,48 +18,52 @@ from ofusym.planning.layout import (
     FILL,
     FIRST,
     INTEGER,
+    IS_MONOTONE,
     NOISE_FROM,
     NOISE_TO,
     ORIGIN,
     PER_UNIT,
+    SIZE,
     VALUE,
     WEIGHTS,
 )
 from ofusym.planning.search import scratch
-from ofusym.planning.stencil import plain_range, quintic
+from ofusym.planning.stencil import is_plain, quintic
 from ofusym.runtime.intrinsics import select
-from ofusym.runtime.jit import Routine, compiled, inlined, internal
+from ofusym.runtime.jit import Routine, compiled, internal
 from ofusym.runtime.tiles import LANES, at, call
 
 # The entries of `state`, which `iterate` reads and updates.
 GAIN, SCALE, RESIDUAL, DEFECT, DAMPING, EASING, TOLERANCE, SLACK, FLOOR, STATE = range(10)
 
 
-@inlined
-def step_in_cells(setup: Any, x: float, drift: Any, stride: int) -> tuple[float, float]:
-    """The mean and variance of x'. The rows of noise follow `drift`, `stride` apart."""
-    axis, variance = at(setup, AXES), 0.0
-    for entry in range(1, 1 + int(axis[NOISE_TO] - axis[NOISE_FROM])):
-        variance += drift[entry * stride] * drift[entry * stride]
-    mean = (x - axis[ORIGIN] + setup[EPS] * drift[0]) * axis[PER_UNIT]
-    return mean, variance * setup[EPS] * axis[PER_UNIT] * axis[PER_UNIT]
+SCRATCH = 8 * LANES  # what `score` needs beside room for a stencil
 
 
 def _score(count: int, tile: Any, first: int, setup: Any, table: Any) -> None:
+    """The first loops are vectorised across the lanes; the last reads the table."""
     drift, value = at(tile, (1 + int(setup[ACTIONS])) * LANES), at(tile, int(setup[VALUE]) * LANES)
-    stencil, rate = scratch(setup, tile), 1.0 / setup[EPS]
+    axis, eps, work = at(setup, AXES), setup[EPS], scratch(setup, tile)
+    origin, per_unit, last, stencil = axis[ORIGIN], axis[PER_UNIT], axis[SIZE] - 1.0, at(work, SCRATCH)
     for lane in range(count):
-        t, v = step_in_cells(setup, tile[lane], at(drift, lane), np.int64(LANES))
-        low, high = plain_range(at(setup, AXES), v)
-        if (t >= low) & (t < high) & (v < 1.0):
-            w, near = quintic(t - int(t), v), at(table, int(t) - 2)
-            total = (w[0] * near[0] + w[1] * near[1]) + (w[2] * near[2] + w[3] * near[3])
-            total += w[4] * near[4] + w[5] * near[5]
+        work[lane], work[LANES + lane] = (tile[lane] - origin + eps * drift[lane]) * per_unit, 0.0
+    for row in range(int(axis[NOISE_FROM]), int(axis[NOISE_TO])):
+        for lane in range(count):
+            noise = tile[row * LANES + lane] * per_unit
+            work[LANES + lane] += eps * noise * noise
+    for lane in range(count):
+        w = quintic(work[lane] - np.floor(work[lane]), work[LANES + lane])
+        work[2 * LANES + lane], work[3 * LANES + lane], work[4 * LANES + lane] = w[0], w[1], w[2]
+        work[5 * LANES + lane], work[6 * LANES + lane], work[7 * LANES + lane] = w[3], w[4], w[5]
+    rate, is_high_order = 1.0 / eps, axis[IS_MONOTONE] == 0.0
+    for lane in range(count):
+        t, v, total = work[lane], work[LANES + lane], 0.0
+        if is_high_order & is_plain(t, v, last):
+            for slot in range(6):
+                total += work[(2 + slot) * LANES + lane] * table[int(t) - 2 + slot]
         else:
-            call(int(setup[FILL]), at(setup, AXES), t, v, stencil)
-            total, near = 0.0, at(table, int(stencil[FIRST]))
-            for slot in range(int(stencil[COUNT])):
-                total += stencil[WEIGHTS + slot] * near[slot]
+            call(int(setup[FILL]), axis, t, v, stencil)
+            total = _dot(at(stencil, WEIGHTS), at(table, int(stencil[FIRST])), int(stencil[COUNT]))
         value[lane] = value[lane - LANES] + total * rate
 
 
@@ -84,6 +88,16 @@ def _dot(left: Any, right: Any, count: int) -> float:
     for position in range(count):
         total += left[position] * right[position]
     return total
+
+
+@internal
+def _stencil_at(setup: Any, x: Any, drift: Any, stride: int, stencil: Any) -> None:
+    """The rows of noise follow `drift`, `stride` apart."""
+    axis, variance = at(setup, AXES), 0.0
+    for entry in range(1, 1 + int(axis[NOISE_TO] - axis[NOISE_FROM])):
+        variance += drift[entry * stride] * drift[entry * stride]
+    mean = (x[0] - axis[ORIGIN] + setup[EPS] * drift[0]) * axis[PER_UNIT]
+    call(int(setup[FILL]), axis, mean, variance * setup[EPS] * axis[PER_UNIT] * axis[PER_UNIT], stencil)
 
 
 @internal
@@ -129,16 +143,18 @@ def _occupancy(matrix: Any, spans: Any, n: int, start: int, mass: Any) -> None:
     """The discounted time spent at each node from `start`, normalised: the transposed solve."""
     for i in range(n):
         mass[i] = i == start
-    for i in range(n):
-        mass[i] *= matrix[i * n + i]
-        _add(at(mass, i + 1), -mass[i], at(matrix, i * n + i + 1), int(spans[2 * i + 1]) - i - 1)
-    total = 0.0
-    for i in range(n - 1, -1, -1):
-        first = int(spans[2 * i])
-        _add(at(mass, first), -mass[i], at(matrix, i * n + first), i - first)
-        total += mass[i]
-    for i in range(n):
-        mass[i] /= total
+    # The second pass starts from the first, so that the way in from a far start leaves no trace.
+    for _ in range(2):
+        for i in range(n):
+            mass[i] *= matrix[i * n + i]
+            _add(at(mass, i + 1), -mass[i], at(matrix, i * n + i + 1), int(spans[2 * i + 1]) - i - 1)
+        total = 0.0
+        for i in range(n - 1, -1, -1):
+            first = int(spans[2 * i])
+            _add(at(mass, first), -mass[i], at(matrix, i * n + first), i - first)
+            total += mass[i]
+        for i in range(n):
+            mass[i] /= total
 
 
 @internal
@@ -192,8 +208,7 @@ def iterate(
                 matrix[i * n + column] = 0.0
             spans[2 * i], spans[2 * i + 1] = i, i + 1
             matrix[i * n + i] = rate * (1.0 + 1e-12) + state[DAMPING]
-            t, v = step_in_cells(setup, at(nodes, 0)[i], at(outputs, i), n)
-            call(int(setup[FILL]), at(setup, AXES), t, v, tile)
+            _stencil_at(at(setup, 0), at(nodes, i), at(outputs, i), n, at(tile, 0))
             _assemble(at(matrix, i * n), at(spans, 2 * i), n, at(tile, 0), at(expansion, 0), width, rate)
             _eliminate(matrix, spans, n, i)
             values[i] -= rate * bias[i]

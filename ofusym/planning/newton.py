@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ofusym.planning.diffusion import Differences
-from ofusym.planning.howard import crossing_rate
 from ofusym.planning.krylov import Neighbours, gmres
 from ofusym.planning.line import DAMPING, DEFECT, EASING, FLOOR, GAIN, RESIDUAL, SCALE, SLACK, TOLERANCE
 from ofusym.planning.scheme import SOLVED, Scheme
 
-_MOST_PRODUCTS = 360
+_MOST_PRODUCTS = 240
+_SHIFT = 0.1  # of the preconditioner, relative to the rate
 
 
 class Chain:
@@ -21,56 +21,67 @@ class Chain:
     eigenvalue to `rate`, and the term itself then is the gain.
     """
 
-    def __init__(self, scheme: Scheme, outputs: np.ndarray, anchor: int) -> None:
-        problem = scheme.problem
-        self._generator, self._anchor, self._size = scheme.generator(outputs), anchor, scheme.grid.size
-        self.rate, self._is_direct = crossing_rate(scheme, outputs), problem.dimension == 1
-        if not self._is_direct:
+    def __init__(self, scheme: Scheme, outputs: np.ndarray) -> None:
+        problem, self._size = scheme.problem, scheme.grid.size
+        self._generator, self._leak, self._centre = scheme.generator(outputs), scheme.leak, scheme.centre
+        self.rate = float(scheme.crossing_rates(outputs).sum())
+        self._direct = (
+            self._generator if isinstance(self._generator, Differences) and problem.dimension == 1 else None
+        )
+        if self._direct is None:
             drift, variances = outputs[: problem.dimension], problem.variances(outputs)
-            self._neighbours = Neighbours(scheme.grid, drift, variances, problem.eps)
+            self._neighbours = Neighbours(scheme.grid, drift, variances, problem.eps, self._leak)
 
     def step(
-        self, residual: np.ndarray, damping: float, weights: np.ndarray, rtol: float
+        self, residual: np.ndarray, anchor: int, damping: float, weights: np.ndarray, rtol: float
     ) -> tuple[np.ndarray, float]:
         """The changes in the bias and the gain. What is left of the residual is small beside `weights`."""
-        anchor, rate = self._anchor, self.rate
-        if isinstance(self._generator, Differences) and self._is_direct:
-            factors = self._generator.factored(damping + 1e-12 * rate)
+        if self._direct is not None:
+            factors = self._direct.factored(damping + 1e-12 * self.rate)
             mass = factors.solve(self._source(anchor), "T")
             gain = float(mass @ residual / mass.sum())
             change = factors.solve(residual - gain)
             return change - change[anchor], gain
-        inverse = self._neighbours.inverse(damping + 0.1 * rate, False)
+        inverse, scaling = self._neighbours.inverse(damping + _SHIFT * self.rate, False), -1 / weights
 
         def operator(values: np.ndarray) -> np.ndarray:
-            product = rate * values[anchor] - self._generator(values)
-            return (product + damping * values if damping else product) / weights
+            product = self._generator(values)
+            product -= self.rate * values[anchor]
+            if damping:
+                product -= damping * values
+            if self._leak is not None:
+                product += self._leak * (values[self._centre] - values)
+            product *= scaling
+            return product
 
         change = gmres(operator, lambda v: inverse(v * weights), residual / weights, rtol, _MOST_PRODUCTS)
-        return change - change[anchor], float((rate + damping) * change[anchor])
+        return change - change[anchor], float((self.rate + damping) * change[anchor])
 
     def occupancy(
         self, starts: Any, discount: float, rtol: float, guess: np.ndarray | None = None
     ) -> np.ndarray:
-        """The share of discounted time at each node, from some nodes; with no discount, the stationary mass."""
+        """The share of discounted time at each node, from some nodes. Undiscounted, the stationary mass."""
         source = self._source(starts)
-        if isinstance(self._generator, Differences) and self._is_direct:
-            mass = self._generator.factored(discount + 1e-12 * self.rate).solve(source, "T")
+        if self._direct is not None:
+            factors = self._direct.factored(discount + 1e-12 * self.rate)
+            mass = factors.solve(factors.solve(source, "T"), "T")
             return mass / mass.sum()
+        if guess is None:
+            guess = np.zeros(self._size)
+        elif not discount:
+            source = guess  # Any source of unit mass will do, and a smooth one does best.
 
         def operator(mass: np.ndarray) -> np.ndarray:
-            return discount * mass - self._generator.transposed(mass) + self.rate * mass.sum() * source
+            product = self.rate * mass.sum() * source - self._generator.transposed(mass)
+            if self._leak is not None:
+                product += self._leak * mass
+                product[self._centre] -= self._leak @ mass
+            return product + discount * mass if discount else product
 
-        guess = np.zeros(self._size) if guess is None else guess
         right = (self.rate + discount) * source - operator(guess)
-        rtol *= self.rate / max(math.sqrt(right @ right), 1e-300)
-        mass = guess + gmres(
-            operator,
-            self._neighbours.inverse(discount + 0.1 * self.rate, True),
-            right,
-            rtol,
-            2 * _MOST_PRODUCTS,
-        )
+        rtol *= self.rate * math.sqrt(source @ source / max(right @ right, 1e-300))
+        inverse = self._neighbours.inverse(discount + _SHIFT * self.rate, True)
+        mass = guess + gmres(operator, lambda v: inverse(v.copy()), right, rtol, 2 * _MOST_PRODUCTS)
         return mass / mass.sum()
 
     def _source(self, nodes: Any) -> np.ndarray:
@@ -90,30 +101,35 @@ def iterate_anywhere(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Updates `state`, `bias` and `actions` as `line.iterate` does. Returns the reward and the mass."""
     scale, damping, easing, tolerance, slack = state[[SCALE, DAMPING, EASING, TOLERANCE, SLACK]].tolist()
-    gain, least, stalls = math.nan, math.inf, 0
+    gain, least, stalls, previous = math.nan, math.inf, 0, np.zeros(len(bias))
     for remaining in range(iterations, -1, -1):
         outputs = scheme.improve(theta, bias, actions, slack)
         reward, values, anchor = outputs[-2], outputs[-1], int(bias.argmax())
-        if not np.isfinite(values).all():
+        if scheme.leak is not None:
+            values += scheme.leak * (bias[scheme.centre] - bias)
+        if not math.isfinite(values.sum()):
             state[[GAIN, RESIDUAL]] = math.nan
             return reward, np.full(len(bias), math.nan)
-        gain = float(values[anchor]) if math.isnan(gain) else gain
+        if math.isnan(gain):
+            gain = float(values[anchor] if mass is None else mass @ values)
         weights = np.abs(reward - gain)
         weights += max(scale, abs(gain), 1e-3 * weights.sum() / len(weights), state[FLOOR])
-        residual = float((np.abs(values - gain) / weights).max())
-        chain = Chain(scheme, outputs, anchor)
-        stalls = 0 if residual < 0.7 * least or damping > 1e-3 * chain.rate else stalls + 1
+        residual, chain = float((np.abs(values - gain) / weights).max()), Chain(scheme, outputs)
+        # On a monotone grid a change of policy is progress, whatever the residual does.
+        is_moving = scheme.is_monotone and np.abs((reward - previous) / weights).max() > 1e-3
+        stalls = 0 if residual < 0.7 * least or damping > 1e-3 * chain.rate or is_moving else stalls + 1
+        previous = reward
         least = min(least, residual) if slack >= 0 else least
-        if (residual <= tolerance and slack >= 0) or not remaining or stalls > (3 if least < 1e-3 else 9):
+        if (residual <= tolerance and slack >= 0) or not remaining or stalls > (2 if least < SOLVED else 5):
             break
         rtol = min(max(0.1 * residual, 0.3 * tolerance / max(residual, tolerance)), 0.03)
-        change, rise = chain.step(values - gain, damping, weights, rtol)
+        change, rise = chain.step(values - gain, anchor, damping, weights, rtol)
         bias += change
         gain += rise
-        damping = max(damping * easing, 1e-7 * chain.rate)
+        damping = max(damping * easing, 1e-7 * chain.rate) if damping or stalls else 0.0
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
     if residual < SOLVED:
-        mass = chain.occupancy(anchor, 0.0, 1e-6, mass)
+        mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else 1e-4, mass)
     else:
         mass = chain.occupancy(scheme.start, 1e-3 * chain.rate, 1e-6)
     bias -= mass @ bias

@@ -215,9 +215,18 @@ def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinne
 
     found = Gridded(system, equation, theta, tol, pinned)
     optimum = None if math.isnan(found.field.residual) else found
-    box, shape = _named(system, found.box), found.field.grid.shape
+    box, shape = _named(system, found.field.grid.box), found.field.grid.shape
     return Plan(
-        found.gain, found.error, not found.reason, found.reason, "grid", equation, box, shape, system, optimum
+        found.field.gain,
+        found.error,
+        not found.reason,
+        found.reason,
+        "grid",
+        equation,
+        box,
+        shape,
+        system,
+        optimum,
     )
 
 

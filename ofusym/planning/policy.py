@@ -1,17 +1,20 @@
 """From a solution on a grid to a policy, a bias and action gaps at any state."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from ofusym.planning import laws
 from ofusym.planning.grid import lattice
-from ofusym.planning.scheme import Field
+from ofusym.planning.howard import scheme_for
+from ofusym.planning.scheme import Field, Scheme
 from ofusym.planning.search import EVALUATE
 from ofusym.runtime.tiles import Controller
 
 _SPLIT = 16  # pieces of a cell that a kink or a jump of a one-state policy lies in
+_RIM_MASS = (1e-5, 1e-3)  # the most that a rim may hold, for one state and for more
 _BATCH = 4096
 
 
@@ -21,22 +24,24 @@ class Layer:
     def __init__(self, field: Field, nodes: int) -> None:
         """The policy is tabulated at about `nodes` points."""
         self.field, self.problem, grid = field, field.scheme.problem, field.grid
-        self.low, self.high = grid.low.copy(), grid.low + grid.step * grid.cells
+        self.low, self.high = grid.origin.copy(), grid.origin + grid.step * grid.cells
         for k, marginal in enumerate(grid.marginals(np.abs(field.mass))):
             most = max(2, round(0.12 * grid.cells[k]))
-            rims = [np.searchsorted(np.cumsum(side[:most]), 2e-3) for side in (marginal, marginal[::-1])]
+            rims = [
+                np.searchsorted(np.cumsum(side[:most]), _RIM_MASS[len(grid.shape) > 1])
+                for side in (marginal, marginal[::-1])
+            ]
             self.low[k] += grid.is_cut[k, 0] * rims[0] * grid.step[k]
             self.high[k] -= grid.is_cut[k, 1] * rims[1] * grid.step[k]
-        self.high = np.minimum(self.high, grid.high)
+        self.high = np.minimum(self.high, grid.box[:, 1])
         self._cells = np.maximum(
             round(nodes ** (1 / len(grid.shape))), np.rint((self.high - self.low) / grid.step)
         ).astype(int)
 
     def clamp(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The states, with angles turned towards the box, and the nearest trusted points."""
-        # Columns picked by a mask come in Fortran order, which compiled code does not take.
-        states = self.problem.unwrap(np.ascontiguousarray(states), self.field.grid.centre)
-        return states, np.minimum(np.maximum(states, self.low[:, None]), self.high[:, None])
+        states = self.problem.unwrap(states, self.field.grid.centre)
+        return states, np.minimum(np.maximum(states, self.low[:, None]), self.high[:, None], order="C")
 
     def _best(self, axes: Sequence[np.ndarray], actions: np.ndarray) -> np.ndarray:
         field, actions = self.field, np.ascontiguousarray(actions)
@@ -101,12 +106,23 @@ class Layer:
         return edge + stretch * (edge - within)
 
     @cached_property
-    def _values(self) -> np.ndarray:
-        return self.field.scheme.table(self.field.bias)
+    def _values(self) -> tuple[Scheme, np.ndarray]:
+        """A scheme and its table. Noise that spans many cells is averaged on a coarser grid, for speed."""
+        field, scheme, problem = self.field, self.field.scheme, self.problem
+        grid, bias = field.grid, field.bias
+        if scheme.effort > 4 * 6**problem.dimension:
+            outputs = problem.kernel.packed(grid.nodes, field.actions, field.theta)
+            spread = np.sqrt(problem.eps * problem.variances(outputs) @ np.abs(field.mass)) / grid.step
+            nodes = np.minimum(grid.shape, np.maximum(1.5 * np.array(grid.shape) / np.maximum(spread, 1), 48))
+            scheme = scheme_for(
+                problem, replace(grid, shape=tuple(nodes.astype(int).tolist())), scheme.is_monotone
+            )
+            bias = grid.resample(bias[None], scheme.grid.axes, 4)[0]
+        return scheme, scheme.table(bias)
 
     def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Outside the box, those of the same departure from the policy at the nearest point inside."""
-        scheme, theta, limits = self.field.scheme, self.field.theta, self.problem.system.actions
+        (scheme, table), theta, limits = self._values, self.field.theta, self.problem.system.actions
         gaps, is_unbounded = np.empty(states.shape[1]), np.isinf(limits.high - limits.low)
         for first in range(0, len(gaps), _BATCH):
             batch = slice(first, first + _BATCH)
@@ -116,9 +132,7 @@ class Layer:
                 played = (played + is_unbounded[:, None] * (best - self.controller(given))).clip(
                     limits.low[:, None], limits.high[:, None]
                 )
-            top, value = (
-                scheme.maximise(theta, self._values, inside, a, EVALUATE)[-1] for a in (best, played)
-            )
+            top, value = (scheme.maximise(theta, table, inside, a, EVALUATE)[-1] for a in (best, played))
             np.subtract(top, value, out=gaps[batch])
         return self.problem.eps * np.fmax(gaps, 0.0)
 

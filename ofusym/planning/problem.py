@@ -1,19 +1,17 @@
 """What planning on a grid needs to know about a model, whatever the grid."""
 
 import itertools
-import math
 from functools import cached_property
 
 import numpy as np
 
 from ofusym.errors import ModelError, Place
-from ofusym.planning.grid import Grid, lattice
+from ofusym.planning import menu
+from ofusym.planning.grid import Grid
 from ofusym.runtime.system import System
 from ofusym.runtime.walls import FREE, PERIODIC
 
 MOST_STATES = 4
-_MOST_CANDIDATES = 2048
-_LADDER = 2.0 ** np.arange(-60, 61)
 
 
 class Problem:
@@ -21,7 +19,7 @@ class Problem:
 
     def __init__(self, system: System, equation: str, reference: np.ndarray, scan: int) -> None:
         if len(system.states) > MOST_STATES:
-            message = f"planning on a grid is limited to {MOST_STATES} states, and this model has {len(system.states)}"
+            message = f"the grid is limited to {MOST_STATES} states, and this model has {len(system.states)}"
             cure = (
                 "use fewer states, or make the model linear-quadratic: affine drift, constant noise, "
                 "a quadratic reward and no bounds on states or actions"
@@ -31,6 +29,8 @@ class Problem:
         self.eps = system.eps if equation == "jump" else 0.0
         self.dimension, self.start = len(system.states), system.states.start
         self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)
+        self.limits = np.stack([system.states.low, system.states.high], 1)
+        self.idle = menu.idle(system.actions)
         code = system.code
         self.kernel = code.kernel("drift", "noise", "reward")
         self.noise_axis, self.noise_draw = self.kernel.blocks["noise"].entries.T
@@ -80,15 +80,9 @@ class Problem:
         return ~is_noisy
 
     @cached_property
-    def idle(self) -> np.ndarray:
-        """The admissible action nearest to zero."""
-        actions = self.system.actions
-        return np.array(
-            [
-                np.clip(0.0, low, high) if choices is None else choices[np.abs(choices).argmin()]
-                for low, high, choices in zip(actions.low, actions.high, actions.choices, strict=True)
-            ]
-        )
+    def is_degenerate(self) -> bool:
+        """Whether noise reaches some state only through the drift."""
+        return len(set(self.noise_axis.tolist())) < self.dimension and not self.is_noiseless.any()
 
     def admits(self, actions: np.ndarray) -> bool:
         limits = self.system.actions
@@ -111,28 +105,19 @@ class Problem:
         rows = self.kernel.packed(states, repeated, theta)
         return rows.reshape(len(rows), actions.shape[1], points.shape[1])
 
-    def grid(self, box: np.ndarray, cells: np.ndarray | int) -> Grid:
-        """A grid on the part of a box, given as (axes, 2), that lies in the states' ranges.
+    def grid(self, box: np.ndarray, nodes: np.ndarray | int) -> Grid:
+        """A grid on the part of a box that lies in the states' ranges.
 
         An arc of a circle is an ordinary axis, and may run across the seam if the equations do.
         """
-        states, width = self.system.states, box[:, 1] - box[:, 0]
-        limits = np.stack([states.low, states.high], 1)
-        is_arc = (self.periods > 0) & (width < 0.75 * self.periods)
-        is_arc &= self._is_seamless | ((box[:, 0] > states.low) & (box[:, 1] < states.high))
-        inner = np.where(is_arc[:, None], box, box.clip(limits[:, :1], limits[:, 1:]))
-        near = np.diff(inner) / np.maximum(np.reshape(cells, (-1, 1)), 50)
-        is_wall = ((np.abs(inner - limits) <= near) | (self.periods > 0)[:, None]) & ~is_arc[:, None]
-        inner, is_natural = np.where(is_wall, limits, inner), is_wall & self._is_natural
-        inner += is_natural * [0.5, -0.5] * np.diff(inner) / (np.reshape(cells, (-1, 1)) + 0.5)
-        ends = np.where(is_wall & ~is_natural, states.walls[:, None], FREE)
-        shape = np.rint(cells).astype(int) + (ends[:, 0] != PERIODIC)
-        return Grid(inner[:, 0].copy(), inner[:, 1].copy(), tuple(shape.tolist()), ends, ~is_wall)
-
-    def box(self, grid: Grid) -> np.ndarray:
-        """The box that `grid` was asked to cover."""
-        states = self.system.states
-        return np.where(grid.is_cut, grid.reach, np.stack([states.low, states.high], 1))
+        shape, limits = tuple(np.broadcast_to(np.rint(nodes), len(box)).astype(int).tolist()), self.limits
+        is_circle = (self.periods > 0)[:, None]
+        is_arc = is_circle & (np.diff(box) < 0.75 * self.periods[:, None])
+        is_arc &= (self._is_seamless | ((box[:, 0] > limits[:, 0]) & (box[:, 1] < limits[:, 1])))[:, None]
+        box = np.where(is_arc, box, box.clip(limits[:, :1], limits[:, 1:]))
+        is_wall = ((np.abs(box - limits) <= np.diff(box) / 100) | is_circle) & ~is_arc
+        ends = np.where(is_wall & ~self._is_natural, self.system.states.walls[:, None], FREE)
+        return Grid(np.where(is_wall, limits, box), ends, ~is_wall, shape)
 
     def unwrap(self, points: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Each point's angles, moved by whole turns to be nearest to a centre."""
@@ -171,91 +156,4 @@ class Problem:
 
     @cached_property
     def few_actions(self) -> np.ndarray:
-        return self.sample_actions(np.ones(len(self.idle)), 5)
-
-    def sample_actions(self, scales: np.ndarray, most: int) -> np.ndarray:
-        """About `most` actions from all over their range, one column each."""
-        count = max(3, int(most ** (1 / max(len(scales), 1))))
-        values = [
-            v[np.unique(np.linspace(0, len(v) - 1, count).astype(int))]
-            for v in self.candidates(scales, count | 1)
-        ]
-        if count ** len(values) <= 3 * most:
-            return np.column_stack([self.idle, lattice(values)])
-        trials = _one_at_a_time(values).T
-        return np.where(np.isnan(trials), self.idle[:, None], trials)
-
-    def action_scales(self, grid: Grid) -> np.ndarray:
-        """For each unbounded action, the size from which it matters as much as the state does in the box."""
-        actions, d = self.system.actions, self.dimension
-        scales = actions.high - actions.low
-        if np.isfinite(scales).all():
-            return scales
-        points = grid.points(0.2, 0.55, 0.85)
-        idle = self.kernel.packed(points, self.idling(points.shape[1]), self.reference)
-        drift = np.abs(idle[:d]).max(1) + 4 * self.variances(idle).max(1) / grid.width
-        typical = np.append(drift, np.ptp(idle[-1]))[:, None]
-        for action in np.flatnonzero(np.isinf(scales)):
-            trials = self.idling(len(_LADDER))
-            trials[action] += _LADDER if np.isinf(actions.high[action]) else -_LADDER
-            rows = self.probe(points[:, [points.shape[1] // 2]], trials, self.reference)[
-                [*range(d), -1], :, 0
-            ]
-            matters = ((np.abs(rows - rows[:, :1]) > typical) & (typical > 0)).any(0)
-            scales[action] = _LADDER[matters.argmax()] if matters.any() else 1.0
-        return scales
-
-    def candidates(self, scales: np.ndarray, count: int) -> list[np.ndarray]:
-        """For each action, its choices or about `count` values across its range."""
-        actions, found = self.system.actions, []
-        for low, high, choices, idle, scale in zip(
-            actions.low, actions.high, actions.choices, self.idle, scales, strict=True
-        ):
-            if choices is not None:
-                found.append(choices)
-            elif math.isfinite(high - low):
-                found.append(np.linspace(low, high, count))
-            else:
-                reach = math.asinh(4.0 * count)
-                spread = scale / 4 * np.sinh(np.linspace(-reach, reach, count))
-                found.append(np.unique(np.clip(idle + spread, low, high)))
-        return found
-
-    def menu(self, grid: Grid) -> np.ndarray:
-        """The search's instructions, as `layout` describes them."""
-        actions, scales = self.system.actions, self.action_scales(grid)
-        continuous = int(self.is_continuous.sum())
-        count = self.scan if continuous < 2 else max(5, round((4 * self.scan) ** (1 / continuous)) | 1)
-        if self.is_quadratic_in_action:
-            count = self._quadratic_scan(grid, scales, count)
-        values = self.candidates(scales, count)
-        is_joint = not (self.is_quadratic_in_action and continuous == len(actions) > 2)
-        if is_joint and math.prod(map(len, values)) <= _MOST_CANDIDATES:
-            scanned = lattice(values).T
-        else:
-            scanned = np.vstack([_one_at_a_time(values)] * (1 if self.is_quadratic_in_action else 2))
-        steps = np.where(self.is_continuous, scales / (2 * count - 2), 0.0)
-        borrows = continuous > 0 and (count > 5 or continuous < len(actions))
-        ranges = np.stack([actions.low, actions.high, steps], 1)
-        return np.concatenate(
-            [[len(scanned), 24 * (continuous > 0), borrows], ranges.ravel(), scanned.ravel()]
-        )
-
-    def _quadratic_scan(self, grid: Grid, scales: np.ndarray, most: int) -> int:
-        """Only the bias can then make hills, and only if the action moves one step across several cells."""
-        ends = _one_at_a_time([values[[0, -1]] for values in self.candidates(scales, 3)]).T
-        trials = np.where(np.isnan(ends), self.idle[:, None], ends)
-        if not trials.size or not self.eps:
-            return 3
-        drift = self.probe(grid.points(0.5), trials, self.reference)[: self.dimension, :, 0]
-        share = np.nan_to_num(self.eps * np.ptp(drift, axis=1) / grid.width).max()
-        return int(np.clip(24 * share, 3, most)) | 1
-
-
-def _one_at_a_time(values: list[np.ndarray]) -> np.ndarray:
-    """Candidates that set one action each; NaN leaves the others as they are."""
-    rows = np.full((sum(map(len, values)), len(values)), np.nan)
-    if values:
-        columns = np.repeat(np.arange(len(values)), list(map(len, values)))
-        rows[np.arange(len(rows)), columns] = np.concatenate(values)
-    return rows
+        return menu.sample(self.system.actions, np.ones(len(self.idle)), 5)

@@ -9,17 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ofusym.planning.boxes import Explorer
-from ofusym.planning.howard import scheme_for
+from ofusym.planning.explorer import FIRST_NODES, Explorer, deviations
+from ofusym.planning.grid import Grid, around, hull, widened
 from ofusym.planning.scheme import Field
 from ofusym.runtime.walls import CLIPPED
 
 # By number of states.
-FIRST_CELLS = (32, 16, 13, 10)
-RATIO = (1.6, 1.35, 1.3, 1.25)
-_MOST_NODES = (4200, 170_000, 500_000, 700_000)
+_RATIO = (1.6, 1.35, 1.3, 1.25)
+_MOST_NODES = (4200, 120_000, 450_000, 650_000)
+_WIDENING = (0.3, 0.15, 0.12, 0.1)
+_MOST_WIDENINGS = (9, 6, 4, 3)
 _MOST_WORK = 3e10  # multiplications in one improvement of the policy
-_MOST_WIDENINGS = 6
+_MOST_FAILURES = 4
 
 
 @dataclass(frozen=True)
@@ -29,131 +30,157 @@ class Refined:
     reason: str | None = None
 
 
-def refine(explorer: Explorer, sketch: Field, tol: float) -> Refined:
-    problem, d = explorer.problem, explorer.problem.dimension
-    box, cells = problem.box(sketch.grid), np.full(d, float(FIRST_CELLS[d - 1]))
-    tolerance, latest = max(0.3 * tol, 1e-9), sketch
-    fields: list[Field] = []
-    widenings, is_fitted, failures, box_error = 0, False, 0, math.inf
-    while failures < 4 and is_affordable(explorer, box, cells, len(fields) < 2 and not failures):
-        field = explorer.solve(problem.grid(box, cells), latest, tolerance)
-        if not field.is_solved:
-            fields, cells, failures = [], cells * RATIO[d - 1], failures + 1
-            continue
-        latest = field
-        if not is_fitted:
-            tight = explorer.support(field, tol / 100, 1)
-            if (np.diff(tight) / np.diff(box)).prod() < 0.75**d:
-                box = tight
-                continue
-            is_fitted = True
-        fields.append(field)
-        error = _grid_error(fields)
-        # The box is tested once the grid is fine enough for the test to mean something.
-        if (
-            len(fields) >= 2
-            and box_error == math.inf
-            and abs(field.gain - fields[-2].gain) < 30 * tol * field.scale
-        ):
-            box_error, wide = _box_error(explorer, fields[-2], tolerance)
-            if (
-                box_error > tol * field.scale / 3
-                and widenings < _MOST_WIDENINGS
-                and wide.is_solved
-                and explorer.is_free.any()
-            ):
-                box, cells = problem.box(wide.grid), wide.grid.cells.astype(float)
-                fields, latest, widenings, box_error = [wide], wide, widenings + 1, math.inf
-        if (
-            fields[-1] is field
-            and error + min(box_error, tol * field.scale / 2) <= tol * field.scale
-            and box_error < math.inf
-        ):
-            break
-        cells = cells * RATIO[d - 1]
-    return _verdict(explorer, fields, latest, box_error, tol)
+class Refinement:
+    def __init__(self, explorer: Explorer, tol: float) -> None:
+        self._explorer, self._problem, self._tol = explorer, explorer.problem, tol
+        self._level = explorer.problem.dimension - 1
+        self._ladder: list[Field] = []  # ever finer solutions on the present box
+        self._box_error: float | None = None
+        self._fits, self._widenings = 4, _MOST_WIDENINGS[self._level] * bool(explorer.is_free.any())
 
+    def run(self, box: np.ndarray, guess: Field | None) -> Refined:
+        grid, failures = self._problem.grid(box, FIRST_NODES[self._level]), 0
+        while True:
+            field = self._solve(grid, guess)
+            if field.is_solved:
+                guess = field
+                if refitted := self._refitted(field):
+                    grid, self._ladder = refitted, []
+                    continue
+                self._ladder.append(field)
+                self._test_box()
+                guess = field = self._ladder[-1]
+                if self._is_done():
+                    return self._verdict()
+            else:
+                failures += 1
+            grid = self._problem.grid(field.grid.box, np.array(field.grid.shape) * _RATIO[self._level])
+            if failures == _MOST_FAILURES or not self._is_affordable(field, grid):
+                if len(self._ladder) < 2:
+                    return Refined(
+                        guess or field, math.inf, "policy iteration did not settle on the finer grids"
+                    )
+                return self._verdict()
 
-def _verdict(explorer: Explorer, fields: list[Field], latest: Field, box_error: float, tol: float) -> Refined:
-    if len(fields) < 2:
+    def _solve(self, grid: Grid, guess: Field | None) -> Field:
+        return self._explorer.solve(grid, guess, min(max(0.3 * self._tol, 1e-9), 1e-3))
+
+    def _is_affordable(self, field: Field, grid: Grid) -> bool:
+        if not self._problem.eps:
+            return grid.size <= max(_MOST_NODES[self._level], 60_000)
+        work = grid.size * field.scheme.effort * field.scheme.trials * _RATIO[self._level] ** self._level
+        return grid.size <= _MOST_NODES[self._level] and (work < _MOST_WORK or len(self._ladder) < 2)
+
+    def _refitted(self, field: Field) -> Grid | None:
+        """A box that fits the mass better than the sketch's did, once the mass can be believed."""
+        explorer, grid, ripple = self._explorer, field.grid, -float(np.minimum(field.mass, 0).sum())
+        is_steady = ripple < 1e-3 or (
+            self._ladder and abs(field.gain - self._ladder[-1].gain) < 0.02 * field.scale
+        )
+        if not (self._fits and is_steady and self._box_error is None and explorer.is_free.any()):
+            return None
+        self._fits -= 1
+        is_crowded = explorer.edges(grid, field.importance) > max(self._tol, 3 * ripple)
+        if is_crowded.any():
+            return explorer.defined(
+                widened(grid.box, _WIDENING[self._level] * is_crowded), np.array(grid.shape), field.mode
+            )
+        self._fits = 0
+        box = explorer.support(field, self._tol / 100, 1)
+        if ripple > self._tol:
+            mean, deviation = field.moments
+            bulk = np.where(
+                grid.is_periodic[:, None], box, around(mean, 2 * deviations(self._tol) * deviation)
+            )
+            box = hull(
+                box, np.where(grid.is_periodic[:, None], bulk, bulk.clip(grid.box[:, :1], grid.box[:, 1:]))
+            )
+        shares = np.diff(box)[:, 0] / grid.width
+        if shares.prod() > 0.8 ** len(shares) or (
+            self._problem.is_degenerate and (grid.is_periodic & (shares < 1)).any()
+        ):
+            return None
+        return self._problem.grid(box, max(FIRST_NODES[self._level], max(grid.shape) * shares.max()))
+
+    def _test_box(self) -> None:
+        """Try a wider box on the coarsest grid that is nearly right, and move to it if it matters."""
+        *coarser, field = self._ladder
+        usable = [other for other in coarser if abs(other.gain - field.gain) < 30 * self._tol * field.scale]
+        if self._box_error is not None or not usable:
+            return
+        self._box_error, wide = self._widened(usable[-1])
+        if self._box_error > self._tol * field.scale / 3 and self._widenings and wide is not None:
+            self._ladder, self._box_error, self._fits = [wide], None, 0
+            self._widenings -= 1
+
+    def _widened(self, field: Field) -> tuple[float, Field | None]:
+        """The error from cutting the state space off, and the solution on a wider box with the same nodes."""
+        grid = field.grid
+        if not grid.is_cut.any():
+            return 0.0, None
+        added = np.ceil(_WIDENING[self._level] * np.array(grid.shape))[:, None] * grid.is_cut
+        box = self._explorer.defined(grid.box + added * grid.step[:, None] * [-1, 1], 8, field.mode).box
+        nodes = grid.shape + (np.diff(box)[:, 0] - grid.width) / grid.step
+        wide = self._solve(self._problem.grid(box, nodes), field)
+        if not wide.is_solved:
+            return 10 * field.scale * abs(field.importance[grid.rim()].sum()), None
+        error = 2 * abs(wide.gain - field.gain)
+        if self._widenings and not self._explorer.is_free.all() and error > self._tol * field.scale / 3:
+            wide = self._solve(self._problem.grid(self._explorer.pin(box), nodes), wide)
+            self._widenings = min(self._widenings, 2)
+        return error, wide if wide.is_solved else None
+
+    def _is_done(self) -> bool:
+        if self._box_error is None:
+            return False
+        allowed = self._tol * self._ladder[-1].scale
+        return _grid_error(self._ladder) + min(self._box_error, allowed / 2) <= allowed
+
+    def _verdict(self) -> Refined:
+        field, grid_error = self._ladder[-1], _grid_error(self._ladder)
+        box_error = self._widened(self._ladder[-2])[0] if self._box_error is None else self._box_error
+        error = grid_error + box_error
+        leashed = field.scheme.menu.is_leashed(field.actions) @ np.abs(field.mass * ~field.grid.rim(2))
+        if (leashed > 1e-2 * self._tol).any():
+            name = self._problem.system.actions.names[leashed.argmax()]
+            return Refined(
+                field, math.inf, f"the gain may be infinite: ever larger {name} pays more; give it a range"
+            )
+        if error <= self._tol * field.scale:
+            return Refined(field, error)
+        if box_error > grid_error:
+            cure = "the state has heavy tails" if self._explorer.is_free.all() else "widen the given range"
+            return Refined(field, error, f"the gain still changes on a wider box: {cure}")
+        reached = f"{error / field.scale:.0e}"
         return Refined(
-            latest, math.inf, "policy iteration did not settle on the finer grids; the bias may not be smooth"
+            field, error, f"the largest grid allowed has a relative error of {reached}; raise the tolerance"
         )
-    if box_error == math.inf:
-        box_error, _ = _box_error(explorer, fields[-2], max(0.3 * tol, 1e-9))
-    grid_error = _grid_error(fields)
-    error = grid_error + box_error
-    if error <= tol * latest.scale:
-        return Refined(latest, error)
-    if box_error > grid_error:
-        cure = "the state has heavy tails" if explorer.is_free.all() else "widen the given range"
-        return Refined(latest, error, f"the gain still changes on a wider box: {cure}")
-    reached = f"{error / latest.scale:.0e}"
-    return Refined(
-        latest,
-        error,
-        f"the largest grid allowed reaches a relative error of about {reached}; ask for a larger tol",
-    )
 
 
-def is_affordable(explorer: Explorer, box: np.ndarray, cells: np.ndarray, is_needed: bool = False) -> bool:
-    problem, d = explorer.problem, explorer.problem.dimension
-    grid = problem.grid(box, cells)
-    if grid.size > (_MOST_NODES[d - 1] if problem.eps or d > 1 else 60_000):
-        return False
-    if is_needed or not problem.eps or grid.size < 100:
-        return True
-    scheme = scheme_for(problem, grid)
-    return grid.size * scheme.effort * scheme.trials < _MOST_WORK
-
-
-def _grid_error(fields: list[Field]) -> float:
-    """Two grids can agree by chance, so the change before counts too, shrunk at the best rate to be expected."""
-    if len(fields) < 2:
-        return math.inf
-    field, before = fields[-1], fields[-2]
+def _grid_error(ladder: list[Field]) -> float:
+    """Two grids can agree by chance, so the change before counts too, shrunk at the best likely rate."""
+    field, before = ladder[-1], ladder[-2]
     problem, last = field.scheme.problem, abs(field.gain - before.gain)
-    ratio = float((field.grid.cells / before.grid.cells).min())
+    ratio = float((before.grid.step / field.grid.step).min())
     is_smooth = problem.is_smooth and (field.grid.is_cut.all(1) | field.grid.is_periodic).all()
-    if len(fields) == 2:
-        change = last * (3 if is_smooth else 100)
+    if len(ladder) == 2:
+        change = last * (1.5 if is_smooth else 100)
     else:
-        earlier = abs(before.gain - fields[-3].gain)
-        rate = np.clip(earlier / max(last, 1e-300), ratio, ratio ** (4 if is_smooth else 2))
+        earlier = abs(before.gain - ladder[-3].gain)
+        rate = min(max(earlier / max(last, 1e-300), ratio), ratio**4)
         change = max(last, earlier / ratio ** (7 if is_smooth else 2.5)) / min(
-            rate - 1, 2 if is_smooth else 1
+            rate - 1, 2 if is_smooth else 0.7
         )
-    return float(change + field.defect + _wall_error(field) + 1e-10 * field.scale)
+    return float(change + field.defect + _wall_error(field) + 3e-9 * field.scale)
 
 
 def _wall_error(field: Field) -> float:
     """A clipped wall has a layer as thick as one step's noise, and coarser grids all miss it alike."""
     problem, grid, total = field.scheme.problem, field.grid, 0.0
     for k, end in np.argwhere(grid.ends == CLIPPED) if problem.eps else ():
-        wall = (slice(None),) * k + (-end,)
-        nodes = np.arange(grid.size).reshape(grid.shape)[wall].ravel()
+        nodes = np.arange(grid.size).reshape(grid.shape).take(-end, k).ravel()
         rows = problem.kernel.packed(grid.nodes[:, nodes], field.actions[:, nodes], field.theta)
         spread = np.sqrt(problem.variances(rows)[k] * problem.eps) / grid.step[k]
         excess = np.abs(field.reward[nodes] - field.gain)
         total += float(np.abs(field.mass[nodes]) @ (excess * spread * np.maximum(1 - 2 * spread, 0)))
     return total
-
-
-def _box_error(explorer: Explorer, field: Field, tolerance: float) -> tuple[float, Field]:
-    """The error from cutting the state space off, and the solution on a wider box with the same nodes."""
-    problem, grid = explorer.problem, field.grid
-    if not grid.is_cut.any():
-        return 0.0, field
-    box, share = problem.box(grid), (0.3, 0.2, 0.15, 0.1)[problem.dimension - 1]
-    added = np.ceil(share * grid.cells)[:, None] * grid.is_cut
-    wanted = box + added * grid.step[:, None] * [-1, 1]
-    reached = problem.box(explorer.grid(wanted, grid.cells + added.sum(1), field.mode))
-    wide = explorer.solve(
-        problem.grid(reached, np.rint(np.diff(reached)[:, 0] / grid.step)), field, tolerance
-    )
-    if not wide.is_solved:
-        edges = grid.marginals(field.importance)
-        return field.scale * sum(
-            float(m[[0, -1]] @ cut) for m, cut in zip(edges, grid.is_cut, strict=True)
-        ), wide
-    return 2 * abs(wide.gain - field.gain), wide

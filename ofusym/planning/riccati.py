@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.planning import laws
-from ofusym.planning.doubling import stabilising_solution, stationary_covariance
+from ofusym.planning.algebraic import stabilising_solution, stationary_covariance
 from ofusym.planning.solution import read
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
@@ -102,7 +102,7 @@ class Regulator:
         n, self.eps = len(drift), eps
         self._spread = self._noise @ self._noise.T
         self.curvature, self.feedback, self._stiffness, self._closed = stabilising_solution(
-            drift, hessian, eps, is_quick
+            drift, -0.5 * hessian, eps, is_quick
         )
         size = len(hessian)
         equations = np.zeros((size + n, size + n))

@@ -13,7 +13,8 @@ import numpy as np
 
 from ofusym.planning import search
 from ofusym.planning.grid import Grid
-from ofusym.planning.layout import AXES, MENU
+from ofusym.planning.layout import AXES, CANDIDATES
+from ofusym.planning.menu import Menu
 from ofusym.planning.problem import Problem
 from ofusym.runtime.tiles import LANES
 
@@ -36,6 +37,8 @@ class Scheme(ABC):
     def __init__(self, problem: Problem, grid: Grid, is_monotone: bool) -> None:
         self.problem, self.grid, self.is_monotone = problem, grid, is_monotone
         self.start = grid.nearest(problem.unwrap(problem.start[:, None], grid.centre)[:, 0])
+        self.centre = grid.nearest(grid.centre)
+        self.menu = Menu(problem, grid)
         self.rows = problem.kernel.rows - problem.kernel.inputs + 1
         self.tile_size = (problem.kernel.rows + search.rows_needed(len(problem.system.actions))) * LANES
 
@@ -83,13 +86,35 @@ class Scheme(ABC):
         return gradient
 
     @cached_property
+    def leak(self) -> np.ndarray | None:
+        """The rate at which each node at a cut end is sent back to the centre of the box.
+
+        With noise on only some states, a corner of the box can be a trap that the real system lacks.
+        The leak is too slow to be worth seeking, but keeps the bias there finite.
+        """
+        problem, grid = self.problem, self.grid
+        if not (problem.is_degenerate and grid.is_cut.any()):
+            return None
+        points = grid.points(0.15, 0.85)
+        outputs = problem.kernel.packed(points, problem.idling(points.shape[1]), problem.reference)
+        return grid.rim() * (0.3 * self.crossing_rates(outputs).min())
+
+    def crossing_rates(self, outputs: np.ndarray) -> np.ndarray:
+        """Roughly how often each state could cross half the box, which sets the unit of time."""
+        problem, half = self.problem, self.grid.width / 2
+        drift, variance = np.abs(outputs[: problem.dimension]).sum(1), problem.variances(outputs).sum(1)
+        rates = (drift + variance / half) / (half * outputs.shape[1])
+        rates = np.where((rates > 0) & (rates < np.inf), rates, 1e-3 / problem.system.eps)
+        return rates / (1 + rates * problem.eps)
+
+    @cached_property
     def trials(self) -> float:
         """Roughly, the scores that one point's search takes."""
-        return self.setup[int(self.setup[MENU])] + 9 * self.problem.is_continuous.sum() + 2
+        return self.menu.packed[CANDIDATES] + 9 * self.problem.is_continuous.sum() + 2
 
     def _pack(self, score: int, fill: int, axes: np.ndarray, mixing: np.ndarray) -> np.ndarray:
         problem, system = self.problem, self.problem.system
-        parts = [axes.ravel(), system.numbers, problem.menu(self.grid), mixing]
+        parts = [axes.ravel(), system.numbers, self.menu.packed, mixing]
         offsets = AXES + np.cumsum([len(part) for part in parts[:-1]])
         sizes = problem.dimension, len(system.actions), problem.kernel.rows
         return np.concatenate([[problem.kernel.address, score, fill, *sizes, problem.eps], offsets, *parts])
@@ -125,7 +150,14 @@ class Field:
     @property
     def importance(self) -> np.ndarray:
         """The mass, weighted by how much each node could move the gain."""
-        return np.abs(self.mass) * (1 + np.abs(self.reward - self.gain) / self.scale)
+        return self.mass * (1 + np.abs(self.reward - self.gain) / self.scale)
+
+    @property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each state's mean and standard deviation. They are accurate long before the mass itself is."""
+        offsets = self.grid.nodes - self.grid.centre[:, None]
+        mean = offsets @ self.mass
+        return self.grid.centre + mean, np.sqrt(np.maximum(offsets**2 @ self.mass - mean**2, 0))
 
     @property
     def variance(self) -> float:

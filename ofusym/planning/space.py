@@ -20,6 +20,7 @@ from ofusym.planning.layout import (
     FILL,
     FIRST,
     INTEGER,
+    IS_MONOTONE,
     MIXING,
     NOISE_FROM,
     NOISE_TO,
@@ -33,7 +34,7 @@ from ofusym.planning.layout import (
     WEIGHTS,
 )
 from ofusym.planning.search import scratch
-from ofusym.planning.stencil import PADDING, REACH, plain_range, quintic
+from ofusym.planning.stencil import PADDING, REACH, is_plain, quintic
 from ofusym.runtime.jit import Routine, compiled, inlined
 from ofusym.runtime.tiles import LANES, at, call
 
@@ -146,8 +147,7 @@ def _stencils(setup: Any, states: Any, outputs: Any, stride: int, draws: Any, st
                 v += noise * noise
         t = (states[k * stride] - axis[ORIGIN] + shift) * axis[PER_UNIT]
         v *= eps * axis[PER_UNIT] * axis[PER_UNIT]
-        low, high = plain_range(axis, v)
-        if (t >= low) & (t < high) & (v < 1.0):
+        if (axis[IS_MONOTONE] == 0.0) & is_plain(t, v, axis[SIZE] - 1.0):
             stencil[FIRST], stencil[COUNT] = int(t) - 2, 6
             weights = at(stencil, WEIGHTS)
             weights[0], weights[1], weights[2], weights[3], weights[4], weights[5] = quintic(t - int(t), v)

@@ -31,9 +31,9 @@ from ofusym.planning.layout import (
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, inlined, internal
 from ofusym.runtime.tiles import at
-from ofusym.runtime.walls import FREE, MIRRORED, PERIODIC
+from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
 
-REACH = 5.5  # standard deviations
+REACH = 6.3  # standard deviations
 PADDING = 8  # zeros after the last weight, so that they can be read eight at a time
 
 
@@ -63,11 +63,10 @@ def _monotone(t: float, v: float) -> tuple[float, ...]:
 
 
 @inlined
-def plain_range(axis: Any, v: float) -> tuple[float, float]:
-    """The means t for which `quintic` is the whole stencil, if v < 1."""
-    reach = REACH * math.sqrt(v)
-    margin = select(reach > 2.0, reach, 2.0) + axis[IS_MONOTONE] * axis[SIZE]
-    return margin, axis[SIZE] - 1.0 - margin
+def is_plain(t: float, v: float, last: float) -> bool:
+    """Whether `quintic` is the whole stencil, with the ends, 0 and `last`, out of reach."""
+    room = select(t < last - t, t, last - t)
+    return (v < 1.0) & (room > 2.0) & (room * room > REACH * REACH * v)
 
 
 @internal
@@ -79,8 +78,9 @@ def _deposit(axis: Any, stencil: Any, node: int, weight: float) -> None:
     else:
         slot -= node
         while node < 0 or node > last:
-            end = 0 if node < 0 else last
-            node = 2 * end - node if axis[LOW_END + (end > 0)] == MIRRORED else end
+            end, outward = (0, -1) if node < 0 else (last, 1)
+            wall = axis[LOW_END + (end > 0)]
+            node = end if wall == CLIPPED else 2 * end - node + outward * (wall == FREE)
         slot += node
     stencil[WEIGHTS + slot] += weight
 
@@ -118,14 +118,17 @@ def _folded(axis: Any, t: float, reach: float) -> float:
         if high - low < math.inf:
             t -= 2.0 * (high - low) * np.floor((t - low) / (2.0 * (high - low)))
         t = select(t < low, low + low - t, select(t > high, high + high - t, t))
-    top = axis[SIZE] + reach
-    return select(t > top, top, select(t > -1.0 - reach, t, -1.0 - reach))
+    bottom = -select(axis[LOW_END] == FREE, 0.5, 1.0 + reach)
+    top = axis[SIZE] + select(axis[HIGH_END] == FREE, -0.5, reach)
+    return select(t > top, top, select(t > bottom, t, bottom))
 
 
 def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
     """The stencil in every case. A mean or variance that is not finite gives a weight of NaN."""
     size, poison = int(axis[SIZE]), (mean - mean) + (v - v)
-    v = select(v < 4.0 * size * size, v, 4.0 * size * size)
+    # Wider noise fills a closed axis evenly, and shows that an open one is too short.
+    widest = size * size * select((axis[LOW_END] == FREE) | (axis[HIGH_END] == FREE), 0.1, 4.0)
+    v = select(v < widest, v, widest)
     reach = REACH * math.sqrt(v)
     t = _folded(axis, mean, reach)
     cell = int(np.floor(t))
@@ -149,7 +152,10 @@ def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
         weight = math.exp(-0.5 * offset * offset / v) / math.sqrt(2 * math.pi * v)
         ratio, decay, missing = math.exp(-(offset + 0.5) / v), math.exp(-1.0 / v), 1.0
         for node in range(cell + 1 - half, cell + 1 + half):
-            _deposit(axis, stencil, node, weight)
+            if first <= node < first + count:
+                stencil[WEIGHTS + node - first] += weight
+            else:
+                _deposit(axis, stencil, node, weight)
             missing, weight, ratio = missing - weight, weight * ratio, ratio * decay
         _deposit(axis, stencil, cell, missing)
     elif not ((at_low and t < 2.0) or (at_high and above < 2.0)):

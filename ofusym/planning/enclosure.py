@@ -1,0 +1,198 @@
+"""Finding a box that the optimally controlled state lives in."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ofusym.planning.explorer import FIRST_NODES, Explorer, deviations
+from ofusym.planning.grid import Grid, around, hull, widened
+from ofusym.planning.scheme import Field
+from ofusym.planning.search import EVALUATE
+
+DEPENDS_ON_START = (
+    "the gain depends on the start: some states never lead to others, or only after an immense time"
+)
+_SKETCH_TAIL = (1e-8, 1e-5, 1e-3, 3e-3)  # a monotone grid exaggerates the tails, the more so the coarser
+_FOCUS_TAIL = 1e-4
+_MOST_GROWTH = 1e12
+
+
+@dataclass(frozen=True)
+class Found:
+    field: Field
+    reason: str | None = None  # why the field is not to be trusted
+    escapes: bool = False
+
+
+def settle(explorer: Explorer, box: np.ndarray, inside: np.ndarray) -> Found:
+    """The best place to stay that can be found from a point.
+
+    Where noise reaches a state only through the drift, a monotone grid adds far more noise than the
+    model has. It then only shows where to focus; with many states it is tried second.
+    """
+    problem = explorer.problem
+    if not problem.is_degenerate:
+        return enclose(explorer, box, inside)
+    if problem.dimension > 2 and (field := focus(explorer, inside)):
+        return Found(field)
+    found = enclose(explorer, box, inside)
+    if found.reason:
+        nodes = problem.grid(box, 9).nodes
+        field = focus(explorer, nodes[:, explorer.idling(nodes)[-1].argmax()])
+        return (
+            Found(field)
+            if field and not problem.is_noiseless.any() and field.gain > found.field.gain
+            else found
+        )
+    field = focus(explorer, found.field.mode)
+    return Found(field) if field and field.gain > found.field.gain - 0.2 * found.field.scale else found
+
+
+def enclose(
+    explorer: Explorer, box: np.ndarray, inside: np.ndarray, guess: Field | None = None, rounds: int = 40
+) -> Found:
+    """Grow a box while mass reaches its edges, and shrink it while the mass fills little of it."""
+    tail, first = _SKETCH_TAIL[explorer.problem.dimension - 1], np.diff(box)
+    streak, gains, outer, reversals = np.zeros_like(box), [], None, 0
+    for _ in range(rounds):
+        field = explorer.sketch(box, inside, guess)
+        if math.isnan(field.residual):
+            return Found(field, breakdown(explorer, field), escapes=streak.max() > 2)
+        if not field.is_solved and outer is not None:
+            return Found(outer)  # The smaller box cut off the way back from somewhere.
+        growth = _growth(explorer, field.grid, np.abs(field.importance), tail)
+        is_fenced = (
+            (growth > 0) & (streak > 0) & (np.abs(field.grid.box - box) > 0.1 * np.diff(field.grid.box))
+        )
+        if is_fenced.any():
+            return Found(field, _fenced(explorer, field.grid, is_fenced))
+        reversals += bool(streak.any() and not growth.any())
+        box, inside, guess = field.grid.box, field.mode, field if field.is_solved else None
+        streak = (streak + 1) * (growth > 0)
+        gains.append(field.gain)
+        if (np.diff(box) > _MOST_GROWTH * first).any() or (
+            growth.any() and _is_beyond_precision(explorer, field)
+        ):
+            break
+        # Heavy tails call for a box that is too wide for a sketch to resolve, over and over.
+        if (
+            reversals > 1
+            and field.is_solved
+            and explorer.edges(field.grid, field.importance).max() < 1e-3
+            and growth.any()
+        ):
+            return Found(field)
+        if growth.any():
+            box = widened(box, growth * np.where(growth > 0.9, np.minimum(streak, 4), 1))
+            continue
+        tight = explorer.support(field, tail, 2)
+        if (np.diff(tight) > 0.7 * np.diff(box)).all() or (np.diff(tight) < first / _MOST_GROWTH).any():
+            return Found(field, None if field.is_solved else DEPENDS_ON_START)
+        box, outer = tight, guess
+    if not streak.any():
+        return Found(field)
+    return Found(field, _escape(explorer, gains, streak), escapes=True)
+
+
+def _growth(explorer: Explorer, grid: Grid, weight: np.ndarray, tail: float) -> np.ndarray:
+    """By what share of the width each end should move out."""
+    edges, peaks = explorer.edges(grid, weight), np.array([[m.max()] for m in grid.marginals(weight)])
+    return np.where(edges > 0.2 * peaks, 1.0, 0.3 * (edges > tail))
+
+
+def _is_beyond_precision(explorer: Explorer, field: Field) -> bool:
+    """Whether one step has become too small a part of the box to survive rounding."""
+    problem = explorer.problem
+    outputs = problem.kernel.packed(field.grid.nodes, field.actions, field.theta)
+    return 0 < problem.eps * field.scheme.crossing_rates(outputs).max() < 1e-9
+
+
+def focus(explorer: Explorer, point: np.ndarray) -> Field | None:
+    """Grow a small box to some standard deviations, at high order. None if the mass will not stay in one."""
+    problem, time = explorer.problem, max(3 * explorer.problem.system.eps, explorer.time / 4)
+    width = 6 * np.sqrt(problem.variances(explorer.idling(point[:, None]))[:, 0] * time)
+    for _ in range(problem.dimension - 1):
+        corners = point[:, None] + width[:, None] * np.eye(problem.dimension)
+        drift = explorer.idling(np.column_stack([point, corners]))[: problem.dimension]
+        width = np.where(width > 0, width, time * np.abs(drift[:, 1:] - drift[:, :1]).sum(1))
+    box, field = around(point, np.where(width > 0, width, np.diff(explorer.first)[:, 0] / 10)), None
+    streak, roomy = np.zeros_like(box), None
+    for _ in range(20):
+        grid = explorer.defined(explorer.pin(box), FIRST_NODES[problem.dimension - 1], point)
+        field = explorer.solve(grid, field, 3e-3)
+        if not field.is_solved or grid.is_periodic.any() or np.abs(field.mass).sum() > 30:
+            return None
+        point, deviation = field.moments
+        wanted = around(point, 2 * deviations(_FOCUS_TAIL) * deviation)
+        change = (problem.grid(explorer.pin(wanted), 8).box - grid.box) * [-1, 1] / grid.width[:, None]
+        if np.abs(change).max() < 0.07:
+            return field
+        # An edge holds the mass in and hides its true spread, so nothing shrinks until all have moved off.
+        streak = (streak + 1) * (change > 0.07)
+        halfway = -np.abs(grid.box - point[:, None]) / (2 * grid.width[:, None])
+        box = widened(
+            grid.box, (change * streak).clip(0, 0.6) if streak.any() else np.maximum(change, halfway)
+        )
+        roomy = roomy if streak.any() else field
+    return roomy
+
+
+def journey(explorer: Explorer, grid: Grid) -> Field | None:
+    """A sketch that holds the way in from the start and from every angle, unless `grid` does already."""
+    problem = explorer.problem
+    start = problem.unwrap(problem.start[:, None], grid.centre)
+    is_outside = (start - widened(grid.box, -0.05)) * [-1, 1] > 0
+    if not ((is_outside | (problem.periods > 0)[:, None]) & grid.is_cut).any():
+        return None
+    box = hull(widened(grid.box, 0.5), around(problem.start, grid.width))
+    box = np.where(problem.periods.any() & np.isfinite(np.diff(problem.limits)), problem.limits, box)
+    for _ in range(8):
+        field = explorer.sketch(box, grid.centre)
+        if math.isnan(field.residual):
+            return None
+        if (
+            problem.dimension == 1
+            or not (growth := _growth(explorer, field.grid, _visits(field), 1e-3)).any()
+        ):
+            break
+        box = widened(field.grid.box, growth.clip(0, 0.5))
+    finer = explorer.sketch(field.grid.box, grid.centre, field, (4, 2, 1.6, 1.5)[problem.dimension - 1])
+    return field if math.isnan(finer.residual) else finer
+
+
+def _visits(field: Field) -> np.ndarray:
+    from ofusym.planning.newton import Chain
+
+    scheme, grid = field.scheme, field.grid
+    chain = Chain(scheme, scheme.improve(field.theta, field.bias, field.actions, EVALUATE))
+    is_start = (grid.nodes == grid.nodes[:, [scheme.start]]) | grid.is_periodic[:, None]
+    return np.abs(chain.occupancy(is_start.all(0), 0.03 * chain.rate, 1e-5))
+
+
+def breakdown(explorer: Explorer, field: Field) -> str:
+    """Why policy iteration met NaN."""
+    problem, nodes = explorer.problem, field.grid.nodes
+    is_finite = np.isfinite(problem.probe(nodes, problem.few_actions, explorer.theta)).all(0).any(0)
+    if is_finite.all():
+        return "policy iteration overflowed: the gain appears to be infinite"
+    nodes = nodes[:, ~is_finite]
+    nearest = nodes[:, np.abs((nodes.T - problem.start) / field.grid.width).sum(1).argmin()]
+    place = ", ".join(
+        f"{name} = {x:.4g}" for name, x in zip(problem.system.states.names, nearest, strict=True)
+    )
+    return f"the model is not finite at {place}; give the states ranges that exclude it"
+
+
+def _fenced(explorer: Explorer, grid: Grid, is_fenced: np.ndarray) -> str:
+    k, end = np.argwhere(is_fenced)[0]
+    name = explorer.problem.system.states.names[k]
+    return f"{name} reaches {grid.box[k, end]:.4g}, beyond which the model is not finite; give it a range"
+
+
+def _escape(explorer: Explorer, gains: list[float], streak: np.ndarray) -> str:
+    name = explorer.problem.system.states.names[streak.max(1).argmax()]
+    if abs(gains[-1]) > 30 * abs(gains[len(gains) // 2]):
+        sign = "plus" if gains[-1] > 0 else "minus"
+        return f"the gain is {sign} infinity: {name} runs off without bound, and the gain grows with the box"
+    return f"{name} runs off without bound, so there is no stationary distribution; give it a range"

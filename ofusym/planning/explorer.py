@@ -1,0 +1,111 @@
+"""Solving one model at one theta on whatever boxes the searches ask for, and reading boxes off the mass."""
+
+import math
+
+import numpy as np
+
+from ofusym.planning.grid import Grid, around
+from ofusym.planning.howard import scheme_for, solve_on
+from ofusym.planning.problem import Problem
+from ofusym.planning.scheme import Field
+
+# Along each axis, by number of states.
+SKETCH_NODES = (65, 24, 13, 9)
+FIRST_NODES = (33, 16, 14, 10)
+
+Pinned = dict[int, tuple[float, float]]
+
+
+class Explorer:
+    def __init__(self, problem: Problem, theta: np.ndarray, pinned: Pinned) -> None:
+        self.problem, self.theta, self._pinned = problem, theta, pinned
+        self.is_free = np.array([axis not in pinned for axis in range(problem.dimension)])
+        self.time = min(max(1.0, problem.system.eps), 1e4 * problem.system.eps)
+        self.first = self._first_box()
+        self.floor = 1e-100
+        if problem.is_noiseless.all():
+            # The state may come to rest where the reward is 0, and a relative error would mean nothing.
+            rewards = self.idling(self.defined(self.first, 8, problem.start).points(0.1, 0.45, 0.8))[-1]
+            self.floor += 1e-2 * float(np.ptp(rewards))
+
+    def idling(self, points: np.ndarray) -> np.ndarray:
+        """The kernel's rows under the idle action, with 0 for what is not finite."""
+        rows = self.problem.kernel.packed(points, self.problem.idling(points.shape[1]), self.theta)
+        return np.where(np.isfinite(rows), rows, 0.0)
+
+    def _first_box(self) -> np.ndarray:
+        """The declared range, or else as far as the noise or the drift carry in one unit of time."""
+        problem, start = self.problem, self.problem.start
+        rows = self.idling(start[:, None])
+        half = 3 * np.sqrt(problem.variances(rows)[:, 0] * self.time)
+        travel = np.maximum(np.abs(rows[: problem.dimension, 0]) * self.time, np.abs(start))
+        for fallback in (travel, half.max(), 1.0):
+            half = np.where(half > 1e-9 * np.abs(start), half, fallback)
+        return self.pin(
+            np.where(np.isfinite(np.diff(problem.limits)), problem.limits, around(start, 2 * half))
+        )
+
+    def pin(self, box: np.ndarray) -> np.ndarray:
+        """The box, with the ranges that the user fixed."""
+        box = box.copy()
+        for axis, ends in self._pinned.items():
+            box[axis] = ends
+        return box
+
+    def defined(self, box: np.ndarray, nodes: np.ndarray | int, inside: np.ndarray) -> Grid:
+        """A grid on the part of the box, around the point `inside`, where the model is finite."""
+        problem, grid = self.problem, self.problem.grid(box, nodes)
+        inside = problem.unwrap(inside[:, None], grid.centre).clip(grid.box[:, :1], grid.box[:, 1:])
+        for k in np.flatnonzero(grid.is_cut.any(1)):
+            points = np.repeat(inside, 129, 1)
+            points[k] = grid.box[k, 0] + grid.width[k] / 128 * np.arange(129)
+            is_finite = (np.abs(problem.probe(points, problem.few_actions, self.theta)) < 1e100).all(0).any(0)
+            if is_finite.all():
+                continue
+            undefined, margin, box = points[k, ~is_finite], grid.width[k] / 128, grid.box.copy()
+            low = undefined[undefined < inside[k]].max(initial=-np.inf) + margin
+            high = undefined[undefined > inside[k]].min(initial=np.inf) - margin
+            if low < high:
+                box[k] = np.where(grid.is_cut[k], box[k].clip(low, high), box[k])
+                grid = problem.grid(box, nodes)
+        return grid
+
+    def solve(self, grid: Grid, guess: Field | None, tolerance: float, is_monotone: bool = False) -> Field:
+        scheme = scheme_for(self.problem, grid, is_monotone)
+        return solve_on(scheme, self.theta, tolerance, guess, self.floor)
+
+    def sketch(
+        self, box: np.ndarray, inside: np.ndarray, guess: Field | None = None, fineness: float = 1
+    ) -> Field:
+        """A coarse monotone solution."""
+        nodes = round(SKETCH_NODES[self.problem.dimension - 1] * fineness)
+        return self.solve(self.defined(self.pin(box), nodes, inside), guess, 3e-3, is_monotone=True)
+
+    def support(self, field: Field, tail: float, margin: float) -> np.ndarray:
+        """The box outside which each tail holds less than `tail`, with a margin in cells."""
+        grid, box = field.grid, field.grid.box.copy()
+        for k, marginal in enumerate(grid.marginals(field.importance)):
+            if not self.is_free[k] or self.problem.is_noiseless[k]:
+                continue
+            shift = len(marginal) // 2 - marginal.argmax() if grid.is_periodic[k] else 0
+            # Negative mass shows how large the scheme's ripples are.
+            level, size = max(tail, -4 * marginal.min()), np.roll(np.abs(marginal), shift)
+            first, last = (
+                (np.cumsum(size) > level).argmax(),
+                len(size) - 1 - (np.cumsum(size[::-1]) > level).argmax(),
+            )
+            ends = grid.origin[k] + grid.step[k] * (np.array([first - margin, last + margin]) - shift)
+            # A wall that is close costs little to keep, and is then exact.
+            is_kept = ~grid.is_cut[k] & (np.abs(ends - box[k]) < 0.15 * (ends[1] - ends[0]))
+            box[k] = ends if grid.is_periodic[k] else np.where(is_kept, box[k], ends.clip(*box[k]))
+        return self.problem.grid(box, 8).box
+
+    def edges(self, grid: Grid, weight: np.ndarray, depth: int = 1) -> np.ndarray:
+        """The weight on the last nodes at each end that may move, as (axes, 2)."""
+        ends = [(marginal[:depth].sum(), marginal[-depth:].sum()) for marginal in grid.marginals(weight)]
+        return np.array(ends) * (grid.is_cut & self.is_free[:, None])
+
+
+def deviations(tail: float) -> float:
+    """How many standard deviations of a Gaussian leave tails that move the gain by less than `tail`."""
+    return math.sqrt(-2 * math.log(tail)) + 0.5

@@ -1,0 +1,140 @@
+"""An agent's solution on a grid, the limits within which that grid serves, and their saved form."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ofusym.planning.enclosure import journey
+from ofusym.planning.explorer import Explorer
+from ofusym.planning.grid import Grid
+from ofusym.planning.howard import scheme_for, solve_on
+from ofusym.planning.policy import Layer, controller
+from ofusym.planning.problem import Problem
+from ofusym.planning.scheme import Field, Scheme
+from ofusym.planning.solution import read
+from ofusym.runtime.tiles import Controller
+from ofusym.runtime.walls import FREE, PERIODIC
+
+# By number of states.
+MOST_NODES = (1000, 100, 30, 16)  # along an axis
+_EDGE_MASS = (1e-5, 1e-3, 1e-2, 1e-2)
+_TABLE_NODES = (256, 4096, 14_000, 20_000)
+_OUTER_RESIDUAL = 5e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    scheme: Scheme
+    theta: np.ndarray  # at which the grid was chosen
+    ceiling: float  # a gain below this might be bettered outside the box
+    floor: float
+    most_edge_mass: float
+    least_variance: np.ndarray  # of each state, in cells, that the grid resolves
+
+    @classmethod
+    def of(cls, field: Field, ceiling: float, floor: float) -> "Stage":
+        grid, problem = field.grid, field.scheme.problem
+        edge, *moments = _tests(grid) @ field.mass
+        variance = np.array(moments[1::2]) - np.array(moments[::2]) ** 2
+        is_watched = grid.is_cut.any(1) & ~problem.is_noiseless & (variance > 0.5)
+        least = np.where(is_watched, np.minimum(variance / 12, 1 / problem.dimension**2), 0)
+        most = max(_EDGE_MASS[problem.dimension - 1] * (10 if problem.is_degenerate else 1), 3 * abs(edge))
+        ceiling = min(max(ceiling, -1e300), field.gain - 0.05 * field.scale)
+        return cls(field.scheme, field.theta, ceiling, floor, most, least)
+
+    @cached_property
+    def _tests(self) -> np.ndarray:
+        return _tests(self.scheme.grid)
+
+    def suits(self, field: Field) -> bool:
+        if not (field.is_solved and field.gain >= self.ceiling):
+            return False
+        edge, *moments = (self._tests @ field.mass).tolist()
+        states = zip(moments[::2], moments[1::2], self.least_variance.tolist(), strict=True)
+        return abs(edge) <= self.most_edge_mass and all(
+            abs(square - mean**2) >= least for mean, square, least in states
+        )
+
+    @cached_property
+    def outer(self) -> Field | None:
+        return journey(Explorer(self.scheme.problem, self.theta, {}), self.scheme.grid)
+
+
+def _tests(grid: Grid) -> np.ndarray:
+    """Rows whose means are the mass near the cut ends, then each index and its square."""
+    index = np.indices(grid.shape).reshape(len(grid.shape), -1)
+    powers = np.stack([index, index**2], 1).reshape(-1, grid.size)
+    return np.vstack([grid.rim(np.array(grid.shape) // 24), powers]).astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class GridSolution:
+    theta: np.ndarray
+    gain: float
+    field: Field
+    stage: Stage
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        return self.field.scheme.gradient(self.field)
+
+    @cached_property
+    def variance(self) -> float:
+        return self.field.variance
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def controller(self) -> Controller:
+        fields = [self.field]
+        if (guess := self.stage.outer) is not None:
+            outer = solve_on(guess.scheme, self.theta, _OUTER_RESIDUAL, guess, self.stage.floor)
+            fields.append(guess if math.isnan(outer.residual) else outer)
+        return controller([Layer(field, _TABLE_NODES[len(field.grid.shape) - 1]) for field in fields])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        field, stage, grid = self.field, self.stage, self.field.grid
+        limits = stage.ceiling, stage.floor, stage.most_edge_mass
+        return {
+            **{name: getattr(field, name).copy() for name in ("theta", "bias", "actions", "reward", "mass")},
+            "grid": np.column_stack([grid.box, grid.ends, grid.is_cut, grid.shape]),
+            "numbers": np.array([field.gain, field.residual, field.defect, field.scale, *limits]),
+            "is_monotone": np.array(float(field.scheme.is_monotone)),
+            "stage_theta": stage.theta.copy(),
+            "least_variance": stage.least_variance.copy(),
+        }
+
+
+@np.errstate(all="ignore")
+def restored(problem: Problem, arrays: Mapping[str, np.ndarray]) -> GridSolution:
+    grid = _read_grid(problem, arrays)
+    theta, stage_theta = (read(arrays, name, problem.reference.shape) for name in ("theta", "stage_theta"))
+    actions = read(arrays, "actions", (len(problem.idle), grid.size))
+    if not problem.admits(actions):
+        raise ValueError("the saved plan has actions that the model does not allow")
+    bias, reward, mass = (read(arrays, name, (grid.size,)) for name in ("bias", "reward", "mass"))
+    gain, residual, defect, scale, ceiling, floor, edge = read(arrays, "numbers", (7,)).tolist()
+    scheme = scheme_for(problem, grid, bool(read(arrays, "is_monotone", ())))
+    stage = Stage(
+        scheme, stage_theta, ceiling, floor, edge, read(arrays, "least_variance", (problem.dimension,))
+    )
+    return GridSolution(
+        theta, gain, Field(scheme, theta, gain, bias, actions, reward, mass, residual, defect, scale), stage
+    )
+
+
+def _read_grid(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Grid:
+    """Compiled code trusts a grid, so every part of it is checked."""
+    saved = read(arrays, "grid", (problem.dimension, 7))
+    box, ends, is_cut, shape = saved[:, :2].copy(), saved[:, 2:4], saved[:, 4:6] != 0, saved[:, 6]
+    is_valid = (
+        ((ends == problem.system.states.walls[:, None]) | (ends == FREE)).all()
+        and ((ends[:, 0] == PERIODIC) == (ends[:, 1] == PERIODIC)).all()
+        and ((np.diff(box) > 0) & (np.diff(box) < np.inf)).all()
+        and 8 <= shape.min() <= shape.max() <= MOST_NODES[problem.dimension - 1]
+    )
+    if not is_valid:
+        raise ValueError("the saved plan's grid does not fit the model")
+    return Grid(box, ends.astype(int), is_cut, tuple(shape.astype(int).tolist()))
