@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.estimation.descent import Minimum, descend, newton_step
+from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.loss import SMALL_SAMPLE, Loss, Sample
 from ofusym.estimation.sums import GRADIENT
 from ofusym.runtime.tiles import doubles
@@ -93,12 +94,23 @@ def spread_over(low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Ge
     return points
 
 
+def _searched(likelihood: Likelihood, effort: Effort) -> np.ndarray:
+    """The parameters of the drift that are screened. The others are solved for."""
+    if effort is ROUTINE or not likelihood.is_kinked:
+        return likelihood.nonlinear_parameters
+    # A parameter that has a slope and occurs in none is a plain coefficient, even beside a kink.
+    code = likelihood.system.code
+    is_plain = code.mentions("drift/parameters", "parameters").sum(axis=0) == 0
+    plain = np.intersect1d(np.flatnonzero(is_plain), code.entries("drift/parameters")[:, 1])
+    return np.setdiff1d(likelihood.nonlinear_parameters, plain)
+
+
 def _screened(
     loss: Loss, best: Minimum, rng: np.random.Generator, effort: Effort
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points from all over the box, and the loss at each."""
     likelihood = loss.likelihood
-    nonlinear, count = likelihood.nonlinear_parameters, min(effort.screened, 16 + 10**6 // likelihood.width)
+    nonlinear, count = _searched(likelihood, effort), min(effort.screened, 16 + 10**6 // likelihood.width)
     count = count if len(nonlinear) else max(8, count // 16)
     points = spread_over(likelihood.low, likelihood.high, count, rng)
     if effort is THOROUGH and len(nonlinear):
@@ -110,7 +122,7 @@ def _screened(
         for turn, point in enumerate(points[len(points) // 2 :]):
             held = np.delete(nonlinear, turn % len(nonlinear))
             point[held] = best.theta[held]
-    points = np.concatenate([_with_linear_part_solved(loss, points), points[:4]])
+    points = np.concatenate([_with_linear_part_solved(loss, points, effort), points[:4]])
     return points, loss.values(points)
 
 
@@ -178,9 +190,9 @@ def _promising(
     return points[is_new & np.isfinite(values)][: effort.descents]
 
 
-def _with_linear_part_solved(loss: Loss, points: np.ndarray) -> np.ndarray:
+def _with_linear_part_solved(loss: Loss, points: np.ndarray, effort: Effort = THOROUGH) -> np.ndarray:
     likelihood, size = loss.likelihood, loss.likelihood.parameters
-    linear = np.setdiff1d(np.arange(size), likelihood.nonlinear_parameters)
+    linear = np.setdiff1d(np.arange(size), _searched(likelihood, effort))
     linear = linear[~likelihood.is_in_noise[linear]]
     if not len(linear):
         return points
@@ -199,7 +211,7 @@ def _zoom(loss: Loss, best: Minimum, rng: np.random.Generator, effort: Effort) -
     """Derivatives stall at a kink and miss a jump, so scan each parameter on ever finer scales."""
     low, high = loss.likelihood.low, loss.likelihood.high
     rounds, count = (12, 16) if effort is THOROUGH else (4, 6)
-    for j in loss.likelihood.nonlinear_parameters:
+    for j in _searched(loss.likelihood, effort):
         theta, height, reach = best.theta, best.at.loss, (high[j] - low[j]) / count
         for _ in range(rounds):
             points = np.tile(theta, (count, 1))
