@@ -5,7 +5,9 @@ poles, continuity or V's growth; and contraction comes in its Jacobian form.
 """
 
 import multiprocessing
+import signal
 import time
+from multiprocessing.connection import Connection
 
 import sympy as sp
 import z3
@@ -95,17 +97,23 @@ def query(model: Model, condition: str) -> str | None:
     return "\n".join(script.lines)
 
 
-def _solve(script: str) -> tuple[str, float]:
+def _solve(script: str, limit: float, answers: Connection) -> None:
+    # Z3 does not always heed its own timeout. This timer counts CPU time, and ends the process.
+    signal.setitimer(signal.ITIMER_PROF, limit)
     start = time.process_time()
     solver = z3.Solver()
     solver.from_string(script)
-    return str(solver.check()), time.process_time() - start
+    answers.send((str(solver.check()), time.process_time() - start))
 
 
 def solve(script: str, limit: float) -> tuple[str, float]:
-    """Z3's answer and its time. It runs in a process of its own, as it does not always heed a timeout."""
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        try:
-            return pool.apply_async(_solve, [script]).get(limit)
-        except multiprocessing.TimeoutError:
-            return "timeout", limit
+    """Z3's answer and its CPU time."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    worker = multiprocessing.get_context("fork").Process(target=_solve, args=(script, limit, sender))
+    worker.start()
+    worker.join()
+    if worker.exitcode == -signal.SIGPROF:
+        return "timeout", limit
+    if worker.exitcode:
+        raise RuntimeError(f"Z3 ended with status {worker.exitcode}")
+    return receiver.recv()

@@ -9,8 +9,9 @@ from dataclasses import replace
 import sympy as sp
 from flint import fmpq
 
+from ofusym.proof.arithmetic import exact
 from ofusym.proof.arithmetic.algebra import symbols
-from ofusym.proof.arithmetic.evaluation import at_point
+from ofusym.proof.arithmetic.evaluation import at_point, to_fmpq
 from ofusym.proof.arithmetic.intervals import to_float
 from ofusym.proof.budget import optional
 from ofusym.proof.conditions.expansion import Expansion, around_circle
@@ -55,6 +56,7 @@ class Contraction:
         return shape.norm if shape and shape.is_pure and shape.power in (1, 2) else None
 
     def _may_be_another_norm(self) -> bool:
+        """If so, a proof in some other norm would not be a verdict on the model's own."""
         system = self._system
         lyapunov = system.lyapunov_anywhere
         if lyapunov is None or len(system.states) == 1 or len(symbols(lyapunov)) < len(system.states):
@@ -67,8 +69,13 @@ class Contraction:
             if forth.high <= 0 or (forth - back).sign:
                 return False
         form = Growth(system.domain, system.states, is_algebraic=True).quadratic_part(lyapunov)
-        is_plain_quadratic = bool(form) and all(entry.is_Rational for entry in (form or {}).values())
-        return homogeneous_degree(lyapunov) in (1, 2) and not is_plain_quadratic
+        if form and all(entry.is_Rational for entry in form.values()) and len(system.states) <= exact.SMALL:
+            matrix = exact.dense(
+                {position: to_fmpq(entry) for position, entry in form.items()}, len(system.states)
+            )
+            if not exact.is_definite(matrix):
+                return False
+        return homogeneous_degree(lyapunov) in (1, 2)
 
     def survives_walls(self, norm: Norm) -> bool:
         return all(norm.ignores_sign(i) for i in self._walled)

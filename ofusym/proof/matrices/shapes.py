@@ -152,7 +152,10 @@ class Growth:
         norm = Quadratic({position: to_fmpq(entry) for position, entry in form.items()}, len(self._index))
         if not exact.is_definite(norm.matrix):
             return None
-        is_pure = algebra.expand(node) == algebra.expand(norm.powered(list(self._index)))
+        exponents = map(algebra.powers, algebra.expand(node))
+        is_pure = all(
+            e.keys() <= self._index.keys() and sorted(e.values()) in ([2], [1, 1]) for e in exponents
+        )
         return Shape(norm, fmpq(2), is_pure, node, 2)
 
     def _row(self, node: sp.Expr) -> tuple[Row, bool] | None:
