@@ -1,0 +1,128 @@
+"""Any model as a Gymnasium environment: one step is one event of the true plant."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ofusym import options as checks
+from ofusym.codegen import compile_model
+from ofusym.errors import ModelError
+from ofusym.language import Model
+from ofusym.runtime.jit import compiled
+from ofusym.runtime.system import Actions
+from ofusym.runtime.tiles import LANES, call
+
+try:
+    from gymnasium import Env, spaces
+    from gymnasium.envs.registration import EnvSpec
+except ModuleNotFoundError:
+    Env = object  # type: ignore[assignment, misc]
+
+
+def make_env(model: Model, horizon: float | None = None) -> "ModelEnv":
+    """An episode is truncated after `horizon`, in model time, and terminates only if the plant diverges.
+
+    Continuous actions form a Box. A finite set is indexed, in increasing order, by a Discrete space,
+    and several by a MultiDiscrete one. A mix of the two kinds is a Dict by name.
+    """
+    if Env is object:
+        raise ModuleNotFoundError("make_env needs Gymnasium: pip install 'ofusym[gym]'", name="gymnasium")
+    return ModelEnv(model, horizon)
+
+
+@compiled
+def _advance(
+    step: int, reward: int, tile: np.ndarray, theta: np.ndarray, numbers: np.ndarray, states: int, inputs: int
+) -> float:
+    """Make one event in the first lane, and return its reward. If anything is not finite, the state stays."""
+    call(step, 1, tile, theta, numbers)
+    call(reward, 1, tile, theta, numbers)
+    paid, moved = tile[inputs, 0], len(tile) - states
+    for i in range(states):
+        paid += tile[moved + i, 0] - tile[moved + i, 0]
+    for i in range(states if abs(paid) < np.inf else 0):
+        tile[i, 0] = tile[moved + i, 0]
+    return paid
+
+
+class ModelEnv(Env):
+    def __init__(self, model: Model, horizon: float | None = None) -> None:
+        model.require_reward()
+        self.model, self._horizon = model, horizon
+        self._system = system = compile_model(model)
+        self._last_event = math.inf
+        if horizon is not None:
+            self._last_event = max(1, round(checks.positive("horizon", horizon) / system.eps))
+        self.observation_space = spaces.Box(system.states.low, system.states.high, dtype=np.float64)
+        self.action_space = _action_space(system.actions)
+        self.spec = EnvSpec("ofusym/Model-v0", "ofusym:make_env", kwargs={"model": model, "horizon": horizon})
+        states, inputs = len(system.states), len(system.states) + len(system.actions)
+        tile = np.zeros((inputs + max(1, system.draws) + states, LANES))
+        self._state, self._action = tile[:states, 0], tile[states:inputs, 0]
+        self._draws = tile[inputs : inputs + system.draws, 0]
+        addresses = system.code.step().address, system.code.kernel("reward").address
+        self._arguments = (*addresses, tile, model.truth(), system.numbers, states, inputs)
+        self._ranges = list(
+            zip(
+                system.actions.low.tolist(), system.actions.high.tolist(), system.actions.choices, strict=True
+            )
+        )
+        self._state[:], self._events = system.states.start, 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Start at the model's start values, or at `options["state"]`."""
+        super().reset(seed=seed)
+        start = np.array((options or {}).get("state", self._system.states.start), dtype=float).ravel()
+        if not (np.isfinite(start).all() and self.observation_space.contains(start)):
+            names = ", ".join(self._system.states.names)
+            raise ModelError(f"the start state needs one value in range for each of: {names}")
+        self._state[:], self._events = start, 0
+        return start, {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        """Pays eps*reward at the state before the move. A continuous action is clipped to its range."""
+        if self._ranges:
+            self._action[:] = self._decoded(action)
+        self._draws[:] = self.np_random.standard_normal(len(self._draws))
+        paid = _advance(*self._arguments) * self._system.eps
+        self._events += 1
+        if not math.isfinite(paid):
+            return self._state.copy(), 0.0, True, False, {"diverged": True}
+        return self._state.copy(), paid, False, self._events >= self._last_event, {}
+
+    def _decoded(self, action: Any) -> list[float]:
+        try:
+            if isinstance(action, dict):
+                action = [np.asarray(action[name]).item() for name in self._system.actions.names]
+            decoded = []
+            entries = np.asarray(action, dtype=float).ravel().tolist()
+            for entry, (low, high, choices) in zip(entries, self._ranges, strict=True):
+                if not math.isfinite(entry) or (choices is not None and (entry < 0 or entry % 1)):
+                    raise ValueError
+                decoded.append(min(max(entry, low), high) if choices is None else choices[int(entry)])
+            return decoded
+        except (ValueError, TypeError, LookupError):
+            raise ModelError(f"the action {action!r} is not in {self.action_space}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compiled code has another address in another process, so a copy builds its own."""
+        return ModelEnv, (self.model, self._horizon), (self._state.copy(), self._events, self.np_random)
+
+    def __setstate__(self, saved: tuple[np.ndarray, int, np.random.Generator]) -> None:
+        self._state[:], self._events, self.np_random = saved
+
+
+def _action_space(actions: Actions) -> Any:
+    sizes = [len(choices) for choices in actions.choices if choices is not None]
+    if len(sizes) == len(actions):
+        return spaces.MultiDiscrete(sizes) if len(sizes) > 1 else spaces.Discrete(max(sizes, default=1))
+    if not sizes:
+        return spaces.Box(actions.low, actions.high, dtype=np.float64)
+    parts: list[Any] = [
+        spaces.Box(low, high, (1,), np.float64) if choices is None else spaces.Discrete(len(choices))
+        for low, high, choices in zip(actions.low, actions.high, actions.choices, strict=True)
+    ]
+    return spaces.Dict(list(zip(actions.names, parts, strict=True)))
