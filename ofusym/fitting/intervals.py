@@ -65,7 +65,7 @@ def intervals(optimum: Optimum, rises: np.ndarray, wanted: np.ndarray) -> Interv
             for side, sign in enumerate((-1, 1)):
                 walk = _Walk(loss, basin, j, sign * covariance[j], floor + rises[j] - basin.at.loss)
                 reach = walk.reach(stand_in)
-                ends[j, side] = (min, max)[side](ends[j, side], basin.theta[j] + sign * reach)
+                ends[j, side] = (min, max)[side](ends[j, side], walk.end(reach))
                 is_profiled[j] |= not walk.is_wald(reach) or basin is not optimum.best
                 if walk.lowest < lowest:
                     lowest, lower_point = walk.lowest, walk.lowest_point
@@ -82,9 +82,17 @@ class _Walk:
         self._loss, self._basin, self._j, self._room = loss, basin, j, room
         self._low, self._high = loss.likelihood.low, loss.likelihood.high
         self._slope = direction / abs(direction[j])
-        self._farthest = abs((self._high if direction[j] > 0 else self._low)[j] - basin.theta[j])
+        self._bound = (self._high if direction[j] > 0 else self._low)[j]
+        self._farthest = abs(self._bound - basin.theta[j])
         self._wald = math.sqrt(2 * room * abs(direction[j]))
         self.lowest, self.lowest_point = basin.at.loss, basin.theta
+
+    def end(self, reach: float) -> float:
+        return (
+            self._bound
+            if reach == self._farthest
+            else self._basin.theta[self._j] + reach * self._slope[self._j]
+        )
 
     def is_wald(self, reach: float) -> bool:
         ends = np.array([self._basin.theta, self._basin.theta + reach * self._slope])
