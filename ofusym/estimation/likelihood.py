@@ -52,7 +52,9 @@ class Expansion(NamedTuple):
 class Likelihood:
     """Holds scratch space, so each thread needs its own. `is_unweighted` gives plain least squares."""
 
-    def __init__(self, system: System, is_unweighted: bool = False) -> None:
+    def __init__(
+        self, system: System, is_unweighted: bool = False, noise_margin: float = _NOISE_MARGIN
+    ) -> None:
         self.system, self.is_unweighted = system, is_unweighted
         structure = structure_of(system, is_unweighted)
         layout, box = structure.layout, system.parameters
@@ -61,7 +63,7 @@ class Likelihood:
         self.is_gaussian = structure.walls is None and not layout.has_unknown_noise
         self.is_quadratic = self.is_gaussian and system.code.degree("drift", "parameters") <= 1
         self.is_in_noise = system.code.mentions("noise", "parameters").any(axis=0)
-        margin = _NOISE_MARGIN * (box.high - box.low) * self.is_in_noise
+        margin = noise_margin * (box.high - box.low) * self.is_in_noise
         self.low, self.high = box.low + margin, box.high - margin
         rows = len(layout.equations) + len(layout.slopes)
         moments, reference = np.zeros((2, 2, rows, LANES))
