@@ -1,0 +1,31 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import ofusym
+from ofusym.experiments.storage.records import record_of
+
+ROOM = Path(__file__).parents[2] / "models" / "room.ofu"
+
+
+@pytest.fixture(scope="session")
+def room_file():
+    return ROOM
+
+
+@pytest.fixture(scope="session")
+def room():
+    return ofusym.load(ROOM)
+
+
+@pytest.fixture(scope="session")
+def bits():
+    """Every number of a result, curves and trajectories included, in a form that compares exactly."""
+    return lambda result: json.dumps(record_of(result))
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing takes longer than these small experiments."""
+    monkeypatch.setattr("ofusym.experiments.report.page.report", lambda *_: "")

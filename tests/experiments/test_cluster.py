@@ -1,0 +1,66 @@
+import socket
+import sys
+
+import pytest
+
+import ofusym
+from ofusym.agents import Strategy
+from ofusym.experiments import cluster
+
+distributed = pytest.importorskip("distributed")
+NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "scheduler_port": 0,
+    "dashboard_address": None,
+    "scheduler_kwargs": NO_DASHBOARD,
+}
+
+
+@pytest.fixture(scope="module")
+def address():
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, processes=True, **LOOPBACK) as started:
+        yield started.scheduler_address
+
+
+def test_a_cluster_gives_the_serial_result_and_stores_it(room, address, bits, tmp_path, no_report):
+    agents = ["ofu", "oracle", Strategy("shrunk", lambda situation: 0.9 * situation.estimate)]
+    remote = ofusym.learn(room, 20, agents, runs=2, scheduler=address, out=tmp_path)
+    assert bits(remote) == bits(ofusym.learn(room, 20, agents, runs=2, workers=1))
+    assert bits(ofusym.read_experiment(tmp_path)) == bits(remote)
+
+
+def test_a_given_client_stays_open_and_a_strategy_s_exception_comes_back(room, address):
+    with distributed.Client(address, set_as_default=False) as client:
+        with pytest.raises(ZeroDivisionError):
+            ofusym.learn(room, 5, Strategy("broken", lambda _: 1 / 0), scheduler=client)
+        assert client.status == "running"
+
+
+def test_another_version_is_refused(room, address, monkeypatch):
+    monkeypatch.setattr(ofusym, "__version__", "99")
+    with pytest.raises(ofusym.ModelError, match=r"(?s)worker .* runs ofusym .*install ofusym 99"):
+        ofusym.learn(room, 5, scheduler=address)
+
+
+def test_a_cluster_with_no_worker_is_reported(room, monkeypatch):
+    monkeypatch.setattr(cluster, "_FIRST_WORKER_SECONDS", 0.2)
+    with (
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as empty,
+        pytest.raises(ofusym.ModelError, match="no worker"),
+    ):
+        ofusym.learn(room, 5, scheduler=empty.scheduler_address)
+
+
+def test_an_absent_scheduler_is_reported_before_the_folder_is_made(room, monkeypatch, tmp_path):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
+    with socket.socket() as closed, pytest.raises(ofusym.ModelError, match="cannot reach a Dask scheduler"):
+        closed.bind(("127.0.0.1", 0))
+        ofusym.learn(room, 5, scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}", out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_missing_extra_is_named(room, address, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ofusym.ModelError, match=r"ofusym\[cluster\]"):
+        patch.setitem(sys.modules, "distributed", None)
+        ofusym.learn(room, 5, scheduler=address)

@@ -1,0 +1,23 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+ARGUMENTS = {"compare_agents": ["--runs", "2", "--horizon", "10"]}
+EXPECTED = {
+    "compare_agents": r"ofu-paper +\d",
+    "custom_agent": r"best-of-five +\d.*\nidler +\d",
+    "from_a_log": r"heat at 19 degrees: 1\.00",
+    "own_plant": r"temperature: 2[01]\.\d+\nloss: 0\.4\d+ .*\npower: [78]\.",
+}
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_runs(path, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(path), *ARGUMENTS.get(path.stem, [])])
+    runpy.run_path(str(path), run_name="__main__")
+    assert re.search(EXPECTED.get(path.stem, r"\d"), capsys.readouterr().out)
