@@ -29,6 +29,8 @@ from ofusym.planning.layout import (
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Scheme
 from ofusym.planning.search import EVALUATE
+from ofusym.planning.shaping import Shape
+from ofusym.planning.vertex import Parabolas
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine
 from ofusym.runtime.tiles import LANES, at
@@ -49,6 +51,8 @@ _SIXTH = _rows(
     ([2, -27, 270, -490, 270, -27, 2], 180),
     ([1, -6, 15, -20, 15, -6, 1], 60),
 )
+# The bias has a thin layer at a cut end, which wide stencils would spread inward as ripples.
+_CUT = [_SECOND, _SECOND, _FOURTH]
 # On a wall only an inward drift counts, and D2 is that of a polynomial with no slope there.
 _MONOTONE_WALL = [
     _rows(([0, 0, 0, -1, 1, 0, 0], 2), ([0, 0, 0, -2, 2, 0, 0], 1), ([0, 0, 0, -1, 1, 0, 0], 2))
@@ -67,11 +71,10 @@ def _differences(size: int, low_end: int, high_end: int, is_monotone: bool) -> t
     index = np.arange(size)[:, None] + np.arange(-3, 4)
     if low_end == PERIODIC:
         return index % size, weights
-    for node, rows in enumerate(_MONOTONE_WALL if is_monotone else _WALL):
-        if low_end != FREE:
-            weights[:, node] = rows
-        if high_end != FREE:
-            weights[:, -1 - node] = rows[:, ::-1] * [[-1], [1], [1]]
+    for end, side, signs in ((low_end, weights, 1), (high_end, weights[:, ::-1, ::-1], [[-1], [1], [1]])):
+        closure = ([], _MONOTONE_WALL) if is_monotone else (_CUT, _WALL)
+        for node, rows in enumerate(closure[end != FREE]):
+            side[:, node] = rows * signs
     return np.where(index < 0, -1 - index, np.minimum(index, 2 * size - 1 - index)), weights
 
 
@@ -108,8 +111,8 @@ score = Routine(_score, INTEGER, DOUBLES, INTEGER, DOUBLES, DOUBLES)
 
 
 class Diffusion(Scheme):
-    def __init__(self, problem: Problem, grid: Grid, is_monotone: bool) -> None:
-        super().__init__(problem, grid, is_monotone)
+    def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:
+        super().__init__(problem, grid, is_monotone, shape)
         d, row, owner = problem.dimension, problem.kernel.blocks["noise"].row, problem.noise_axis
         self.kinds = [
             (size, *ends, is_monotone) for size, ends in zip(grid.shape, grid.ends.tolist(), strict=True)
@@ -133,7 +136,7 @@ class Diffusion(Scheme):
         ]
         self.mixing = np.array(mixing).reshape(-1, 4)
         self.setup = self._pack(score.address, 0, axes, np.append(len(mixing), self.mixing))
-        self._quadratic: tuple[np.ndarray, tuple[np.ndarray, ...]] | None = None
+        self._parabolas: Parabolas | None = None
 
     @cached_property
     def matrices(self) -> list[np.ndarray]:
@@ -169,24 +172,23 @@ class Diffusion(Scheme):
 
     def improve(self, theta: np.ndarray, bias: np.ndarray, actions: np.ndarray, slack: float) -> np.ndarray:
         table = self.table(bias)
-        if slack >= 0 and self.problem.has_closed_form and self._vertex(theta, table, actions):
-            slack = EVALUATE
+        if slack >= 0 and self.problem.has_closed_form:
+            parabolas = self._parabolas
+            if parabolas is None or parabolas.theta is not theta:
+                self._parabolas = parabolas = Parabolas(self, theta)
+            if parabolas.are_concave:
+                parabolas.maximise(self._with_shape(table[1:].reshape(-1, len(bias))), actions)
+                slack = EVALUATE
         return self.maximise(theta, table, self.grid.nodes, actions, slack)
 
-    def _vertex(self, theta: np.ndarray, table: np.ndarray, actions: np.ndarray) -> bool:
-        """Maximise r + f.grad W in closed form, if it is concave in each action at every node."""
-        problem, limits = self.problem, self.menu.limits
-        if self._quadratic is None or self._quadratic[0] is not theta:
-            kernel = problem.system.code.kernel("drift/actions", "reward/actions", "reward/actions/actions")
-            push, slope, bend = kernel(self.grid.nodes, np.zeros_like(actions), theta)
-            self._quadratic = theta, (push / self.grid.step[:, None, None], slope, -bend.diagonal().T)
-        push, slope, cost = self._quadratic[1]
-        if self.is_monotone or not (cost > 0).all():
-            return False
-        gradient = table[1:].reshape(-1, self.grid.size)[: 3 * problem.dimension : 3]
-        vertex = (slope + np.einsum("kap,kp->ap", push, gradient)) / cost
-        np.clip(vertex, limits[:, :1], limits[:, 1:], out=actions)
-        return True
+    def _with_shape(self, fields: np.ndarray) -> np.ndarray:
+        if self.shape is None:
+            return fields
+        whole = fields.copy()
+        whole[: 3 * self.problem.dimension : 3] += (
+            self.shape.gradient(self.grid.nodes) * self.grid.step[:, None]
+        )
+        return whole
 
     def generator(self, outputs: np.ndarray) -> "Differences":
         return Differences(self, outputs)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ofusym.planning.explorer import FIRST_NODES, Explorer, deviations
+from ofusym.planning.explorer import FIRST_NODES, Explorer
 from ofusym.planning.grid import Grid, around, hull, widened
 from ofusym.planning.scheme import Field
 from ofusym.planning.search import EVALUATE
@@ -14,7 +14,7 @@ DEPENDS_ON_START = (
     "the gain depends on the start: some states never lead to others, or only after an immense time"
 )
 _SKETCH_TAIL = (1e-8, 1e-5, 1e-3, 3e-3)  # a monotone grid exaggerates the tails, the more so the coarser
-_FOCUS_TAIL = 1e-4
+_FOCUS_DEVIATIONS = (5.5, 5.5, 6.0, 6.5)  # an edge distorts three nodes, so a coarser grid needs more
 _MOST_GROWTH = 1e12
 
 
@@ -109,32 +109,58 @@ def _is_beyond_precision(explorer: Explorer, field: Field) -> bool:
 
 
 def focus(explorer: Explorer, point: np.ndarray) -> Field | None:
-    """Grow a small box to some standard deviations, at high order. None if the mass will not stay in one."""
+    """A high-order solution on a box of some standard deviations. None if the mass will not stay in one."""
+    from ofusym.planning.local import regulator_near
+
+    problem, width = explorer.problem, _small_width(explorer, point)
+    nodes, reach = FIRST_NODES[problem.dimension - 1], 2 * _FOCUS_DEVIATIONS[problem.dimension - 1]
+    if regulator := regulator_near(problem, explorer.theta, point, width):
+        box = around(regulator.mode, reach * np.sqrt(regulator.covariance.diagonal()))
+        grid = explorer.defined(explorer.pin(box), nodes, regulator.mode)
+        if not grid.is_periodic.any():
+            guess = explorer.from_shape(grid, regulator.shape, abs(regulator.gain))
+            if field := _fitted(explorer, guess, reach):
+                return field
+    grid = explorer.defined(explorer.pin(around(point, width)), nodes, point)
+    return _fitted(explorer, explorer.solve(grid, None, 3e-3), reach)
+
+
+def _small_width(explorer: Explorer, point: np.ndarray) -> np.ndarray:
+    """How far noise spreads in a short time, directly and then through the drift."""
     problem, time = explorer.problem, max(3 * explorer.problem.system.eps, explorer.time / 4)
     width = 6 * np.sqrt(problem.variances(explorer.idling(point[:, None]))[:, 0] * time)
     for _ in range(problem.dimension - 1):
-        corners = point[:, None] + width[:, None] * np.eye(problem.dimension)
-        drift = explorer.idling(np.column_stack([point, corners]))[: problem.dimension]
+        drift = explorer.idling(np.column_stack([point, point[:, None] + np.diag(width)]))[
+            : problem.dimension
+        ]
         width = np.where(width > 0, width, time * np.abs(drift[:, 1:] - drift[:, :1]).sum(1))
-    box, field = around(point, np.where(width > 0, width, np.diff(explorer.first)[:, 0] / 10)), None
-    streak, roomy = np.zeros_like(box), None
-    for _ in range(20):
-        grid = explorer.defined(explorer.pin(box), FIRST_NODES[problem.dimension - 1], point)
-        field = explorer.solve(grid, field, 3e-3)
+    return np.where(width > 0, width, np.diff(explorer.first)[:, 0] / 10)
+
+
+def _fitted(explorer: Explorer, field: Field, reach: float) -> Field | None:
+    """Move the box until it is about `reach` standard deviations wide."""
+    problem, streak, roomy = explorer.problem, np.zeros_like(field.grid.box), None
+    for _ in range((0, 20, 10, 6)[problem.dimension - 1]):
+        grid = field.grid
         if not field.is_solved or grid.is_periodic.any() or np.abs(field.mass).sum() > 30:
             return None
-        point, deviation = field.moments
-        wanted = around(point, 2 * deviations(_FOCUS_TAIL) * deviation)
-        change = (problem.grid(explorer.pin(wanted), 8).box - grid.box) * [-1, 1] / grid.width[:, None]
-        if np.abs(change).max() < 0.07:
+        mean, deviation = field.moments
+        wanted = problem.grid(explorer.pin(around(mean, reach * deviation)), 8).box
+        change = (wanted - grid.box) * [-1, 1] / grid.width[:, None]
+        if change.min() > -0.2 and change.max() < 0.1:
             return field
         # An edge holds the mass in and hides its true spread, so nothing shrinks until all have moved off.
-        streak = (streak + 1) * (change > 0.07)
-        halfway = -np.abs(grid.box - point[:, None]) / (2 * grid.width[:, None])
-        box = widened(
-            grid.box, (change * streak).clip(0, 0.6) if streak.any() else np.maximum(change, halfway)
+        streak = (streak + 1) * (change >= 0.1)
+        if streak.any():
+            change = (change * streak).clip(0, 0.6)
+        else:
+            roomy, change = (
+                field,
+                np.maximum(change, -np.abs(grid.box - mean[:, None]) / (2 * grid.width[:, None])),
+            )
+        field = explorer.solve(
+            explorer.defined(widened(grid.box, change), np.array(grid.shape), mean), field, 3e-3
         )
-        roomy = roomy if streak.any() else field
     return roomy
 
 

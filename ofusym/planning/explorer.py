@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from ofusym.planning.grid import Grid, around
-from ofusym.planning.howard import scheme_for, solve_on
+from ofusym.planning.howard import GENTLE, Hint, iterate, scheme_for, solve_on
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Field
+from ofusym.planning.shaping import Shape
 
 # Along each axis, by number of states.
 SKETCH_NODES = (65, 24, 13, 9)
-FIRST_NODES = (33, 16, 14, 10)
+FIRST_NODES = (33, 16, 16, 11)
 
 Pinned = dict[int, tuple[float, float]]
 
@@ -71,8 +72,15 @@ class Explorer:
         return grid
 
     def solve(self, grid: Grid, guess: Field | None, tolerance: float, is_monotone: bool = False) -> Field:
-        scheme = scheme_for(self.problem, grid, is_monotone)
+        """The solution keeps the shape of its guess."""
+        scheme = scheme_for(self.problem, grid, is_monotone, None if guess is None else guess.scheme.shape)
         return solve_on(scheme, self.theta, tolerance, guess, self.floor)
+
+    def from_shape(self, grid: Grid, shape: Shape, scale: float) -> Field:
+        """A rough solution, from a quadratic guess at the bias."""
+        scheme, actions = scheme_for(self.problem, grid, False, shape), self.problem.idling(grid.size)
+        bias = np.zeros(grid.size) if scheme.shape else shape(grid.nodes)
+        return iterate(scheme, self.theta, bias, actions, 3e-3, self.floor, GENTLE, Hint(scale))
 
     def sketch(
         self, box: np.ndarray, inside: np.ndarray, guess: Field | None = None, fineness: float = 1

@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.planning import line, search
-from ofusym.planning.grid import Grid
+from ofusym.planning.grid import Grid, holds
 from ofusym.planning.jump import Jump
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Field, Scheme
+from ofusym.planning.shaping import Shape
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,16 @@ class Hint(NamedTuple):
     keeps_policy: bool = False  # for the first iteration
 
 
-NEWTON, COLD, CAUTIOUS = Pace(0.0, 0.0, 25), Pace(1.0, 0.25, 100), Pace(2.0, 0.7, 80)
+NEWTON, GENTLE = Pace(0.0, 0.0, 25), Pace(0.3, 0.2, 30)
+COLD, CAUTIOUS = Pace(1.0, 0.25, 100), Pace(2.0, 0.7, 80)
 
 
-def scheme_for(problem: Problem, grid: Grid, is_monotone: bool = False) -> Scheme:
+def scheme_for(problem: Problem, grid: Grid, is_monotone: bool = False, shape: Shape | None = None) -> Scheme:
     if problem.eps:
-        return Jump(problem, grid, is_monotone)
+        return Jump(problem, grid, is_monotone, shape)
     from ofusym.planning.diffusion import Diffusion
 
-    return Diffusion(problem, grid, is_monotone)
+    return Diffusion(problem, grid, is_monotone, shape)
 
 
 def solve_on(scheme: Scheme, theta: np.ndarray, tolerance: float, guess: Field | None, floor: float) -> Field:
@@ -55,9 +57,15 @@ def solve_on(scheme: Scheme, theta: np.ndarray, tolerance: float, guess: Field |
             old, box=old.box + problem.unwrap(old.centre[:, None], grid.centre) - old.centre[:, None]
         )
     actions = np.ascontiguousarray(old.resample(guess.actions, grid.axes, 1))
-    bias, mass = old.resample(np.stack([guess.bias, guess.mass]), grid.axes, 2 if scheme.is_monotone else 6)
+    bias, mass = old.resample(
+        np.stack([guess.bias if scheme.shape else guess.whole_bias, guess.mass]),
+        grid.axes,
+        2 if scheme.is_monotone else 6,
+    )
     # Beyond the old box the bias is unknown, and a flat one would be a trap; only the policy carries over.
-    is_larger = bool(((grid.box - old.box) * [-1, 1] > old.step[:, None] / 2).any())
+    is_larger = scheme.shape is None and bool(((grid.box - old.box) * [-1, 1] > old.step[:, None] / 2).any())
+    if is_larger:
+        mass *= holds(old.box, grid.nodes)
     hint = Hint(guess.scale, mass / mass.sum() if mass.sum() > 0 else None, is_larger)
     field = iterate(scheme, theta, bias.copy(), actions.copy(), tolerance, floor, NEWTON, hint)
     if field.is_solved:

@@ -16,14 +16,15 @@ from ofusym.planning import line, stencil
 from ofusym.planning.grid import Grid, along, dense, lattice
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Generator, Scheme
+from ofusym.planning.shaping import Shape
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
 
 _MOST_COPIES = 400
 
 
 class Jump(Scheme):
-    def __init__(self, problem: Problem, grid: Grid, is_monotone: bool) -> None:
-        super().__init__(problem, grid, is_monotone)
+    def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:
+        super().__init__(problem, grid, is_monotone, shape)
         samples = grid.points(0.25, 0.5, 0.75)
         rows = problem.kernel.packed(samples, problem.idling(samples.shape[1]), problem.reference)
         noise = np.nan_to_num(np.abs(rows[problem.dimension : -1]), posinf=0).max(1)

@@ -8,9 +8,12 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg import lapack
 
 from ofusym.planning.grid import Grid
+from ofusym.runtime.intrinsics import fma
 from ofusym.runtime.jit import compiled
+from ofusym.runtime.tiles import at
 
 Operator = Callable[[np.ndarray], np.ndarray]
 _BASIS_BYTES = 400e6
@@ -26,13 +29,14 @@ def gmres(
     basis = np.empty((length + 1, len(right)))
     while most > 0 and (size := math.sqrt(residual @ residual)) > goal:
         steps = min(length, most)
-        hessenberg, left_null = np.zeros((steps + 1, steps)), np.ones(steps + 1)
+        hessenberg, left_null = np.empty((steps + 1, steps), order="F"), np.ones(steps + 1)
         basis[0], growth = residual / size, 1.0
         for k in range(1, steps + 1):
             vector = operator(precondition(basis[k - 1]))
-            hessenberg[:k, k - 1] = column = basis[:k] @ vector
-            vector -= column @ basis[:k]
-            hessenberg[k, k - 1] = norm = math.sqrt(vector @ vector)
+            known, hessenberg[k:, k - 1] = basis[:k], 0
+            hessenberg[:k, k - 1] = column = known.dot(vector)
+            vector -= column.dot(known)
+            hessenberg[k, k - 1] = norm = math.sqrt(vector.dot(vector))
             if not math.isfinite(norm):
                 return np.full(len(right), np.nan)
             if norm < 1e-150:
@@ -40,14 +44,16 @@ def gmres(
                 break
             np.multiply(vector, 1 / norm, out=basis[k])
             # The least residual is `size` over the length of the Hessenberg matrix's left null vector.
-            left_null[k] = entry = -float(left_null[:k] @ column) / norm
+            left_null[k] = entry = -float(left_null[:k].dot(column)) / norm
             growth += entry * entry
             if size * size <= goal * goal * growth:
                 break
-        orthogonal, triangular = np.linalg.qr(hessenberg[: k + 1, :k])
-        if not triangular.diagonal().all():
+        target = np.zeros(k + 1)
+        target[0] = size
+        _, coefficients, is_singular = lapack.dgels(hessenberg[: k + 1, :k], target)
+        if is_singular:
             break
-        solution += precondition(np.linalg.solve(triangular, size * orthogonal[0]) @ basis[:k])
+        solution += precondition(coefficients[:k].dot(basis[:k]))
         most -= k
         if size * size <= goal * goal * growth:
             break
@@ -56,62 +62,68 @@ def gmres(
 
 
 @compiled
-def _factor(down: np.ndarray, up: np.ndarray, strides: np.ndarray, pivots: np.ndarray) -> None:
-    for i in range(len(pivots)):
+def _factor(
+    shape: np.ndarray, drift: np.ndarray, variances: np.ndarray, rates: np.ndarray, pivots: np.ndarray
+) -> None:
+    """`shape` has a row (nodes, stride, step, is periodic) for each axis, and `pivots` starts as the shift.
+
+    `rates` receives, for each node and axis, the rates down and up, then the same for the transpose.
+    """
+    n, d = len(pivots), len(shape)
+    for k in range(d):
+        nodes, stride, per_unit = int(shape[k, 0]), int(shape[k, 1]), 1.0 / shape[k, 2]
+        index = within = 0
+        for i in range(n):
+            push = 0.5 * drift[k, i] * per_unit
+            spread = max(0.5 * variances[k, i] * per_unit * per_unit, abs(push))
+            down, up = (spread - push) * (index > 0), (spread + push) * (index < nodes - 1)
+            pivots[i] += 2.0 * spread if shape[k, 3] else down + up
+            rates[0, 0, k, i], rates[0, 1, k, i] = down, up
+            rates[1, 1, k, i - stride], rates[1, 0, k, i + stride - n] = down, up
+            within += 1
+            if within == stride:
+                within, index = 0, (index + 1) * (index + 1 < nodes)
+    for i in range(n):
         pivot = pivots[i]
-        for k in range(len(strides)):
-            if i >= strides[k]:
-                pivot -= down[k, i] * up[k, i - strides[k]] * pivots[i - strides[k]]
+        for k in range(d):
+            pivot -= rates[0, 0, k, i] * rates[1, 0, k, i] * pivots[i - int(shape[k, 1])]
         pivots[i] = 1.0 / pivot
 
 
 @compiled
-def _sweeps(down: np.ndarray, up: np.ndarray, strides: np.ndarray, pivots: np.ndarray, x: np.ndarray) -> None:
-    n = len(x)
-    for i in range(n):
-        total = x[i]
-        for k in range(len(strides)):
-            if i >= strides[k]:
-                total += down[k, i] * x[i - strides[k]]
-        x[i] = total * pivots[i]
-    for i in range(n - 1, -1, -1):
-        total = 0.0
-        for k in range(len(strides)):
-            if i + strides[k] < n:
-                total += up[k, i] * x[i + strides[k]]
-        x[i] += total * pivots[i]
+def _sweeps(shape: np.ndarray, rates: np.ndarray, pivots: np.ndarray, x: np.ndarray) -> None:
+    """Solve with both triangles, a line at a time: only the last axis has to go node by node."""
+    last, length = len(shape) - 1, int(shape[len(shape) - 1, 0])
+    for direction in range(2):
+        for count in range(len(x) // length):
+            first = len(x) - (count + 1) * length if direction else count * length
+            line, scale = at(x, first), at(pivots, first)
+            if not direction:
+                for j in range(length):
+                    line[j] *= scale[j]
+            for k in range(last):
+                other = first + (2 * direction - 1) * int(shape[k, 1])
+                if 0 <= other < len(x):
+                    rate, known = at(rates, (direction * len(shape) + k) * len(x) + first), at(x, other)
+                    for j in range(length):
+                        line[j] += scale[j] * rate[j] * known[j]
+            rate, carried = at(rates, (direction * len(shape) + last) * len(x) + first), 0.0
+            for step in range(length):
+                j = length - 1 - step if direction else step
+                line[j] = carried = fma(scale[j] * rate[j], carried, line[j])
 
 
-class Neighbours:
-    """The rates at which each node moves down and up each axis."""
-
+class Preconditioner:
     def __init__(
-        self, grid: Grid, drift: np.ndarray, variances: np.ndarray, eps: float, leak: np.ndarray | None
+        self, grid: Grid, drift: np.ndarray, variances: np.ndarray, eps: float, shift: np.ndarray
     ) -> None:
-        step = grid.step[:, None]
-        push = drift / (2 * step)
-        spread = np.maximum(variances / (2 * step**2), np.abs(push))
-        self._down, self._up, self._eps = spread - push, spread + push, eps
-        self._strides = np.array([math.prod(grid.shape[k + 1 :]) for k in range(len(grid.shape))])
-        self._leaving = 2 * spread.sum(0) + (0 if leak is None else leak)
-        for k, (size, stride) in enumerate(zip(grid.shape, self._strides, strict=True)):
-            for rates, end in ((self._down, 0), (self._up, -1)):
-                edge = rates[k].reshape(-1, size, stride)[:, end]
-                if not grid.is_periodic[k]:
-                    self._leaving.reshape(-1, size, stride)[:, end] -= edge
-                edge[:] = 0
+        strides = [math.prod(grid.shape[k + 1 :]) for k in range(len(grid.shape))]
+        self._shape = np.array([grid.shape, strides, grid.step, grid.is_periodic]).T.copy()
+        self._rates, self._pivots, self._eps = np.empty((2, 2, *drift.shape)), shift, eps
+        _factor(self._shape, drift, variances, self._rates, shift)
 
-    def inverse(self, shift: float, is_transposed: bool) -> Operator:
-        down, up, pivots = self._down, self._up, np.maximum(self._leaving, 0) + shift
-        _factor(down, up, self._strides, pivots)
-        if is_transposed:
-            down = np.array([np.roll(*pair) for pair in zip(self._up, self._strides, strict=True)])
-            up = np.array([np.roll(*pair) for pair in zip(self._down, -self._strides, strict=True)])
-
-        def apply(vector: np.ndarray) -> np.ndarray:
-            """Overwrites the vector."""
-            direct = self._eps * vector if self._eps else None
-            _sweeps(down, up, self._strides, pivots, vector)
-            return vector if direct is None else vector + direct
-
-        return apply
+    def __call__(self, vector: np.ndarray, is_transposed: bool = False) -> np.ndarray:
+        """Overwrites the vector."""
+        direct = self._eps * vector if self._eps else None
+        _sweeps(self._shape, self._rates[int(is_transposed)], self._pivots, vector)
+        return vector if direct is None else vector + direct

@@ -7,9 +7,9 @@ from numba import types
 
 DOUBLES, INTEGER, REAL = types.CPointer(types.float64), types.int64, types.float64
 
-# A `setup` describes one scheme. KERNEL, SCORE and FILL are addresses; VALUE is the first tile row after the
-# kernel's own; NUMBERS, MENU and MIXING are offsets into the setup; one record for each axis starts at AXES.
-KERNEL, SCORE, FILL, STATES, ACTIONS, VALUE, EPS, NUMBERS, MENU, MIXING, AXES = range(11)
+# A `setup` describes one scheme. KERNEL, SCORE and FILL are addresses, and VALUE is the first tile row after
+# the kernel's own. NUMBERS to SHAPING are offsets into the setup. A record for each axis starts at AXES.
+KERNEL, SCORE, FILL, STATES, ACTIONS, VALUE, EPS, NUMBERS, MENU, MIXING, SHAPING, AXES = range(12)
 
 # An axis record. SIZE counts the nodes of the array that is read, STRIDE is its stride, and the
 # tile rows NOISE_FROM to NOISE_TO hold the noise that is still to be averaged over.

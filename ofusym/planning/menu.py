@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _MOST_CANDIDATES = 2048
 _POLISHING_ROUNDS = 24
-_LADDER = 2.0 ** np.arange(-60, 61)
+_LADDER = 2.0 ** np.arange(-60, 61, 1.5)
 _LEASH = 1000  # times the largest size at which an unbounded action is seen to do anything useful
 
 
@@ -21,6 +21,7 @@ class Menu:
     def __init__(self, problem: "Problem", grid: Grid) -> None:
         self._problem, self._grid, actions = problem, grid, problem.system.actions
         self.scales, self.limits = actions.high - actions.low, np.stack([actions.low, actions.high], 1)
+        self.box = grid.box
         if np.isinf(self.scales).any():
             self._measure_unbounded()
         self.packed = self._pack()
@@ -61,16 +62,27 @@ class Menu:
         )
         if problem.is_quadratic_in_action:
             count = self._quadratic_scan(count)
-        values = _candidates(actions, self.scales, count)
-        is_joint = not (problem.is_quadratic_in_action and continuous == len(actions) > 1 and count == 3)
-        if is_joint and math.prod(map(len, values)) <= _MOST_CANDIDATES:
+        values, steps = (
+            _candidates(actions, self.scales, count),
+            problem.is_continuous * self.scales / (2 * count - 2),
+        )
+        rounds, borrows = (
+            _POLISHING_ROUNDS * (continuous > 0),
+            continuous > 0 and (count > 5 or continuous < len(actions)),
+        )
+        if problem.is_separable and count == 3:
+            # One parabola for each action is then all but exact; the ends are for parabolas that open upward.
+            ends = [
+                v[[0, -1]] if np.isfinite(span) else v[:0]
+                for v, span in zip(values, actions.high - actions.low, strict=True)
+            ]
+            scanned, steps, rounds = _one_at_a_time(ends), steps / 8, 1 if problem.dimension > 1 else rounds
+        elif math.prod(map(len, values)) <= _MOST_CANDIDATES:
             scanned = lattice(values).T
         else:
-            scanned = np.vstack([_one_at_a_time(values)] * (1 if problem.is_quadratic_in_action else 2))
-        steps = np.where(problem.is_continuous, self.scales / (2 * count - 2), 0.0)
-        borrows = continuous > 0 and (count > 5 or continuous < len(actions))
-        head = len(scanned), _POLISHING_ROUNDS * (continuous > 0), borrows
-        return np.concatenate([head, np.column_stack([self.limits, steps]).ravel(), scanned.ravel()])
+            scanned = np.vstack([_one_at_a_time(values)] * 2)
+        ranges = np.column_stack([self.limits, steps]).ravel()
+        return np.concatenate([[len(scanned), rounds, borrows], ranges, scanned.ravel()])
 
     def _quadratic_scan(self, most: int) -> int:
         """Only the bias can then make hills, and only if the action moves one step across many cells."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ofusym.planning.diffusion import Differences
-from ofusym.planning.krylov import Neighbours, gmres
+from ofusym.planning.krylov import Preconditioner, gmres
 from ofusym.planning.line import DAMPING, DEFECT, EASING, FLOOR, GAIN, RESIDUAL, SCALE, SLACK, TOLERANCE
 from ofusym.planning.scheme import SOLVED, Scheme
 
@@ -22,15 +22,27 @@ class Chain:
     """
 
     def __init__(self, scheme: Scheme, outputs: np.ndarray) -> None:
-        problem, self._size = scheme.problem, scheme.grid.size
-        self._generator, self._leak, self._centre = scheme.generator(outputs), scheme.leak, scheme.centre
-        self.rate = float(scheme.crossing_rates(outputs).sum())
-        self._direct = (
-            self._generator if isinstance(self._generator, Differences) and problem.dimension == 1 else None
+        self._scheme, self._size, self._leak, self._centre = (
+            scheme,
+            scheme.grid.size,
+            scheme.leak,
+            scheme.centre,
         )
-        if self._direct is None:
-            drift, variances = outputs[: problem.dimension], problem.variances(outputs)
-            self._neighbours = Neighbours(scheme.grid, drift, variances, problem.eps, self._leak)
+        self._generator, self._outputs = scheme.generator(outputs), outputs
+        self.rate = float(scheme.crossing_rates(outputs[:, :: 1 if self._size < 200 else 7]).sum())
+        is_direct = scheme.problem.dimension == 1
+        self._direct = self._generator if is_direct and isinstance(self._generator, Differences) else None
+
+    def _inverse(self, discount: float) -> Preconditioner:
+        problem, shift = self._scheme.problem, np.full(self._size, discount + _SHIFT * self.rate)
+        drift, variances = self._outputs[: problem.dimension], problem.variances(self._outputs)
+        return Preconditioner(
+            self._scheme.grid,
+            drift,
+            variances,
+            problem.eps,
+            shift if self._leak is None else shift + self._leak,
+        )
 
     def step(
         self, residual: np.ndarray, anchor: int, damping: float, weights: np.ndarray, rtol: float
@@ -42,7 +54,7 @@ class Chain:
             gain = float(mass @ residual / mass.sum())
             change = factors.solve(residual - gain)
             return change - change[anchor], gain
-        inverse, scaling = self._neighbours.inverse(damping + _SHIFT * self.rate, False), -1 / weights
+        inverse, scaling = self._inverse(damping), -1 / weights
 
         def operator(values: np.ndarray) -> np.ndarray:
             product = self._generator(values)
@@ -80,8 +92,8 @@ class Chain:
 
         right = (self.rate + discount) * source - operator(guess)
         rtol *= self.rate * math.sqrt(source @ source / max(right @ right, 1e-300))
-        inverse = self._neighbours.inverse(discount + _SHIFT * self.rate, True)
-        mass = guess + gmres(operator, lambda v: inverse(v.copy()), right, rtol, 2 * _MOST_PRODUCTS)
+        inverse = self._inverse(discount)
+        mass = guess + gmres(operator, lambda v: inverse(v.copy(), True), right, rtol, 2 * _MOST_PRODUCTS)
         return mass / mass.sum()
 
     def _source(self, nodes: Any) -> np.ndarray:
@@ -102,9 +114,19 @@ def iterate_anywhere(
     """Updates `state`, `bias` and `actions` as `line.iterate` does. Returns the reward and the mass."""
     scale, damping, easing, tolerance, slack = state[[SCALE, DAMPING, EASING, TOLERANCE, SLACK]].tolist()
     gain, least, stalls, previous = math.nan, math.inf, 0, np.zeros(len(bias))
+    # Where the state hardly ever is, a residual matters only if it is large.
+    leniency = (
+        1.0
+        if mass is None
+        else np.where(np.abs(mass) > 1e-4 * mass.max(), 1.0, min(max(SOLVED / tolerance, 1), 100))
+    )
     for remaining in range(iterations, -1, -1):
         outputs = scheme.improve(theta, bias, actions, slack)
-        reward, values, anchor = outputs[-2], outputs[-1], int(bias.argmax())
+        reward, values, anchor = (
+            outputs[-2],
+            outputs[-1],
+            int(bias.argmax()) if scheme.shape is None else scheme.centre,
+        )
         if scheme.leak is not None:
             values += scheme.leak * (bias[scheme.centre] - bias)
         if not math.isfinite(values.sum()):
@@ -114,7 +136,9 @@ def iterate_anywhere(
             gain = float(values[anchor] if mass is None else mass @ values)
         weights = np.abs(reward - gain)
         weights += max(scale, abs(gain), 1e-3 * weights.sum() / len(weights), state[FLOOR])
-        residual, chain = float((np.abs(values - gain) / weights).max()), Chain(scheme, outputs)
+        weights *= leniency
+        residual = float((np.abs(values - gain) / weights).max())
+        chain = Chain(scheme, outputs)
         # On a monotone grid a change of policy is progress, whatever the residual does.
         is_moving = scheme.is_monotone and np.abs((reward - previous) / weights).max() > 1e-3
         stalls = 0 if residual < 0.7 * least or damping > 1e-3 * chain.rate or is_moving else stalls + 1
@@ -129,7 +153,7 @@ def iterate_anywhere(
         damping = max(damping * easing, 1e-7 * chain.rate) if damping or stalls else 0.0
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
     if residual < SOLVED:
-        mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else 1e-4, mass)
+        mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else 1e-3, mass)
     else:
         mass = chain.occupancy(scheme.start, 1e-3 * chain.rate, 1e-6)
     bias -= mass @ bias

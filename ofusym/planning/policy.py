@@ -101,7 +101,7 @@ class Layer:
         field, beyond = self.field, states - inside
         stretch = np.maximum(np.abs(beyond / field.grid.step[:, None]).max(0), 1.0)
         edge, within = (
-            field.grid.interpolate(field.bias, points) for points in (inside, inside - beyond / stretch)
+            field.grid.interpolate(field.whole_bias, points) for points in (inside, inside - beyond / stretch)
         )
         return edge + stretch * (edge - within)
 
@@ -115,7 +115,10 @@ class Layer:
             spread = np.sqrt(problem.eps * problem.variances(outputs) @ np.abs(field.mass)) / grid.step
             nodes = np.minimum(grid.shape, np.maximum(1.5 * np.array(grid.shape) / np.maximum(spread, 1), 48))
             scheme = scheme_for(
-                problem, replace(grid, shape=tuple(nodes.astype(int).tolist())), scheme.is_monotone
+                problem,
+                replace(grid, shape=tuple(nodes.astype(int).tolist())),
+                scheme.is_monotone,
+                scheme.shape,
             )
             bias = grid.resample(bias[None], scheme.grid.axes, 4)[0]
         return scheme, scheme.table(bias)

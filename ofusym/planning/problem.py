@@ -30,10 +30,12 @@ class Problem:
         self.dimension, self.start = len(system.states), system.states.start
         self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)
         self.limits = np.stack([system.states.low, system.states.high], 1)
+        self._menu: menu.Menu | None = None
         self.idle = menu.idle(system.actions)
         code = system.code
         self.kernel = code.kernel("drift", "noise", "reward")
         self.noise_axis, self.noise_draw = self.kernel.blocks["noise"].entries.T
+        self._owns = (self.noise_axis == np.arange(self.dimension)[:, None]).astype(float)
         self.is_shared = np.bincount(self.noise_draw, minlength=1)[self.noise_draw] > 1
         varies = np.hstack([code.mentions("noise", group) for group in ("states", "actions", "parameters")])
         self.noise_varies = varies.any(1)
@@ -46,35 +48,32 @@ class Problem:
 
     @cached_property
     def is_smooth(self) -> bool:
-        """Whether nothing in the model's form puts a kink in the policy, which lowers the order."""
-        code, actions = self.system.code, self.system.actions
+        """Whether nothing in the model's form but bounds puts a kink in the policy."""
         quantities = itertools.product(("drift", "noise", "reward"), ("states", "actions"))
-        return (
-            self.is_quadratic_in_action
-            and bool(np.isinf([actions.low, actions.high]).all())
-            and not any(code.has_kinks(*pair) for pair in quantities)
-        )
+        has_kinks = any(self.system.code.has_kinks(*pair) for pair in quantities)
+        return self.is_quadratic_in_action and bool(self.is_continuous.all()) and not has_kinks
+
+    @cached_property
+    def is_separable(self) -> bool:
+        """Whether r + f.p is a sum of one parabola for each action."""
+        if not (self.is_quadratic_in_action and self.is_continuous.all()):
+            return False
+        bends = self.system.code.entries("reward/actions/actions")
+        return len(bends) == len(self.is_continuous) > 0 and bool((bends[:, 0] == bends[:, 1]).all())
 
     @cached_property
     def has_closed_form(self) -> bool:
-        """Whether the diffusive Hamiltonian is a sum of one parabola for each action.
-
-        Each state that an action pushes must have noise, since the bias can otherwise have kinks.
-        """
-        if not (self.is_quadratic_in_action and self.is_continuous.all()):
-            return False
-        code = self.system.code
-        bends, pushed = code.entries("reward/actions/actions"), code.entries("drift/actions")[:, 0]
-        is_diagonal = len(bends) == len(self.is_continuous) > 0 and (bends[:, 0] == bends[:, 1]).all()
-        return bool(is_diagonal and np.isin(pushed, self.noise_axis).all())
+        """For the diffusive equation. The bias can have kinks along a state that is pushed but has no noise."""
+        return self.is_separable and set(self.system.code.entries("drift/actions")[:, 0]) <= set(
+            self.noise_axis
+        )
 
     @cached_property
     def is_noiseless(self) -> np.ndarray:
         """The states that noise reaches neither directly nor through the drift."""
-        is_noisy, reads = (
-            np.isin(np.arange(self.dimension), self.noise_axis),
-            self.system.code.mentions("drift", "states"),
-        )
+        if (is_noisy := self._owns.any(1)).all():
+            return ~is_noisy
+        reads = self.system.code.mentions("drift", "states")
         for _ in range(self.dimension):
             is_noisy |= reads @ is_noisy
         return ~is_noisy
@@ -83,6 +82,13 @@ class Problem:
     def is_degenerate(self) -> bool:
         """Whether noise reaches some state only through the drift."""
         return len(set(self.noise_axis.tolist())) < self.dimension and not self.is_noiseless.any()
+
+    def menu_for(self, grid: Grid) -> menu.Menu:
+        """It depends on the box alone, and refinement asks for the same box several times running."""
+        latest = self._menu
+        if latest is None or not np.array_equal(latest.box, grid.box):
+            self._menu = latest = menu.Menu(self, grid)
+        return latest
 
     def admits(self, actions: np.ndarray) -> bool:
         limits = self.system.actions
@@ -97,7 +103,7 @@ class Problem:
     def variances(self, outputs: np.ndarray) -> np.ndarray:
         """The diagonal of SS', from the kernel's rows."""
         noise = outputs[self.dimension : self.dimension + len(self.noise_axis)]
-        return (self.noise_axis == np.arange(self.dimension)[:, None]) @ noise**2
+        return self._owns.dot(noise * noise)
 
     def probe(self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """The kernel's rows for every action at every point: (rows, actions, points)."""

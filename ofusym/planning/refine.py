@@ -16,7 +16,7 @@ from ofusym.runtime.walls import CLIPPED
 
 # By number of states.
 _RATIO = (1.6, 1.35, 1.3, 1.25)
-_MOST_NODES = (4200, 120_000, 450_000, 650_000)
+_MOST_NODES = (4200, 300_000, 450_000, 650_000)
 _WIDENING = (0.3, 0.15, 0.12, 0.1)
 _MOST_WIDENINGS = (9, 6, 4, 3)
 _MOST_WORK = 3e10  # multiplications in one improvement of the policy
@@ -40,6 +40,8 @@ class Refinement:
 
     def run(self, box: np.ndarray, guess: Field | None) -> Refined:
         grid, failures = self._problem.grid(box, FIRST_NODES[self._level]), 0
+        if guess is not None and not guess.scheme.is_monotone:
+            self._fits = 0  # The box was fitted at high order.
         while True:
             field = self._solve(grid, guess)
             if field.is_solved:
@@ -63,7 +65,10 @@ class Refinement:
                 return self._verdict()
 
     def _solve(self, grid: Grid, guess: Field | None) -> Field:
-        return self._explorer.solve(grid, guess, min(max(0.3 * self._tol, 1e-9), 1e-3))
+        """The gain's error is of second order in the residual; with one state, accuracy is cheap anyway."""
+        return self._explorer.solve(
+            grid, guess, min(math.sqrt(self._tol) / 10 if self._level else max(0.3 * self._tol, 1e-9), 3e-3)
+        )
 
     def _is_affordable(self, field: Field, grid: Grid) -> bool:
         if not self._problem.eps:
@@ -80,7 +85,8 @@ class Refinement:
         if not (self._fits and is_steady and self._box_error is None and explorer.is_free.any()):
             return None
         self._fits -= 1
-        is_crowded = explorer.edges(grid, field.importance) > max(self._tol, 3 * ripple)
+        ripples = [[max(self._tol / 2, -3 * marginal.min())] for marginal in grid.marginals(field.importance)]
+        is_crowded = explorer.edges(grid, field.importance) > ripples
         if is_crowded.any():
             return explorer.defined(
                 widened(grid.box, _WIDENING[self._level] * is_crowded), np.array(grid.shape), field.mode
@@ -103,15 +109,26 @@ class Refinement:
         return self._problem.grid(box, max(FIRST_NODES[self._level], max(grid.shape) * shares.max()))
 
     def _test_box(self) -> None:
-        """Try a wider box on the coarsest grid that is nearly right, and move to it if it matters."""
-        *coarser, field = self._ladder
-        usable = [other for other in coarser if abs(other.gain - field.gain) < 30 * self._tol * field.scale]
-        if self._box_error is not None or not usable:
+        """Try a wider box once the last grid but one is nearly right, and move to it if it matters."""
+        if self._box_error is not None or len(self._ladder) < 2:
             return
-        self._box_error, wide = self._widened(usable[-1])
-        if self._box_error > self._tol * field.scale / 3 and self._widenings and wide is not None:
-            self._ladder, self._box_error, self._fits = [wide], None, 0
+        before, field = self._ladder[-2:]
+        allowed, change = self._tol * field.scale, abs(before.gain - field.gain)
+        if change > allowed * (30 if self._widenings or len(self._ladder) > 2 else 1):
+            return
+        self._box_error, wide = self._widened(before)
+        if allowed / 3 < self._box_error < 3 * change:
+            # That may be the coarser grid's own error, so ask this grid.
+            self._box_error, wide = self._widened(field)
+        if self._box_error > allowed / 3 and self._widenings and wide is not None:
+            # With many states another test costs too much, if so small an error has just been cut down.
+            is_enough = self._level > 1 and self._box_error < 4 * allowed and self._explorer.is_free.all()
+            self._ladder, self._box_error, self._fits = [wide], self._box_error / 8 if is_enough else None, 0
             self._widenings -= 1
+            nodes = np.array(wide.grid.shape) / _RATIO[self._level]
+            if nodes.min() >= FIRST_NODES[self._level]:
+                coarser = self._solve(self._problem.grid(wide.grid.box, nodes), wide)
+                self._ladder[:0] = [coarser] * coarser.is_solved
 
     def _widened(self, field: Field) -> tuple[float, Field | None]:
         """The error from cutting the state space off, and the solution on a wider box with the same nodes."""
@@ -131,7 +148,7 @@ class Refinement:
         return error, wide if wide.is_solved else None
 
     def _is_done(self) -> bool:
-        if self._box_error is None:
+        if self._box_error is None or len(self._ladder) < 2:
             return False
         allowed = self._tol * self._ladder[-1].scale
         return _grid_error(self._ladder) + min(self._box_error, allowed / 2) <= allowed
@@ -160,18 +177,29 @@ class Refinement:
 def _grid_error(ladder: list[Field]) -> float:
     """Two grids can agree by chance, so the change before counts too, shrunk at the best likely rate."""
     field, before = ladder[-1], ladder[-2]
-    problem, last = field.scheme.problem, abs(field.gain - before.gain)
+    last = abs(field.gain - before.gain)
     ratio = float((before.grid.step / field.grid.step).min())
-    is_smooth = problem.is_smooth and (field.grid.is_cut.all(1) | field.grid.is_periodic).all()
+    is_smooth = _is_smooth(field)
     if len(ladder) == 2:
         change = last * (1.5 if is_smooth else 100)
     else:
         earlier = abs(before.gain - ladder[-3].gain)
         rate = min(max(earlier / max(last, 1e-300), ratio), ratio**4)
-        change = max(last, earlier / ratio ** (7 if is_smooth else 2.5)) / min(
+        change = max(last, earlier / ratio ** (8 if is_smooth else 2.5)) / min(
             rate - 1, 2 if is_smooth else 0.7
         )
-    return float(change + field.defect + _wall_error(field) + 3e-9 * field.scale)
+    return float(change + field.defect * max(field.residual, 0.01) + _wall_error(field) + 3e-9 * field.scale)
+
+
+def _is_smooth(field: Field) -> bool:
+    """Whether the full order can be expected: the mass must keep off walls and the actions' bounds."""
+    grid, limits = field.grid, field.scheme.menu.limits
+    is_bound = ((field.actions <= limits[:, :1]) | (field.actions >= limits[:, 1:])).any(0)
+    at_walls = np.abs([marginal[[0, -1]] for marginal in grid.marginals(field.mass)]) * ~grid.is_cut
+    return (
+        field.scheme.problem.is_smooth
+        and abs(is_bound @ field.mass) + at_walls[~grid.is_periodic].sum() < 1e-5
+    )
 
 
 def _wall_error(field: Field) -> float:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ofusym.planning import laws
 from ofusym.planning.algebraic import stabilising_solution, stationary_covariance
+from ofusym.planning.shaping import Shape
 from ofusym.planning.solution import read
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
@@ -108,8 +109,9 @@ class Regulator:
         equations = np.zeros((size + n, size + n))
         equations[:size, :size], equations[size:, :size], equations[:size, size:] = hessian, drift, drift.T
         steady = np.linalg.solve(equations, -np.concatenate([slope, offset]))
-        self._steady, self.mode, self._slope = steady[:size], steady[:n], steady[size:]
-        reward = float(level + (slope + hessian @ self._steady / 2) @ self._steady)
+        self.steady, self.mode, self._slope = steady[:size], steady[:n], steady[size:]
+        self.shape = Shape(self.mode, self._slope, self.curvature)
+        reward = float(level + (slope + hessian @ self.steady / 2) @ self.steady)
         self.gain = reward - float(np.vdot(self.curvature, self._spread))
 
     @cached_property
@@ -124,7 +126,7 @@ class Regulator:
     @property
     def gradient(self) -> np.ndarray:
         """The gain's derivative in each coefficient."""
-        lift, steady = np.concatenate([np.eye(len(self.mode)), -self.feedback]), self._steady
+        lift, steady = np.concatenate([np.eye(len(self.mode)), -self.feedback]), self.steady
         mixed = self.covariance @ lift.T
         drift = self._slope[:, None] * steady + self._bias_slopes @ mixed
         hessian = (lift @ mixed + steady[:, None] * steady) / 2
@@ -148,21 +150,16 @@ class Regulator:
     @cached_property
     def controller(self) -> Controller:
         n, m = len(self.mode), len(self.feedback)
-        rows = np.column_stack([self._steady[n:], -self.feedback])
+        rows = np.column_stack([self.steady[n:], -self.feedback])
         return Controller(laws.affine, np.concatenate([[n, m], self.mode, rows.ravel()]), m)
 
     def bias(self, states: np.ndarray) -> np.ndarray:
         """With a stationary mean of zero."""
-        offsets = states - self.mode[:, None]
-        return (
-            self._slope @ offsets
-            - (offsets * (self.curvature @ offsets)).sum(0)
-            + np.vdot(self.curvature, self.covariance)
-        )
+        return self.shape(states) + np.vdot(self.curvature, self.covariance)
 
     def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         departure = (
-            actions - self._steady[len(self.mode) :, None] + self.feedback @ (states - self.mode[:, None])
+            actions - self.steady[len(self.mode) :, None] + self.feedback @ (states - self.mode[:, None])
         )
         return self.eps * np.einsum("ap,ap->p", departure, self._stiffness @ departure)
 
@@ -191,7 +188,7 @@ class Regulator:
         )
         size = abs(self.gain) + float(
             np.abs(curvature * self._spread).sum()
-            + np.abs(self._steady) @ np.abs(hessian) @ np.abs(self._steady)
+            + np.abs(self.steady) @ np.abs(hessian) @ np.abs(self.steady)
         )
         return float(np.vdot(np.abs(residual), np.abs(self.covariance))) + 1e-13 * size
 

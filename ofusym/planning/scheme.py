@@ -14,8 +14,8 @@ import numpy as np
 from ofusym.planning import search
 from ofusym.planning.grid import Grid
 from ofusym.planning.layout import AXES, CANDIDATES
-from ofusym.planning.menu import Menu
 from ofusym.planning.problem import Problem
+from ofusym.planning.shaping import Shape
 from ofusym.runtime.tiles import LANES
 
 SOLVED = 1e-2  # a larger residual means that policy iteration failed
@@ -34,11 +34,13 @@ class Scheme(ABC):
     setup: np.ndarray
     effort = 1.0  # roughly, the multiplications that one score takes
 
-    def __init__(self, problem: Problem, grid: Grid, is_monotone: bool) -> None:
+    def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:
         self.problem, self.grid, self.is_monotone = problem, grid, is_monotone
         self.start = grid.nearest(problem.unwrap(problem.start[:, None], grid.centre)[:, 0])
         self.centre = grid.nearest(grid.centre)
-        self.menu = Menu(problem, grid)
+        self.menu = problem.menu_for(grid)
+        # Across a wall a step does not change B as the closed form says.
+        self.shape = shape if grid.is_cut.all() and not is_monotone else None
         self.rows = problem.kernel.rows - problem.kernel.inputs + 1
         self.tile_size = (problem.kernel.rows + search.rows_needed(len(problem.system.actions))) * LANES
 
@@ -114,7 +116,10 @@ class Scheme(ABC):
 
     def _pack(self, score: int, fill: int, axes: np.ndarray, mixing: np.ndarray) -> np.ndarray:
         problem, system = self.problem, self.problem.system
-        parts = [axes.ravel(), system.numbers, self.menu.packed, mixing]
+        shaping = (
+            np.zeros(1) if self.shape is None else self.shape.packed(problem.noise_axis, problem.noise_draw)
+        )
+        parts = [axes.ravel(), system.numbers, self.menu.packed, mixing, shaping]
         offsets = AXES + np.cumsum([len(part) for part in parts[:-1]])
         sizes = problem.dimension, len(system.actions), problem.kernel.rows
         return np.concatenate([[problem.kernel.address, score, fill, *sizes, problem.eps], offsets, *parts])
@@ -127,7 +132,7 @@ class Field:
     scheme: Scheme
     theta: np.ndarray
     gain: float
-    bias: np.ndarray
+    bias: np.ndarray  # less the scheme's shape, if it has one
     actions: np.ndarray
     reward: np.ndarray
     mass: np.ndarray  # stationary; a high order leaves small negative entries
@@ -142,6 +147,14 @@ class Field:
     @property
     def is_solved(self) -> bool:
         return self.residual < SOLVED
+
+    @cached_property
+    def whole_bias(self) -> np.ndarray:
+        """With a stationary mean of zero."""
+        if self.scheme.shape is None:
+            return self.bias
+        whole = self.bias + self.scheme.shape(self.grid.nodes)
+        return whole - self.mass @ whole
 
     @property
     def mode(self) -> np.ndarray:
@@ -163,5 +176,5 @@ class Field:
     def variance(self) -> float:
         """The mean of Var[W(x')|x]/eps, from GW = gain - r and the mean of G(W^2) being zero."""
         excess = self.reward - self.gain
-        centred = self.bias - self.mass @ self.bias
+        centred = self.whole_bias
         return max(float(self.mass @ (excess * (2 * centred - self.scheme.problem.eps * excess))), 0.0)

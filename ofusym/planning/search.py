@@ -23,6 +23,7 @@ from ofusym.planning.layout import (
     REAL,
     ROUNDS,
     SCORE,
+    SHAPING,
     STATES,
     VALUE,
 )
@@ -61,6 +62,8 @@ def _attempt(job: tuple) -> None:
     count, first, tile, setup, theta, table = job
     call(int(setup[KERNEL]), count, tile, theta, at(setup, int(setup[NUMBERS])))
     call(int(setup[SCORE]), count, tile, first, setup, table)
+    if setup[int(setup[SHAPING])]:
+        call(int(setup[int(setup[SHAPING])]), count, tile, setup)
     work = at(tile, int(setup[VALUE]) * LANES)
     for action in range(int(setup[ACTIONS])):
         tried, best = at(tile, (int(setup[STATES]) + action) * LANES), at(work, (_BEST + action) * LANES)
@@ -101,7 +104,11 @@ def _polish(job: tuple, action: int, slack: float) -> bool:
         s1, s2 = (work[_Q1 * LANES + lane] - q0) / d1, (work[_Q2 * LANES + lane] - q0) / d2
         bend = (s1 - s2) / (d1 - d2)
         slope = s1 - bend * d1
-        leap = _within(select(bend < 0.0, -0.5 * slope / bend, slope * math.inf), -16.0 * step, 16.0 * step)
+        leap = select(
+            bend < 0.0,
+            _within(-0.5 * slope / bend, -1e3 * step, 1e3 * step),
+            math.copysign(16.0 * step, slope),
+        )
         tried[lane] = a1 = _within(a0 + select(slope == slope, leap, 0.0), low, high)
         # What the parabola promises; with a neighbour undefined, what lies between is still unknown.
         promise = (a1 - a0) * (slope + bend * (a1 - a0))
@@ -112,7 +119,7 @@ def _polish(job: tuple, action: int, slack: float) -> bool:
         moved = abs(work[(_BEST + action) * LANES + lane] - work[_A0 * LANES + lane])
         q0, step = work[_Q0 * LANES + lane], steps[lane]
         steps[lane] = _within(
-            select(moved > 8.0 * step, moved, 0.25 * moved), 0.125 * step, 0.5 * (high - low)
+            select(moved > 8.0 * step, 8.0 * step, 0.25 * moved), 0.125 * step, 0.5 * (high - low)
         )
         enough = slack + 2e-14 * abs(q0)
         unsettled += (abs(work[_Q1 * LANES + lane]) > enough) | (work[_TOP * LANES + lane] - q0 > enough)

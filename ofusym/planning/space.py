@@ -1,6 +1,7 @@
 """The jump equation for two to four states: products of stencils, applied without forming a matrix."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,8 +45,8 @@ if TYPE_CHECKING:
 _VECTOR = ir.VectorType(ir.DoubleType(), PADDING)
 
 
-def _vector_at(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [offset]), _VECTOR.as_pointer())
+def _vector(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, _VECTOR.as_pointer())
 
 
 def _splat(builder: Any, value: Any) -> Any:
@@ -53,44 +54,64 @@ def _splat(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), PADDING)(None))
 
 
+def _nest(
+    builder: Any, corner: Any, axes: list[tuple[Any, Any]], term: Callable[[Any, Any], Any], factor: Any
+) -> Any:
+    """Loop over the stencils of the outer axes, given with their strides, and sum `term` at each row."""
+    if not axes:
+        return term(corner, factor)
+    (stencil, stride), total = axes[0], cgutils.alloca_once(builder, _VECTOR)
+    first, count = (
+        builder.fptosi(builder.load(cgutils.gep(builder, stencil, i)), stride.type) for i in (FIRST, COUNT)
+    )
+    builder.store(_VECTOR(None), total)
+    with cgutils.for_range(builder, count) as loop:
+        weight = builder.load(builder.gep(cgutils.gep(builder, stencil, WEIGHTS), [loop.index]))
+        row = builder.gep(corner, [builder.mul(builder.add(first, loop.index), stride)])
+        part = _nest(builder, row, axes[1:], term, builder.fmul(factor, weight))
+        weighted = builder.fmul(part, _splat(builder, weight), flags=("contract",))
+        builder.store(builder.fadd(builder.load(total), weighted, flags=("contract",)), total)
+    return builder.load(total)
+
+
 @intrinsic
-def _block_dot(typing: Any, table: Any, stride: Any, outer: Any, rows: Any, inner: Any) -> Any:
-    """The sum of outer[i]*inner[j]*table[i*stride + j] over i < rows and j < 8. LLVM would not vectorise it."""
+def _strip(
+    typing: Any, corner: Any, stencils: Any, strides: Any, inner: Any, factor: Any, is_transposed: Any
+) -> Any:
+    """Contract eight columns of the table with the outer stencils and the weights `inner`, or add to them.
+
+    LLVM does not find these vector instructions by itself.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        table, stride, outer, rows, inner = values
-        total = cgutils.alloca_once_value(builder, _VECTOR(None))
-        with cgutils.for_range(builder, rows) as loop:
-            row = builder.load(_vector_at(builder, table, builder.mul(loop.index, stride)), align=8)
-            term = builder.fmul(row, _splat(builder, builder.load(builder.gep(outer, [loop.index]))))
-            builder.store(builder.fadd(builder.load(total), term), total)
-        product = builder.fmul(
-            builder.load(total), builder.load(_vector_at(builder, inner, rows.type(0)), align=8)
+        corner, stencils, strides, inner, factor, is_transposed = values
+        axes = list(
+            zip(cgutils.unpack_tuple(builder, stencils), cgutils.unpack_tuple(builder, strides), strict=True)
         )
-        terms = [builder.extract_element(product, ir.IntType(32)(j)) for j in range(PADDING)]
+        weights, total = (
+            builder.load(_vector(builder, inner), align=8),
+            cgutils.alloca_once_value(builder, _VECTOR(None)),
+        )
+
+        def read(row: Any, _: Any) -> Any:
+            return builder.load(_vector(builder, row), align=8)
+
+        def add(row: Any, scale: Any) -> Any:
+            added = builder.fadd(read(row, scale), builder.fmul(weights, _splat(builder, scale)))
+            builder.store(added, _vector(builder, row), align=8)
+            return _VECTOR(None)
+
+        with builder.if_else(is_transposed) as (adding, reading):
+            with adding:
+                _nest(builder, corner, axes, add, factor)
+            with reading:
+                builder.store(builder.fmul(_nest(builder, corner, axes, read, factor), weights), total)
+        terms = [builder.extract_element(builder.load(total), ir.IntType(32)(j)) for j in range(PADDING)]
         while len(terms) > 1:
             terms = [builder.fadd(*pair) for pair in zip(terms[::2], terms[1::2], strict=True)]
-        return terms[0]
+        return builder.fmul(terms[0], factor)
 
-    return REAL(DOUBLES, INTEGER, DOUBLES, INTEGER, DOUBLES), lower
-
-
-@intrinsic
-def _block_add(typing: Any, table: Any, stride: Any, outer: Any, rows: Any, inner: Any, factor: Any) -> Any:
-    """The transpose of `_block_dot`."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        table, stride, outer, rows, inner, factor = values
-        scaled = builder.fmul(
-            builder.load(_vector_at(builder, inner, rows.type(0)), align=8), _splat(builder, factor)
-        )
-        with cgutils.for_range(builder, rows) as loop:
-            row = _vector_at(builder, table, builder.mul(loop.index, stride))
-            term = builder.fmul(scaled, _splat(builder, builder.load(builder.gep(outer, [loop.index]))))
-            builder.store(builder.fadd(builder.load(row, align=8), term), row, align=8)
-        return context.get_dummy_value()
-
-    return types.void(DOUBLES, INTEGER, DOUBLES, INTEGER, DOUBLES, REAL), lower
+    return REAL(DOUBLES, stencils, strides, DOUBLES, REAL, types.boolean), lower
 
 
 @inlined
@@ -99,37 +120,24 @@ def _following(stencil: Any) -> Any:
 
 
 @inlined
-def _plane(table: Any, stride: int, outer: Any, inner: Any, factor: float, is_transposed: bool) -> float:
-    corner, total = at(table, int(outer[FIRST]) * stride + int(inner[FIRST])), 0.0
-    for j in range(0, int(inner[COUNT]), PADDING):
-        block, rows, weights = at(corner, j), int(outer[COUNT]), at(inner, WEIGHTS + j)
-        if is_transposed:
-            _block_add(block, stride, at(outer, WEIGHTS), rows, weights, factor)
-        else:
-            total += _block_dot(block, stride, at(outer, WEIGHTS), rows, weights)
-    return total * factor
-
-
-@inlined
 def _contract(setup: Any, table: Any, first: Any, factor: float, is_transposed: bool) -> tuple[float, Any]:
     """Read the table through one stencil for each axis, or add to it. Also returns where the stencils end."""
-    d, second, total = int(setup[STATES]), _following(first), 0.0
-    stride, third = int(setup[AXES + STRIDE]), _following(second)
-    if d == 2:
-        return _plane(table, stride, first, second, factor, is_transposed), third
-    fourth, middle = _following(third), int(setup[AXES + AXIS + STRIDE])
-    for i in range(int(first[COUNT])):
-        slab, weight = at(table, (int(first[FIRST]) + i) * stride), factor * first[WEIGHTS + i]
-        if d == 3:
-            total += _plane(slab, middle, second, third, weight, is_transposed)
+    d, total, axis = int(setup[STATES]), 0.0, at(setup, AXES + STRIDE)
+    second = _following(first)
+    third = second if d == 2 else _following(second)
+    last = third if d < 4 else _following(third)
+    for j in range(0, int(last[COUNT]), PADDING):
+        corner, inner = at(table, int(last[FIRST]) + j), at(last, WEIGHTS + j)
+        if d == 2:
+            total += _strip(corner, (first,), (int(axis[0]),), inner, factor, is_transposed)
+        elif d == 3:
+            total += _strip(
+                corner, (first, second), (int(axis[0]), int(axis[AXIS])), inner, factor, is_transposed
+            )
         else:
-            for j in range(int(second[COUNT])):
-                plane, inner = (
-                    at(slab, (int(second[FIRST]) + j) * middle),
-                    int(setup[AXES + 2 * AXIS + STRIDE]),
-                )
-                total += _plane(plane, inner, third, fourth, weight * second[WEIGHTS + j], is_transposed)
-    return total, (fourth if d == 3 else _following(fourth))
+            strides = int(axis[0]), int(axis[AXIS]), int(axis[2 * AXIS])
+            total += _strip(corner, (first, second, third), strides, inner, factor, is_transposed)
+    return total, _following(last)
 
 
 @inlined

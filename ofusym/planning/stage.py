@@ -14,6 +14,7 @@ from ofusym.planning.howard import scheme_for, solve_on
 from ofusym.planning.policy import Layer, controller
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Field, Scheme
+from ofusym.planning.shaping import Shape
 from ofusym.planning.solution import read
 from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import FREE, PERIODIC
@@ -102,6 +103,7 @@ class GridSolution:
             "grid": np.column_stack([grid.box, grid.ends, grid.is_cut, grid.shape]),
             "numbers": np.array([field.gain, field.residual, field.defect, field.scale, *limits]),
             "is_monotone": np.array(float(field.scheme.is_monotone)),
+            **({} if field.scheme.shape is None else {"shape": field.scheme.shape.rows()}),
             "stage_theta": stage.theta.copy(),
             "least_variance": stage.least_variance.copy(),
         }
@@ -116,7 +118,11 @@ def restored(problem: Problem, arrays: Mapping[str, np.ndarray]) -> GridSolution
         raise ValueError("the saved plan has actions that the model does not allow")
     bias, reward, mass = (read(arrays, name, (grid.size,)) for name in ("bias", "reward", "mass"))
     gain, residual, defect, scale, ceiling, floor, edge = read(arrays, "numbers", (7,)).tolist()
-    scheme = scheme_for(problem, grid, bool(read(arrays, "is_monotone", ())))
+    shape = None
+    if "shape" in arrays:
+        rows = read(arrays, "shape", (problem.dimension, problem.dimension + 2))
+        shape = Shape(rows[:, 0].copy(), rows[:, 1].copy(), rows[:, 2:].copy())
+    scheme = scheme_for(problem, grid, bool(read(arrays, "is_monotone", ())), shape)
     stage = Stage(
         scheme, stage_theta, ceiling, floor, edge, read(arrays, "least_variance", (problem.dimension,))
     )

@@ -133,7 +133,7 @@ def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
     t = _folded(axis, mean, reach)
     cell = int(np.floor(t))
     half = int(reach) + 1 if v >= 1.0 else 3
-    first, end = cell + 1 - half, cell + 1 + half
+    first, end = cell + (cell < size - 1) - half, cell + 1 + half
     is_walled = axis[IS_MONOTONE] == 0.0 and axis[LOW_END] != PERIODIC
     above, margin = size - 1.0 - t, select(reach > 2.0, reach, 2.0)
     at_low = is_walled and axis[LOW_END] != FREE and t < margin and t <= above + reach * (v >= 1.0)
@@ -141,7 +141,7 @@ def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
     if axis[LOW_END] == PERIODIC:
         first, count = first % size, (2 * half if 2 * half < size else size)
     else:
-        first = 0 if at_low or first < 1 else (first - 1 if first < size - 4 else size - 5)
+        first = 0 if at_low or first < 0 else (first if first < size - 4 else size - 4)
         end = size if at_high or end > size else (end if end > 4 else 4)
         count = end - first
     stencil[FIRST], stencil[COUNT] = first, count
@@ -161,7 +161,10 @@ def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
     elif not ((at_low and t < 2.0) or (at_high and above < 2.0)):
         weights = _monotone(t - cell, v) if axis[IS_MONOTONE] else quintic(t - cell, v)
         for slot in range(6):
-            _deposit(axis, stencil, cell - 2 + slot, weights[slot])
+            if first <= cell - 2 + slot < first + count:
+                stencil[WEIGHTS + cell - 2 + slot - first] += weights[slot]
+            else:
+                _deposit(axis, stencil, cell - 2 + slot, weights[slot])
     if at_low:
         _add_wall(axis[LOW_END], t, v, at(stencil, WEIGHTS), np.int64(1))
     if at_high:
