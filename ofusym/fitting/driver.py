@@ -24,6 +24,8 @@ from ofusym.logs import Log, read_log
 from ofusym.results import ByName
 
 _TRIED_POINTS = 32
+# Slight, so that a range for the noise that is far too generous does no harm.
+_NOISE_MARGIN = 1e-11
 
 
 def fit(
@@ -47,7 +49,7 @@ def fit(
         raise ModelError("no equation has a parameter to fit", Place(system.file), cure)
     with figure_file(plot) as figure:
         data = read_log(system, log, time, column, time_unit)
-        result, equations = _fit(Likelihood(system), data, delta, is_fitted)
+        result, equations = _fit(Likelihood(system, noise_margin=_NOISE_MARGIN), data, delta, is_fitted)
         if figure:
             draw_fit(figure, system, data.transitions, result, equations)
     return result

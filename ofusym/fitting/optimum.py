@@ -12,8 +12,8 @@ from ofusym.estimation.search import THOROUGH, minima
 from ofusym.estimation.sums import COUNT, LOSS
 
 # A noise-free equation that holds exactly is taken to fix its parameters to this share of their
-# ranges. Beside noisy equations it must leave their information above the rounding error.
-_RESOLUTION_ALONE, _RESOLUTION_BESIDE_NOISE = 1e-11, 1e-6
+# ranges. Any finer, and rounding would swamp the directions that it leaves open.
+_RESOLUTION = 1e-6
 _MOST_REWEIGHINGS = 40
 # A quadratic loss this large for each transition has lost digits that its minimum needs.
 _FAR = 1e5
@@ -68,5 +68,4 @@ def find_optimum(likelihood: Likelihood, table: np.ndarray, start: np.ndarray, s
 
 
 def _weights(likelihood: Likelihood, sums: np.ndarray) -> np.ndarray:
-    resolution = _RESOLUTION_BESIDE_NOISE if sums[0, COUNT] else _RESOLUTION_ALONE
-    return likelihood.channel_weights(sums, resolution * np.sqrt(sums[1:, COUNT].max(initial=1.0)))
+    return likelihood.channel_weights(sums, _RESOLUTION * np.sqrt(sums[1:, COUNT].max(initial=1.0)))

@@ -14,8 +14,10 @@ from ofusym.logs.cells import Complaint, as_text
 _DATE_LIKE = (
     r".*\d(?::\d|[-/]\d+[-/]\d|\.\d+\.\d{2}(?:\d{2})?\b)|\d{4}-\d\d$|.*[A-Za-z]{3}.*\d{4}|\d+-[A-Za-z]{3}"
 )
-_DURATION = r"(?:\d+ days?,? )?\d+:\d\d:\d\d(?:\.\d+)?"
-_YEAR_LAST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d{2})\b,?(.*)"
+_DURATION = r"(?:\d+ days? )?\d+:\d\d:\d\d(?:[.,]\d+)?"
+_TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:\.\d{1,6})?)?"
+_SHORT_YEAR = r"^(\d\d?[-/. ](?:\d\d?|[A-Za-z]{3})[-/. ])(\d\d)(?![\d:])"
+_YEAR_LAST = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4})\b,?(.*)"
 _MOST_SPELLINGS = 6
 _SECOND = pd.Timedelta(seconds=1)
 
@@ -49,10 +51,29 @@ def seconds(cells: pd.Series, complain: Complaint) -> np.ndarray:
 
 def _parsed(cells: pd.Series, complain: Complaint) -> pd.Series:
     stamps = pd.to_datetime(cells.astype(str), format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
-    text = as_text(cells[stamps.isna()]).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    if not len(others := cells[stamps.isna() & cells.notna()].astype(str)):
+        return stamps
+    # A long log has few distinct days and times of day, and each is slow to read.
+    parts = others.str.rpartition(" ")
+    days, clocks = parts[0].drop_duplicates(), parts[2].drop_duplicates()
+    if clocks.str.fullmatch(_TIME_OF_DAY).all() and days.str.match(_DATE_LIKE).all():
+        midnights = (
+            _spelt(days.str.rstrip(", "), complain).set_axis(days).reindex(parts[0]).set_axis(others.index)
+        )
+        lengths = pd.to_timedelta(clocks + np.where(clocks.str.count(":") == 1, ":00", ""), errors="coerce")
+        return stamps.fillna(midnights + lengths.set_axis(clocks).reindex(parts[2]).set_axis(others.index))
+    if (is_duration := as_text(others).str.fullmatch(_DURATION)).sum() > cells.count() / 2:
+        return pd.to_timedelta(others[is_duration].str.replace(",", "."), errors="coerce").reindex(
+            cells.index
+        )
+    return stamps.fillna(_spelt(others, complain))
+
+
+def _spelt(cells: pd.Series, complain: Complaint) -> pd.Series:
+    stamps = pd.Series(pd.NaT, cells.index, dtype="datetime64[us, UTC]")
+    text = as_text(cells).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
     text = text[text.str.match(_DATE_LIKE)]
-    if (is_duration := text.str.fullmatch(_DURATION)).sum() > len(cells) / 2:
-        return pd.to_timedelta(text[is_duration], errors="coerce").reindex(cells.index)
+    text = text.str.replace(_SHORT_YEAR, _with_century, regex=True)
     text = _month_first(text, complain)
     for _ in range(_MOST_SPELLINGS):
         if not len(text):
@@ -62,6 +83,10 @@ def _parsed(cells: pd.Series, complain: Complaint) -> pd.Series:
             stamps[read.index] = read.dt.as_unit("us")
         text = text.iloc[1:][stamps[text.index[1:]].isna()]
     return stamps
+
+
+def _with_century(date: re.Match[str]) -> str:
+    return f"{date[1]}{20 if date[2] < '69' else 19}{date[2]}"
 
 
 def _spelling(stamp: str) -> str | None:
@@ -85,5 +110,4 @@ def _month_first(text: pd.Series, complain: Complaint) -> pd.Series:
         message = f"{text[row]!r} may put the day or the month first, and no date in the log settles it"
         raise complain(row, message, "write dates with the year first: 2024-01-31 08:00:00")
     month, day = (first, second) if lead < 0 else (second, first)
-    century = year.map(lambda digits: "" if len(digits) == 4 else "20" if digits < "69" else "19")
-    return (month + "/" + day + "/" + century + year + rest).reindex(text.index).fillna(text)
+    return (month + "/" + day + "/" + year + rest).reindex(text.index).fillna(text)

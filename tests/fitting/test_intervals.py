@@ -37,6 +37,12 @@ def test_estimated_noise_gives_students_interval(rows, noise):
     assert fit.estimate.s == pytest.approx(level) if noise else f"level of {level:.3g}" in fit.warnings[0]
 
 
+def test_a_generous_range_for_the_noise_changes_nothing():
+    wide, log = Plant(plants.UNKNOWN.text.replace("[0.01, 3]", "[0, 1e6]")), plants.UNKNOWN.log()
+    fit, usual = ofusym.fit(wide.model, log), ofusym.fit(plants.UNKNOWN.model, log)
+    assert fit.interval.s == pytest.approx(usual.interval.s, rel=1e-3)
+
+
 def test_a_lopsided_interval_ends_where_the_profile_has_risen():
     log = plants.KNOWN.log(40)
     fit = ofusym.fit(Plant("state x = 0\nd(x) = (b*u - x)/k*dt + 0.6*dW").model, log)

@@ -76,6 +76,13 @@ def test_mirror_image_estimates_and_undefined_rows():
     assert fit.interval.b[0] < 0.5 and fit.interval.b[1] > 2.5 and "from another, with b =" in told(fit)
 
 
+def test_an_exact_equation_may_leave_a_direction_open():
+    log = Plant("", lambda x, u, **_: 0.1 * x, lambda x, u, **_: 0).log(30)
+    fit = ofusym.fit(Plant("state x = 0\nd(x) = (b - k)*x*dt").model, log)
+    assert fit.estimate.b - fit.estimate.k == pytest.approx(0.1, abs=1e-9)
+    assert fit.interval.k == pytest.approx((0.1, 2.9), abs=0.01) and "cannot tell apart" in told(fit)
+
+
 def test_too_few_rows_to_estimate_the_noise():
     fit = ofusym.fit(plants.UNKNOWN.model, KNOWN.log(3))
     assert not fit.intervals_valid and fit.interval.k == (0.1, 4)
