@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +37,8 @@ def command(
     from ofusym.experiments import learn
     from ofusym.figures import figure_file
 
+    if scheduler:
+        logging.disable()  # Dask logs tracebacks for the failures that learn reports in a line
     columns = common.pairs("--column", column, 'NAME="Column header"')
     with figure_file(plot) as figure, working("learning") as progress:
         study = horizon, agent or "ofu", runs, seed, delta, equation, log, time, columns, time_unit

@@ -34,22 +34,25 @@ def connected(scheduler: Any) -> Iterator[Any]:
         raise ModelError("--scheduler needs Dask distributed, which is not installed", cure=cure) from None
     if not isinstance(scheduler, str | Client) or not scheduler:
         raise ModelError(f"scheduler must be an address or a distributed.Client, not {scheduler!r}")
-    try:
-        opened = (
-            Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-            if isinstance(scheduler, str)
-            else nullcontext(scheduler)
-        )
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        cure = "start one with `dask scheduler`, and give the address that it prints: tcp://HOST:8786"
-        raise ModelError(f"cannot reach a Dask scheduler at {scheduler} ({error})", cure=cure) from None
-    with opened as client:
+    with _client_at(scheduler) if isinstance(scheduler, str) else nullcontext(scheduler) as client:
         _require_workers(client, _FIRST_WORKER_SECONDS)
         found = client.run(pkgutil.resolve_name, "ofusym:__version__", on_error="return")
         for worker, version in found.items():
             if version != ofusym.__version__:
                 raise _mismatch(worker, version)
         yield client
+
+
+def _client_at(address: str) -> Any:
+    from distributed import Client
+    from distributed.comm import resolve_address
+
+    try:
+        resolve_address(address)  # given a malformed one, the client hangs for seconds as it is collected
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        cure = "start one with `dask scheduler`, and give the address that it prints: tcp://HOST:8786"
+        raise ModelError(f"cannot reach a Dask scheduler at {address} ({error})", cure=cure) from None
 
 
 def _require_workers(client: Any, seconds: float) -> None:
@@ -67,6 +70,7 @@ def _mismatch(worker: str, version: object) -> ModelError:
 
 def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progress: Progress) -> None:
     from distributed import KilledWorker
+    from distributed.comm import CommClosedError
 
     topic = f"ofusym-{uuid.uuid4().hex}"
     fractions = [0.0] * len(tasks)
@@ -95,10 +99,11 @@ def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progre
         cure = "see their logs; if memory ran out, raise their --memory-limit"
         raise ModelError(f"Dask workers kept dying during {tasks[waiting[future]]}", cure=cure) from None
     except Exception as error:
-        if client.status == "running" and not isinstance(error, concurrent.futures.CancelledError | OSError):
+        is_lost = isinstance(error, concurrent.futures.CancelledError | CommClosedError)
+        if client.status == "running" and not is_lost:
             raise
         cure = "with --out, the same command resumes"
-        raise ModelError(f"the Dask cluster was lost ({error})", cure=cure) from None
+        raise ModelError("the connection to the Dask cluster was lost", cure=cure) from error
     finally:
         if client.status == "running":
             client.cancel(list(waiting))

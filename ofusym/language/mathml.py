@@ -136,7 +136,7 @@ def _product(first: Node, rest: list[Node]) -> Pieces:
 def _times(left: Node, sign: Node, right: Node, right_start: str) -> str:
     """Side by side, two words or two numbers would read as one, and a word and a bracket as a function."""
     if sign.type == "AT":
-        return '<mo lspace="0.15em" rspace="0.15em">∙</mo>'
+        return '<mo lspace="0.15em" rspace="0.15em">•</mo>'
     is_differential = right.data == "name" and re.match(r"dt$|dW", right.children[0])
     has_word = left.data != "number" and not is_differential and (_is_word(left) or _is_word(right))
     is_dotted = has_word or re.match(r"(<m\w+>)*<mn>", right_start)

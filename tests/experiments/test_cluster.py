@@ -60,6 +60,12 @@ def test_an_absent_scheduler_is_reported_before_the_folder_is_made(room, monkeyp
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("malformed", ["nonsense://127.0.0.1:1", "127.0.0.1:port"])
+def test_a_malformed_address_is_reported(room, malformed):
+    with pytest.raises(ofusym.ModelError, match="cannot reach a Dask scheduler"):
+        ofusym.learn(room, 5, scheduler=malformed)
+
+
 def test_the_missing_extra_is_named(room, address, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ofusym.ModelError, match=r"ofusym\[cluster\]"):
         patch.setitem(sys.modules, "distributed", None)

@@ -98,7 +98,7 @@ def test_a_big_vector_model_stays_short():
     lines = typeset(
         f"state x[40] = 0\nparam A[40,40] in [-1, 1] = {[[0.01] * 40] * 40}\nnext(x) = A @ x + dW"
     )
-    assert lines[0] == "next(x)=A∙x+dW"
+    assert lines[0] == "next(x)=A•x+dW"
     assert max(map(len, lines)) < 200
 
 

@@ -13,13 +13,14 @@ from ofusym.agents import Strategy
 from ofusym.experiments import crew
 
 SCRIPT = """
-import os, pathlib, sys, time
+import os, pathlib, signal, sys, time
 import ofusym
 from ofusym.agents import Strategy
 from ofusym.experiments import crew
 
 crew._SETTLED_SECONDS, crew._START_SECONDS = 0, 1e-9
 os.environ["PARENT"] = str(os.getpid())
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 
 def choose(situation):
     if os.environ["PARENT"] != str(os.getpid()):
