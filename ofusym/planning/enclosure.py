@@ -1,12 +1,13 @@
 """Finding a box that the optimally controlled state lives in."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ofusym.planning.explorer import FIRST_NODES, Explorer
 from ofusym.planning.grid import Grid, around, hull, widened
+from ofusym.planning.howard import COLD, GENTLE, iterate, scheme_for
 from ofusym.planning.scheme import Field
 from ofusym.planning.search import EVALUATE
 
@@ -142,7 +143,8 @@ def _fitted(explorer: Explorer, field: Field, reach: float) -> Field | None:
     problem, streak, roomy = explorer.problem, np.zeros_like(field.grid.box), None
     for _ in range((0, 20, 10, 6)[problem.dimension - 1]):
         grid = field.grid
-        if not field.is_solved or grid.is_periodic.any() or np.abs(field.mass).sum() > 30:
+        is_absurd = field.gain > field.reward.max() + 0.1 * field.scale or np.abs(field.mass).sum() > 30
+        if is_absurd or not field.is_solved or grid.is_periodic.any():
             return None
         mean, deviation = field.moments
         wanted = problem.grid(explorer.pin(around(mean, reach * deviation)), 8).box
@@ -185,6 +187,28 @@ def journey(explorer: Explorer, grid: Grid) -> Field | None:
         box = widened(field.grid.box, growth.clip(0, 0.5))
     finer = explorer.sketch(field.grid.box, grid.centre, field, (4, 2, 1.6, 1.5)[problem.dimension - 1])
     return field if math.isnan(finer.residual) else finer
+
+
+def bridge(core: Field, outer: Grid, floor: float) -> list[Field]:
+    """A solution on a few of the outer grid's cells, if they are too coarse to steer the state into the core."""
+    problem, grid = core.scheme.problem, core.grid
+    if (grid.width > 3 * outer.step)[grid.is_cut.any(1)].all():
+        return []
+    box = hull(grid.box, around(grid.centre, 4 * outer.step))
+    between = problem.grid(np.where(grid.is_cut, box, grid.box), FIRST_NODES[problem.dimension - 1])
+    scheme = scheme_for(problem, between, core.scheme.shape is None, core.scheme.shape)
+    bias, actions = np.zeros(between.size), problem.idling(between.size)
+    field = iterate(
+        scheme, core.theta, bias.copy(), actions.copy(), 3e-3, floor, COLD if scheme.is_monotone else GENTLE
+    )
+    if field.is_solved:
+        return [field]
+    # The shape alone still gives a feedback that steers to the centre.
+    return (
+        []
+        if scheme.shape is None
+        else [replace(field, bias=bias, actions=actions, mass=bias, scale=core.scale)]
+    )
 
 
 def _visits(field: Field) -> np.ndarray:

@@ -1,11 +1,12 @@
 """The plan for one theta on a grid, from nothing to a stated accuracy."""
 
+import itertools
 import math
 from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.enclosure import DEPENDS_ON_START, journey
+from ofusym.planning.enclosure import DEPENDS_ON_START, bridge, journey
 from ofusym.planning.explorer import Explorer, Pinned
 from ofusym.planning.grid import holds
 from ofusym.planning.policy import Layer, controller
@@ -48,35 +49,34 @@ class Gridded:
     @cached_property
     @np.errstate(all="ignore")
     def _layers(self) -> list[Layer]:
-        """The fine solution, and a coarse one around it if the way in needs one."""
+        """The fine solution, and coarser ones around it if the way in needs them."""
         explorer, nodes = self._explorer, _TABLE_NODES[self._problem.dimension - 1]
         layers = [Layer(self.field, nodes)]
         if self.error < math.inf and explorer.is_free.all() and (outer := journey(explorer, self.field.grid)):
-            layers.append(Layer(outer, nodes // 8))
+            layers += [
+                Layer(field, nodes // 8) for field in (*bridge(self.field, outer.grid, explorer.floor), outer)
+            ]
         return layers
 
     @cached_property
     def controller(self) -> Controller:
         return controller(self._layers)
 
-    def _is_outer(self, states: np.ndarray) -> np.ndarray:
-        return np.not_equal(*self._layers[0].clamp(states)).any(0)
-
     def bias(self, states: np.ndarray) -> np.ndarray:
-        core, *others = self._layers
-        values = core.bias(states)
-        for outer in others:
-            is_outer = self._is_outer(states)
-            given, inside = core.clamp(states[:, is_outer])
-            values[is_outer] = core.bias(inside) + outer.bias(given) - outer.bias(inside)
+        """Each layer carries on from the edge of the one inside it."""
+        values, reached = np.zeros(states.shape[1]), None
+        for layer in self._layers:
+            given, inside = layer.clamp(states)
+            values += layer.bias(given if layer is self._layers[-1] else inside)
+            values -= 0.0 if reached is None else layer.bias(reached)
+            reached = inside
         return values
 
     def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        core, *others = self._layers
-        gaps = core.gaps(states, actions)
-        for outer in others:
-            if (is_outer := self._is_outer(states)).any():
-                gaps[is_outer] = outer.gaps(states[:, is_outer], actions[:, is_outer])
+        gaps, left = self._layers[0].gaps(states, actions), np.arange(states.shape[1])
+        for inner, outer in itertools.pairwise(self._layers):
+            left = left[np.not_equal(*inner.clamp(states[:, left])).any(0)]
+            gaps[left] = outer.gaps(states[:, left], actions[:, left])
         return gaps
 
     def density(self, states: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.enclosure import journey
+from ofusym.planning.enclosure import bridge, journey
 from ofusym.planning.explorer import Explorer
 from ofusym.planning.grid import Grid
 from ofusym.planning.howard import scheme_for, solve_on
@@ -92,6 +92,7 @@ class GridSolution:
         fields = [self.field]
         if (guess := self.stage.outer) is not None:
             outer = solve_on(guess.scheme, self.theta, _OUTER_RESIDUAL, guess, self.stage.floor)
+            fields += bridge(self.field, guess.grid, self.stage.floor)
             fields.append(guess if math.isnan(outer.residual) else outer)
         return controller([Layer(field, _TABLE_NODES[len(field.grid.shape) - 1]) for field in fields])
 

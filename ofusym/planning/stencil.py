@@ -133,7 +133,7 @@ def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
     t = _folded(axis, mean, reach)
     cell = int(np.floor(t))
     half = int(reach) + 1 if v >= 1.0 else 3
-    first, end = cell + (cell < size - 1) - half, cell + 1 + half
+    first, end = cell + 1 - half, cell + 1 + half
     is_walled = axis[IS_MONOTONE] == 0.0 and axis[LOW_END] != PERIODIC
     above, margin = size - 1.0 - t, select(reach > 2.0, reach, 2.0)
     at_low = is_walled and axis[LOW_END] != FREE and t < margin and t <= above + reach * (v >= 1.0)
@@ -141,6 +141,7 @@ def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
     if axis[LOW_END] == PERIODIC:
         first, count = first % size, (2 * half if 2 * half < size else size)
     else:
+        first -= cell >= size - 1  # for the mirror image of the last node
         first = 0 if at_low or first < 0 else (first if first < size - 4 else size - 4)
         end = size if at_high or end > size else (end if end > 4 else 4)
         count = end - first

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from ofusym.planning import menu
-from ofusym.planning.enclosure import DEPENDS_ON_START, settle
+from ofusym.planning.enclosure import DEPENDS_ON_START, enclose, settle
 from ofusym.planning.explorer import Explorer
 from ofusym.planning.grid import around, holds, hull, widened
 from ofusym.planning.howard import NEWTON, Hint, iterate
@@ -44,7 +44,9 @@ def survey(explorer: Explorer) -> Survey:
         is_high = values >= values.max() - 0.02 * (values.max() - best.gain)
         distance = np.abs((points.T - home.mode) / home.grid.width).max(1)
         point = points[:, np.where(is_high, distance, np.inf).argmin()]
-        rival = settle(explorer, around(point, home.grid.width), point)
+        rival = (enclose if home.scheme.is_monotone else settle)(
+            explorer, around(point, home.grid.width), point
+        )
         if rival.escapes and rival.field.gain > best.gain + 0.1 * best.scale:
             return Survey([rival.field], math.inf, rival.reason)
         is_seen = holds(around(point, 1.5 * home.grid.width), points) | holds(rival.field.grid.box, points)
