@@ -15,7 +15,7 @@ def test_a_model_checks_solves_and_learns(path):
     plan = ofusym.solve(model)
     assert plan.converged, plan.reason
 
-    events = 100 if len(model.states) == 2 else 10_000  # plans on two states are the slow ones
+    events = 400 if len(model.states) == 2 else 10_000  # plans on two states are the slow ones
     result = ofusym.learn(model, horizon=events * plan.system.eps)
     run, box = result.agents.ofu.runs[0], plan.system.parameters
     assert not result.warnings
