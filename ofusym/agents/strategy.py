@@ -10,6 +10,8 @@ from ofusym.agents.optimism import most_optimistic
 from ofusym.agents.situation import Situation
 from ofusym.estimation import ConfidenceSet, Watch
 
+_FIRST_BOLDNESS, _LEAST_BOLDNESS = 2.5, 0.8
+
 
 def likelihood_set(situation: Situation) -> ConfidenceSet:
     return situation.belief.likelihood_set
@@ -37,11 +39,17 @@ class Strategy:
 
 
 def reward_biased(situation: Situation) -> np.ndarray:
-    """Trade gain against likelihood at the rate sqrt(t/v), where v is the variance of reward in unit time."""
+    """Trade gain against likelihood at the rate boldness*sqrt(t/v).
+
+    v is the variance of the reward in unit time. Boldness falls as the parameters become known:
+    an experiment is cheapest to skip late, and a trap is cheapest to leave early.
+    """
     plan = situation.plan(situation.estimate)
+    if plan is None or not plan.variance > 0:
+        return most_optimistic(situation)
     elapsed = (situation.events + 1) * situation.system.eps
-    has_scale = plan is not None and plan.variance > 0
-    return most_optimistic(situation, math.sqrt(elapsed / plan.variance) if plan and has_scale else math.inf)
+    boldness = max(_LEAST_BOLDNESS, _FIRST_BOLDNESS * math.sqrt(situation.belief.shrinkage))
+    return most_optimistic(situation, boldness * math.sqrt(elapsed / plan.variance))
 
 
 def estimate(situation: Situation) -> np.ndarray:

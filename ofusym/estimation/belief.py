@@ -56,19 +56,34 @@ class ConfidenceSet:
         return self.limit - self.quick.value(self.basins[0].theta)
 
     def members(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Up to `count` scattered points of the set: from all over the box, and from the rim of each basin."""
-        pools = [spread_over(self.low, self.high, 4 * count, rng)]
-        for shrink in (1.0, 0.5):
-            for basin in self.basins:
-                directions = rng.standard_normal((count, len(self.low)))
-                directions[1::2] = -directions[: count - 1 : 2]
-                directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-                radius = shrink * np.sqrt(1.8 * min(max(self.slack, 0.0), 1e6))
-                pools.append(np.clip(basin.theta + radius * directions @ basin.spread, self.low, self.high))
-        inside = self.quick.values(np.concatenate(pools)) <= self.limit
-        kept = np.split(inside, np.cumsum([len(pool) for pool in pools]))
-        anywhere, *rims = (pool[mask] for pool, mask in zip(pools, kept, strict=False))
-        return np.concatenate([anywhere[: (count + 1) // 2], *rims, anywhere[(count + 1) // 2 :]])[:count]
+        """Up to `count` scattered points of the set: from all over the box, and about each basin."""
+        size, is_curved = len(self.low), self.quick.sample is not None
+        radius = np.sqrt(1.8 * min(max(self.slack, 0.0), 1e6))
+        rims = []
+        for reach in (1.0, 0.5):
+            directions = rng.standard_normal((count, size))
+            directions[1::2] = -directions[: count - 1 : 2]
+            directions *= reach * radius / np.linalg.norm(directions, axis=1, keepdims=True)
+            rims += [basin.theta + directions @ basin.spread for basin in self.basins]
+        anywhere = spread_over(self.low, self.high, 4 * count, rng)
+        pools = [anywhere, np.clip(np.concatenate(rims), self.low, self.high)]
+        if is_curved and size > 1:
+            pools.insert(0, self._valley_points(count, radius, rng))
+        found = [pool[self.quick.values(pool) <= self.limit] for pool in pools]
+        share = -(-count // len(pools))
+        return np.concatenate([pool[:share] for pool in found] + [pool[share:] for pool in found])[:count]
+
+    def _valley_points(self, count: int, radius: float, rng: np.random.Generator) -> np.ndarray:
+        """A curved valley is too thin to hit by chance: move one parameter, and let the others settle."""
+        basin, turns = self.basins[0], np.arange(count)
+        held = rng.permutation(len(self.low))[turns // 2 % len(self.low)]
+        steps = (-1.0) ** turns * radius * rng.uniform(0.3, 1.5, count)
+        points = np.tile(basin.theta, (count, 1))
+        points[turns, held] += steps * np.linalg.norm(basin.spread, axis=0)[held]
+        is_free = np.arange(len(self.low)) != held[:, None]
+        for _ in range(2):
+            points = self.penalty.stepped(np.clip(points, self.low, self.high), is_free)
+        return points
 
     def pushed(self, start: np.ndarray, push: np.ndarray) -> np.ndarray | None:
         """The local maximum of push·theta - loss - P in the set; None if `start`'s basin is outside it.
@@ -109,17 +124,18 @@ class ConfidenceSet:
         tilted = self.penalty.plus(Expansion.zero(len(push))._replace(gradient=-push), start)
         return descend(tilted, start, self.low, self.high, 10 * _TOLERANCE, 12, at).theta
 
-    def intervals(self, rng: np.random.Generator | None = None) -> np.ndarray:
+    def intervals(self, rng: np.random.Generator, is_rough: bool = False) -> np.ndarray:
         """The least and greatest value of each parameter in the set, one row each.
 
-        They are those of an ellipsoid about each basin, which holds the set when the loss is
-        quadratic. Otherwise, given `rng`, the set's own extremes are searched for.
+        For a quadratic loss, they are those of an ellipsoid that holds the set. Otherwise they are
+        searched for, or if `is_rough`, taken from such ellipsoids and from a few members.
         """
         estimate, size = self.basins[0].theta, len(self.low)
         if not self.slack > 0:
             return np.column_stack([estimate, estimate])
         points = [estimate]
-        if rng is None or self.quick.sample is None:
+        if is_rough or self.quick.sample is None:
+            points += [] if self.quick.sample is None else list(self.members(8, rng))
             for basin in self.basins:
                 points += self._ellipsoid_corners(basin)
         else:
@@ -171,6 +187,13 @@ class Belief:
     def information(self) -> np.ndarray:
         """H, the curvature of L + P at the estimate."""
         return self.likelihood_set.basins[0].at.information
+
+    @property
+    def shrinkage(self) -> float:
+        """The posterior's spread over the prior's, as a geometric mean over directions: (det H₀/det H)^(1/2p)."""
+        region = self.likelihood_set
+        ratios = region.basins[0].spread.diagonal() * np.sqrt(region.prior.quadratic.information.diagonal())
+        return float(np.exp(np.log(ratios).sum() / max(1, len(ratios))))
 
     def posterior_sample(self, rng: np.random.Generator) -> np.ndarray:
         """A draw from exp(-L - P) on the box, by resampling Gaussian draws about the basins and the prior."""

@@ -43,7 +43,7 @@ class Watch:
 
 @dataclass
 class _Episode:
-    """All of an estimator's state but its history. Everything is an array of doubles, so that it can be saved."""
+    """All of an estimator's state but its history, as arrays of doubles so that it can be saved."""
 
     ends: np.ndarray  # of all earlier episodes, and last, the latest event at which this one may end
     predictive_loss: np.ndarray
@@ -213,20 +213,20 @@ class Estimator:
         likelihood = self.likelihood
         if likelihood.is_unweighted or not likelihood.parameters:
             return None
+        surprise = math.log(1 / self.delta) + 2 * math.log(2 + self.events)
+        terms = self.events * len(likelihood.arguments[0].equations)
+        # Twice the loss is chi-squared with at most this many terms; the margin forgives a rough noise level.
+        if likelihood.is_gaussian and region.limit - region.slack > 1.5 * terms + 2 * surprise:
+            return "the steps stray from the model much further than its noise allows"
         at_top = (best.theta >= likelihood.high) & (best.at.gradient < 0)
         # Less noise than the range allows does no harm.
         at_bottom = (best.theta <= likelihood.low) & (best.at.gradient > 0) & ~likelihood.is_in_noise
         outward = best.at.gradient * (at_top | at_bottom)
-        surprise = math.log(1 / self.delta) + 2 * math.log(2 + self.events)
         if 0.5 * np.sum((best.spread @ outward) ** 2) > surprise + likelihood.parameters or region.slack < 0:
             names = [
                 name for name, push in zip(likelihood.system.parameters.names, outward, strict=True) if push
             ]
             return f"the data point beyond the range of {', '.join(names[:6]) or 'the parameters'}"
-        terms = self.events * len(likelihood.arguments[0].equations)
-        # Twice the loss is chi-squared with at most this many terms; the margin forgives a rough noise level.
-        if likelihood.is_gaussian and region.limit - region.slack > 1.5 * terms + 2 * surprise:
-            return "the steps stray from the model much further than its noise allows"
         return None
 
     def arrays(self) -> dict[str, np.ndarray]:

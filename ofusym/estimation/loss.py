@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from ofusym.estimation.likelihood import Expansion, Likelihood
-from ofusym.estimation.sums import LOSS
+from ofusym.estimation.sums import GRADIENT, LOSS
 from ofusym.runtime.tiles import doubles
 
 # Up to this many transitions, a pass costs no more than the Python around it.
@@ -81,6 +81,21 @@ class Loss:
         )
         with np.errstate(invalid="ignore", over="ignore"):
             return sums[:, 0] if len(self.channel_weights) == 1 else self.channel_weights @ sums
+
+    def stepped(self, points: np.ndarray, is_free: np.ndarray) -> np.ndarray:
+        """Each row after one Gauss-Newton step in its free parameters, kept in the box."""
+        size, low, high = self.likelihood.parameters, self.likelihood.low, self.likelihood.high
+        sums = self.sums(points)
+        sums[~np.isfinite(sums).all(axis=1)] = 0.0
+        lower = sums[:, GRADIENT + size :].reshape(-1, size, size)
+        _, gradient, information = self.quadratic
+        gradients = sums[:, GRADIENT : GRADIENT + size] + gradient + (points - self.centre) @ information
+        matrices = lower + np.tril(lower, -1).transpose(0, 2, 1) + information
+        matrices *= is_free[..., :, None] & is_free[..., None, :]
+        matrices += np.eye(size) * (1e-6 / (high - low) ** 2 + 1e-10 * matrices)
+        return np.clip(
+            points - np.linalg.solve(matrices, (gradients * is_free)[..., None])[..., 0], low, high
+        )
 
     def plus(self, quadratic: Expansion, centre: np.ndarray) -> "Loss":
         return replace(self, quadratic=self.quadratic.plus(quadratic.moved(self.centre - centre)))

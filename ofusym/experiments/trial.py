@@ -150,7 +150,7 @@ class _Diary:
     def note(self, time: float, situation: Situation, learner: Learner) -> None:
         region = situation.confidence_set
         self.is_covered = self.is_covered and region.contains(self._truth)
-        lows, highs = region.intervals().T
+        lows, highs = region.intervals(situation.rng, is_rough=True).T
         played = learner.plan.theta if learner.plan else np.nan * self._truth
         self._rows.append((time, situation.estimate, lows, highs, played))
 

@@ -1,0 +1,55 @@
+"""What learning costs beyond simulating, and what `Agent` costs beside a Gymnasium plant."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+import ofusym
+from benchmarks.timing import Row, best_of
+
+MODELS = Path(__file__).with_name("models")
+
+
+def measure() -> Iterator[Row]:
+    for name, target in (("benign", 3), ("trap", 3), ("nonlinear", 15), ("multimodal", 15)):
+        model = ofusym.load(MODELS / f"{name}.ofu")
+        learning, simulating = (
+            best_of(partial(f, model, horizon=1e6), 2) for f in (ofusym.learn, ofusym.simulate)
+        )
+        detail = f"{learning:.2f} s; simulate {simulating:.2f} s"
+        yield Row(
+            f"{name}, ten million events: learn / simulate",
+            learning / simulating,
+            detail=detail,
+            at_most=target,
+        )
+
+    plant = gymnasium.make("Pendulum-v1", max_episode_steps=-1)
+    plant.reset(seed=0)
+    torque = np.zeros(1, np.float32)
+    step = best_of(lambda: [plant.step(torque) for _ in range(2000)]) / 2000
+    for path in (MODELS / "benign.ofu", MODELS.parents[1] / "models" / "pendulum.ofu"):
+        ours = _act_and_observe(ofusym.load(path))
+        detail = f"{ours * 1e6:.1f} µs; step {step * 1e6:.1f} µs"
+        yield Row(f"{path.stem}: act + observe / Pendulum-v1 step", ours / step, detail=detail, at_most=1)
+
+
+def _act_and_observe(model: ofusym.Model) -> float:
+    """The mean time of the calls that did not re-plan."""
+    agent, plant, times = ofusym.Agent(model), ofusym.make_env(model), []
+    state, _ = plant.reset(seed=0)
+    for _ in range(6000):
+        replans, start = agent.replans, time.perf_counter()
+        action = agent.act(state)
+        acted = time.perf_counter()
+        next_state = plant.step(action)[0]
+        stepped = time.perf_counter()
+        agent.observe(state, action, next_state)
+        if agent.replans == replans:
+            times.append(time.perf_counter() - stepped + acted - start)
+        state = next_state
+    return float(np.mean(times[1000:]))
