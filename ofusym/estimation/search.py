@@ -185,7 +185,7 @@ def _promising(
     points, values = points[order], values[order]
     between = [best.theta + share * (points - best.theta) for share in (0.25, 0.5, 0.75)]
     ridges = loss.values(np.concatenate(between)).reshape(3, -1).max(axis=0)
-    is_new: np.ndarray = np.asarray((ridges > values) | (values < best.at.loss))
+    is_new = (ridges > values) | (values < best.at.loss)
     is_new[0] |= effort is THOROUGH
     return points[is_new & np.isfinite(values)][: effort.descents]
 
@@ -193,7 +193,7 @@ def _promising(
 def _with_linear_part_solved(loss: Loss, points: np.ndarray, effort: Effort = THOROUGH) -> np.ndarray:
     likelihood, size = loss.likelihood, loss.likelihood.parameters
     linear = np.setdiff1d(np.arange(size), _searched(likelihood, effort))
-    linear = linear[~likelihood.is_in_noise[linear]]
+    linear = np.setdiff1d(linear, np.flatnonzero(likelihood.is_in_noise))
     if not len(linear):
         return points
     sums = loss.sums(points)
