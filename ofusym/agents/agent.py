@@ -72,10 +72,9 @@ class Agent:
     def observe(self, state: Any, action: Any, next_state: Any, dt: float | None = None) -> None:
         """Learn from one step, whoever chose the action. `dt` is the time it took, if the clock is fixed."""
         system, learner = self._system, self._learner
-        if dt is not None and system.is_poisson:
-            raise ModelError(
-                "dt is for a fixed clock: with a poisson clock, each event moves the state by eps"
-            )
+        if dt is not None and (system.is_poisson or system.is_map):
+            cure = "with a poisson clock or a next(...) equation, each event is one whole step"
+            raise ModelError("dt is only for d(...) equations on a fixed clock", cure=cure)
         self._step.table[:, 0] = (
             *_checked("state", state, system.states),
             *_checked("action", action, system.actions),
@@ -158,7 +157,7 @@ def _checked(what: str, given: Any, variables: Box) -> list[float]:
     if values.ndim > 1 or values.size != len(variables.names) or values.dtype.kind not in "fiub":
         names = ", ".join(variables.names[:8])
         raise ModelError(f"{what} must be a 1-D array of {len(variables)} numbers ({names}), not {given!r}")
-    numbers = values.ravel().tolist()
+    numbers = values.tolist() if values.ndim else [values.item()]
     if not all(map(math.isfinite, numbers)):
         raise ModelError(f"{what} must be finite, not {numbers}")
     return numbers

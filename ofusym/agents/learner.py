@@ -53,11 +53,11 @@ class Learner:
 
     def observe(self, transitions: Transitions, first: int = 0) -> int:
         """Take in transitions from `first` on, until the episode ends. Returns where it stopped."""
-        estimator, patience = self.estimator, self.strategy.patience
-        while first < transitions.size and not estimator.is_due:
+        estimator, patience, size = self.estimator, self.strategy.patience, transitions.size
+        while first < size and not estimator.is_due:
             start, first = first, estimator.observe(transitions, first)
-            self.radius = max(self.radius, _radius(transitions.next_states[:, start:first]))
-            if estimator.is_due and patience:
+            self.radius = max(self.radius, _radius(transitions, start, first))
+            if patience and estimator.is_due:
                 estimator.allow_divergence(
                     patience(self.system, estimator.events, self.radius, estimator.delta)
                 )
@@ -71,7 +71,7 @@ class Learner:
                 self.estimator.belief(), Watch(events=2 * self.estimator.events, information=1.0)
             )
             position = self.estimator.observe(log, position)
-        self.radius = max(self.radius, _radius(log.next_states))
+        self.radius = max(self.radius, _radius(log, 0, log.size))
         self.estimator.is_due = True
 
     def situation(self) -> Situation:
@@ -103,10 +103,11 @@ class Learner:
         self.replans, self.radius = int(arrays["progress"][0]), float(arrays["progress"][1])
 
 
-def _radius(states: np.ndarray) -> float:
-    if states.shape[1] == 1:  # a real plant's loop; NumPy's overhead would double the cost of `observe`
-        return math.hypot(*states.ravel().tolist())
-    return min(math.sqrt(np.einsum("ij,ij->j", states, states).max(initial=0.0)), 1e150)
+def _radius(transitions: Transitions, first: int, end: int) -> float:
+    if end == first + 1:  # a real plant's loop, where NumPy's overhead would double the cost of a step
+        return min(math.hypot(*transitions.table[-1 - transitions.dimension : -1, first].tolist()), 1e150)
+    with np.errstate(over="ignore"):
+        return min(math.sqrt(np.max(sum(transitions.next_states[:, first:end] ** 2), initial=0.0)), 1e150)
 
 
 def _likeliest_with_a_plan(situation: Situation) -> Solution | None:

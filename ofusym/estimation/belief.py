@@ -190,7 +190,7 @@ class Belief:
 
     @property
     def shrinkage(self) -> float:
-        """The posterior's spread over the prior's, as a geometric mean over directions: (det H₀/det H)^(1/2p)."""
+        """The posterior's spread over the prior's, as a geometric mean over directions."""
         region = self.likelihood_set
         ratios = region.basins[0].spread.diagonal() * np.sqrt(region.prior.quadratic.information.diagonal())
         return float(np.exp(np.log(ratios).sum() / max(1, len(ratios))))

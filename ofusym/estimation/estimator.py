@@ -10,17 +10,19 @@ density over draws from that law, or once the estimate has settled, takes it at 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 
 import numpy as np
+from numba import typeof
 
 from ofusym.estimation.belief import Belief, ConfidenceSet, prior
 from ofusym.estimation.descent import Minimum, inverse_root
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.loss import Loss, Sample
 from ofusym.estimation.search import ROUTINE, minima, spread_over
-from ofusym.estimation.sums import DUE, GRADIENT, LOSS, UNDEFINED, absorb
+from ofusym.estimation.sums import COUNT, DUE, GRADIENT, LOSS, UNDEFINED, absorb
 from ofusym.runtime.tiles import doubles
 from ofusym.runtime.transitions import Transitions
 
@@ -62,16 +64,23 @@ class Estimator:
 
     def __init__(self, likelihood: Likelihood, delta: float, seed: tuple[int, ...]) -> None:
         self.likelihood, self.delta, self._seed = likelihood, delta, seed
-        self.events, self.skipped, self.is_due = 0, 0, True
+        self.events, self.is_due = 0, True
         system, start = likelihood.system, prior(likelihood)
         self._history = np.empty((2 * len(system.states) + len(system.actions) + 1, 0))
         sums = np.zeros((likelihood.channels, likelihood.width))
-        self._open(
-            _Episode(
-                *(np.array([0.0, 1.0]), np.zeros(1), start.quadratic.information, start.centre[None], sums),
-                *(start.centre[None].copy(), sums.copy(), np.full(1, np.inf), np.zeros(2), sums.copy()),
-            )
+        episode = _Episode(
+            ends=np.array([0.0, 1.0]),
+            predictive_loss=np.zeros(1),
+            information=start.quadratic.information,
+            basins=start.centre[None],
+            earlier_sums=sums,
+            thetas=start.centre[None],
+            prices=np.zeros((1, *sums.shape)),
+            limits=np.full(1, np.inf),
+            spent=np.zeros(2),
+            sums=sums.copy(),
         )
+        self._open(episode)
 
     def rng(self, purpose: int, events: int | None = None) -> np.random.Generator:
         key = (*self._seed[1:], purpose, self.events if events is None else events)
@@ -80,21 +89,26 @@ class Estimator:
     def observe(self, transitions: Transitions, first: int = 0) -> int:
         """Take in transitions from `first` on, until the episode ends. Returns where it stopped.
 
-        One at which the model is undefined is left out, and counted in `skipped`.
+        One at which the model is undefined is left out.
         """
-        table = transitions.table
-        while first < table.shape[1] and not self.is_due:
-            last = int(
-                min(table.shape[1], first + self._last_event - self.events, first + self.likelihood.stride)
-            )
-            end, outcome = absorb(*self.likelihood.arguments, table, first, last, *self._accounts)
-            if not self.likelihood.is_quadratic:
+        table, likelihood = transitions.table, self.likelihood
+        size = table.shape[1]
+        while first < size and not self.is_due:
+            last = first + int(min(size - first, self._last_event - self.events, likelihood.stride))
+            end, outcome = self._absorb(*likelihood.arguments, table, first, last, *self._accounts)
+            if not likelihood.is_quadratic:
                 self._remember(table[:, first:end])
             self.events += end - first
-            self.skipped += outcome == UNDEFINED
             self.is_due = outcome == DUE or self.events >= self._last_event
             first = end + (outcome == UNDEFINED)
         return first
+
+    @cached_property
+    def _absorb(self) -> Callable[..., tuple[int, int]]:
+        """Bound once: finding the types of so many arguments would be most of the cost of one step."""
+        return absorb.compile(
+            tuple(map(typeof, (*self.likelihood.arguments, self._history, 0, 0, *self._accounts)))
+        )
 
     def _remember(self, columns: np.ndarray) -> None:
         end = self.events + columns.shape[1]
@@ -106,11 +120,16 @@ class Estimator:
     def begin(self, belief: Belief, watch: Watch) -> None:
         """Start an episode from the current belief."""
         size, basins = self.likelihood.parameters, belief.likelihood_set.basins
-        covariance = basins[0].spread.T @ basins[0].spread
-        # The sums hold only the lower triangle, so entries off the diagonal count twice.
-        trace = (2 * covariance - np.diag(covariance.diagonal())).ravel()
-        prices = np.outer(belief.channel_weights, np.concatenate([[1.0], np.zeros(1 + size), trace]))
         thetas = doubles(np.vstack([belief.estimate, *watch.thetas]))
+        # Each budget is a trace against the new information; so is a divergence, if the loss is quadratic.
+        steps = thetas[1:] - thetas[0] if self.likelihood.is_quadratic else []
+        matrices = [basins[0].spread.T @ basins[0].spread, *(0.5 * np.outer(step, step) for step in steps)]
+        prices = np.zeros((len(matrices), self.likelihood.channels, self.likelihood.width))
+        prices[:, :, COUNT] = belief.channel_weights
+        for price, matrix in zip(prices, matrices, strict=True):
+            # The sums hold only the lower triangle, so entries off the diagonal count twice.
+            doubled = 2 * matrix - np.diag(matrix.diagonal())
+            price[:, GRADIENT + size :] = belief.channel_weights[:, None] * doubled.ravel()
         spent = np.zeros(2 * len(thetas))
         spent[1 : len(thetas)] = watch.head_start
         episode = _Episode(
@@ -123,7 +142,7 @@ class Estimator:
             prices=prices,
             limits=np.array([watch.information, *[watch.divergence] * len(watch.thetas)]),
             spent=spent,
-            sums=np.zeros_like(prices),
+            sums=np.zeros_like(prices[0]),
         )
         self._open(episode)
         self.is_due = False
@@ -138,7 +157,9 @@ class Estimator:
     def _open(self, episode: _Episode) -> None:
         self._episode, self._last_event = episode, float(episode.ends[-1])
         fresh = np.empty((1, *episode.sums.shape))
-        divergences = np.empty((len(episode.thetas) - 1, self.likelihood.channels, GRADIENT))
+        divergences = np.empty(
+            (len(episode.thetas) - len(episode.prices), self.likelihood.channels, GRADIENT)
+        )
         self._accounts = (
             episode.thetas,
             episode.prices,
@@ -153,15 +174,20 @@ class Estimator:
         """Fit everything seen so far. This changes nothing, so it may be asked for at any time."""
         likelihood, episode = self.likelihood, self._episode
         known, rng, penalty = list(episode.basins), self.rng(_SEARCH), prior(likelihood)
-        weights, sums = np.ones(1), episode.earlier_sums
-        for _ in range(1 if likelihood.channels == 1 else 3):
-            if likelihood.channels > 1:
-                weights = likelihood.channel_weights(self._sums_at(known[0]), _EXACT_RESOLUTION)
+        has_channels = likelihood.channels > 1
+        sums = self._sums_at(known[0]) if has_channels else episode.earlier_sums
+        weights = likelihood.channel_weights(sums, _EXACT_RESOLUTION)
+        for retries in (2, 1, 0):
             loss = self._loss(weights)
             basins = minima(loss.plus(penalty.quadratic, penalty.centre), known, rng, ROUTINE)
             known = [basin.theta for basin in basins]
-        if likelihood.is_quadratic or likelihood.channels > 1:
-            sums = self._sums_at(known[0])
+            if likelihood.is_quadratic or weights[1:].any():
+                sums = self._sums_at(known[0])
+            # The weight of an exact equation depends on its residuals, and so on the fit.
+            refined = likelihood.channel_weights(sums, _EXACT_RESOLUTION)
+            if not retries or (refined <= 2 * weights).all():
+                break
+            weights = refined
         predictive_loss = episode.predictive_loss.item() + self._episode_predictive_loss()
         # The exact channels vanish at the truth, or else are at their least near the estimate.
         limit = predictive_loss + math.log(1 / self.delta) + weights[1:] @ sums[1:, LOSS]
@@ -231,18 +257,19 @@ class Estimator:
 
     def arrays(self) -> dict[str, np.ndarray]:
         kept = self.events * (not self.likelihood.is_quadratic)
-        counts = np.array([self.events, self.skipped, self.is_due], dtype=float)
+        counts = np.array([self.events, self.is_due], dtype=float)
         return {**vars(self._episode), "history": self._history[:, :kept], "counts": counts}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """The reverse of `arrays`. Compiled code trusts these shapes, so a wrong one raises ValueError."""
-        events, skipped, is_due = map(int, arrays["counts"])
+        events, is_due = map(int, arrays["counts"])
         episode = _Episode(
             **{f.name: np.array(arrays[f.name], dtype=float, order="C") for f in fields(_Episode)}
         )
         size, sums, watched = self.likelihood.parameters, self._episode.sums.shape, len(episode.thetas)
         shapes = {
-            **dict.fromkeys(("earlier_sums", "prices", "sums"), sums),
+            **dict.fromkeys(("earlier_sums", "sums"), sums),
+            "prices": (watched if self.likelihood.is_quadratic else 1, *sums),
             "ends": (max(2, episode.ends.size),),
             "predictive_loss": (1,),
             "information": (size, size),
@@ -260,6 +287,6 @@ class Estimator:
             or not episode.ends[-1] >= events + 1 - is_due
         ):
             raise ValueError("its episodes are out of order")
-        self.events, self.skipped, self.is_due = events, skipped, bool(is_due)
+        self.events, self.is_due = events, bool(is_due)
         self._history = np.array(arrays["history"], dtype=float, order="C")
         self._open(episode)

@@ -26,7 +26,7 @@ class Sample:
         return self.ends[-1]
 
     def thinned(self) -> "Sample":
-        """A small weighted sample. Each stretch gets an equal share: a short one may be the only experiment."""
+        """A small weighted sample. Stretches get equal shares: a short one may be the only experiment."""
         if self.size <= SMALL_SAMPLE:
             return self
         stretches = sorted((pair for pair in pairwise((0, *self.ends)) if pair[0] < pair[1]), key=np.ptp)

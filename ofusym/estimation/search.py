@@ -14,7 +14,6 @@ import numpy as np
 from ofusym.estimation.descent import Minimum, descend, newton_step
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.loss import SMALL_SAMPLE, Loss, Sample
-from ofusym.estimation.sums import GRADIENT
 from ofusym.runtime.tiles import doubles
 
 # A basin this far above the best, in units of the loss, is of no interest to any confidence set.
@@ -191,20 +190,9 @@ def _promising(
 
 
 def _with_linear_part_solved(loss: Loss, points: np.ndarray, effort: Effort = THOROUGH) -> np.ndarray:
-    likelihood, size = loss.likelihood, loss.likelihood.parameters
-    linear = np.setdiff1d(np.arange(size), _searched(likelihood, effort))
-    linear = np.setdiff1d(linear, np.flatnonzero(likelihood.is_in_noise))
-    if not len(linear):
-        return points
-    sums = loss.sums(points)
-    sums[~np.isfinite(sums).all(axis=1)] = 0.0
-    lower = sums[:, GRADIENT + size :].reshape(-1, size, size)[:, linear][:, :, linear]
-    gradients = sums[:, GRADIENT + linear, None]
-    ridge = 1e-6 / (likelihood.high - likelihood.low)[linear] ** 2
-    matrices = lower + np.tril(lower, -1).transpose(0, 2, 1) + np.eye(len(linear)) * (ridge + 1e-10 * lower)
-    solved = points.copy()
-    solved[:, linear] -= np.linalg.solve(matrices, gradients)[:, :, 0]
-    return np.clip(solved, likelihood.low, likelihood.high)
+    is_linear = ~loss.likelihood.is_in_noise
+    is_linear[_searched(loss.likelihood, effort)] = False
+    return loss.stepped(points, is_linear) if is_linear.any() else points
 
 
 def _zoom(loss: Loss, best: Minimum, rng: np.random.Generator, effort: Effort) -> Minimum:

@@ -187,8 +187,8 @@ def absorb(
 ) -> tuple[int, int]:
     """Add transitions to the sums at `thetas[0]`, stopping after the first that exhausts a budget.
 
-    Budget 0 is charged `prices` times the new sums. Budget k is charged the divergence of
-    `thetas[k]`, weighted by `prices[:, COUNT]`. Returns where it stopped, and why.
+    The first budgets are charged their `prices` times the new sums. Any others are charged the
+    divergence of their `thetas`, weighted by `prices[0, :, COUNT]`. Returns where it stopped, and why.
     """
     nothing, width = thetas[0, :0], LANES
     while first < last:
@@ -216,11 +216,11 @@ def absorb(
         for k in range(len(limits)):
             charges[k] = spent[k]
             for c in range(len(sums)):
-                if k:
-                    charges[k] += prices[c, COUNT] * divergences[k - 1, c, LOSS]
+                if k >= len(prices):
+                    charges[k] += prices[0, c, COUNT] * divergences[k - 1, c, LOSS]
                 else:
                     offset = c * sums.shape[1] + LOSS
-                    charge = _dot(at(prices, offset), at(fresh, offset), sums.shape[1] - LOSS)
+                    charge = _dot(at(prices, k * sums.size + offset), at(fresh, offset), sums.shape[1] - LOSS)
                     charges[k], is_defined = charges[k] + charge, is_defined and abs(charge) < np.inf
             is_due = is_due or not charges[k] <= limits[k]
         if (is_due or not is_defined) and end > first + 1:

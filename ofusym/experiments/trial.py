@@ -11,11 +11,13 @@ from ofusym.agents.learner import Learner
 from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy
 from ofusym.codegen import compile_model
+from ofusym.experiments.gap_table import POINTS, GapTable
 from ofusym.experiments.results import Curve, Episodes, Run
 from ofusym.experiments.theory import theory_of
 from ofusym.language import Model
 from ofusym.planning import Plan, Planner, planner_for, solve
 from ofusym.results import ByName
+from ofusym.runtime.tiles import Controller
 from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.plant import Plant, describe_break
 from ofusym.simulation.recording import Thinner
@@ -81,7 +83,7 @@ def run_trial(
             if count == stretch.transitions.size
             else stretch.transitions.take(slice(count))
         )
-        ledger.add(plant.events, played, stretch.rewards[:count])
+        ledger.add(plant.events, policy, played, stretch.rewards[:count])
         thinner.add(played, stretch.rewards[:count])
         plant.accept(stretch, count)
         if stretch.broken_state is not None and not learner.estimator.is_due:
@@ -124,9 +126,19 @@ class _Ledger:
         self._times = _CHECKPOINTS * horizon
         self._noted = np.where(self._marks == 0, np.zeros((2, 1)), np.nan)
         self.totals = np.zeros(2)
+        self._table: GapTable | None = None
 
-    def add(self, first: int, played: Transitions, rewards: np.ndarray) -> None:
-        gaps = self._optimum.gaps(played.states, played.actions)
+    def _gaps(self, policy: Controller | np.ndarray, played: Transitions) -> np.ndarray:
+        if played.dimension > 1 or played.size < POINTS or isinstance(policy, np.ndarray):
+            return self._optimum.gaps(played.states, played.actions)
+        if self._table is None or self._table.policy is not policy:
+            self._table = GapTable(self._optimum, policy)
+        return self._table(played)
+
+    def add(
+        self, first: int, policy: Controller | np.ndarray, played: Transitions, rewards: np.ndarray
+    ) -> None:
+        gaps = self._gaps(policy, played)
         position = 0
         with np.errstate(over="ignore", invalid="ignore"):
             for mark in range(*self._marks.searchsorted([first, first + played.size], side="right")):

@@ -10,6 +10,9 @@ import ofusym
 from ofusym.agents import Strategy
 from ofusym.agents.paper import beta
 from ofusym.codegen import compile_model
+from ofusym.experiments.gap_table import GapTable
+from ofusym.planning import planner_for
+from ofusym.runtime.transitions import Transitions
 
 MODELS = Path(__file__).parents[2] / "benchmarks" / "models"
 BENIGN, TRAP = (ofusym.load(MODELS / f"{name}.ofu") for name in ("benign", "trap"))
@@ -46,6 +49,16 @@ def test_realised_regret_agrees_with_expected_regret_in_the_mean():
     assert abs(gap) < 3 * error < 0.1 * runs[0].expected_regret
     # Doing nothing earns nothing, so the whole gain is lost.
     assert np.mean([run.expected_regret for run in runs]) == pytest.approx(0.20486 * 2e3, rel=0.03)
+
+
+@pytest.mark.parametrize("model", [BENIGN, TRAP])
+def test_tabulated_gaps_add_up_to_the_exact_ones(model):
+    optimum, states = ofusym.solve(model), np.random.default_rng(0).normal(0.3, 1.5, (1, 200_000))
+    for error in (0.3, 0.003):
+        policy = planner_for(compile_model(model)).solve(model.truth() + error).controller
+        played = Transitions.of(states, policy(states), states, 0.1)
+        exact = optimum.gaps(played.states, played.actions).sum()
+        assert GapTable(optimum, policy)(played).sum() == pytest.approx(exact, rel=1e-4, abs=1e-12)
 
 
 def test_greedy_gets_stuck_in_the_trap_and_ofu_does_not():
@@ -109,7 +122,7 @@ def test_planning_with_the_diffusion_limit_costs_regret_at_a_long_step():
 
 
 def test_a_parameter_that_only_pays_is_refused_by_name():
-    text = "state x = 0\nparam k in [0, 1] = 0.5\nparam goal in [0, 1] = 0\nnext(x) = k*x + dW\ncost = (x - goal)^2"
+    text = "state x = 0\naction u\nparam goal in [0, 1] = 0\nnext(x) = u + dW\ncost = (x - goal)^2"
     for start in (ofusym.learn, ofusym.Agent):
         with pytest.raises(ofusym.ModelError, match=r":3:7: .*'goal' occurs only in the reward"):
             start(ofusym.parse(text))
