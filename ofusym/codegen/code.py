@@ -15,6 +15,7 @@ from ofusym.language.calculus import Degree, Evaluator
 from ofusym.runtime.cache import SOURCE
 from ofusym.runtime.jit import Routine
 from ofusym.runtime.system import Block, Kernel, scatter
+from ofusym.runtime.tape import Interpreted
 
 
 class GeneratedCode:
@@ -22,7 +23,7 @@ class GeneratedCode:
         self._quantities, self._writer = quantities, writer
         self.numbers = np.array(list(writer.numbers.values()), dtype=float)
         self._kernels: dict[tuple[str, ...], Kernel] = {}
-        self._stepping = cache(lambda is_sequential: _routine(writer.stepping(is_sequential)))
+        self._stepping = cache(self._stepping_routine)
 
     def kernel(self, *quantities: str) -> Kernel:
         if quantities not in self._kernels:
@@ -32,7 +33,8 @@ class GeneratedCode:
             for name in quantities:
                 blocks[name] = Block(row, self._quantities[name].shape, self.entries(name))
                 row += len(blocks[name].entries)
-            routine = _routine(self._writer.kernel("quantities", quantities))
+            tape = self._writer.kernel_tape(quantities)
+            routine = _interpreted(tape) if tape else _routine(self._writer.kernel("quantities", quantities))
             self._kernels[quantities] = Kernel(routine, blocks, inputs, row, self.numbers)
         return self._kernels[quantities]
 
@@ -54,9 +56,11 @@ class GeneratedCode:
 
     def mentions(self, quantity: str, group: str) -> np.ndarray:
         symbols, entries = self._quantities.groups[group], self._quantities[quantity].entries
-        found = [set(nodes([expression])) for expression in entries.values()]
-        table = [[symbol in used for symbol in symbols] for used in found]
-        return np.array(table, dtype=bool).reshape(len(entries), len(symbols))
+        column = {symbol: position for position, symbol in enumerate(symbols)}
+        table = np.zeros((len(entries), len(symbols)), dtype=bool)
+        for row, expression in zip(table, entries.values(), strict=True):
+            row[[column[node] for node in nodes([expression]) if node in column]] = True
+        return table
 
     def has_kinks(self, quantity: str, group: str) -> bool:
         degree = Degree(self._quantities.groups[group])
@@ -71,6 +75,14 @@ class GeneratedCode:
 
     def run(self) -> Routine:
         return self._stepping(True)
+
+    def _stepping_routine(self, is_sequential: bool) -> Routine:
+        tape = self._writer.stepping_tape(is_sequential)
+        return _interpreted(tape) if tape else _routine(self._writer.stepping(is_sequential))
+
+
+# Like compiled code, a tape is kept for good, since its address may outlive the model.
+_interpreted = cache(Interpreted)
 
 
 @cache

@@ -12,7 +12,8 @@ from ofusym.codegen.source import Writer, imports_for
 from ofusym.language import Model
 from ofusym.language.calculus import value_of
 from ofusym.language.model import State, Variable
-from ofusym.runtime import walls
+from ofusym.runtime import cache, walls
+from ofusym.runtime.pruning import prune
 from ofusym.runtime.system import Actions, Box, States, System
 
 _WALLS = {"mirrored": walls.MIRRORED, "clipped": walls.CLIPPED, "periodic": walls.PERIODIC}
@@ -36,6 +37,8 @@ _DEMO = """if __name__ == "__main__":
 @lru_cache(maxsize=16)
 def compile_model(model: Model) -> System:
     """The numerical view of a model. Each kernel is compiled only when it is first used."""
+    if folder := cache.folder():
+        prune(folder)
     quantities = Quantities(model)
     code = GeneratedCode(quantities, Writer(model, quantities))
     wall_codes = np.array([_wall_code(state) for state in model.states], dtype=np.int64)

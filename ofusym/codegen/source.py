@@ -1,4 +1,4 @@
-"""The text of generated functions.
+"""The text of generated functions, or their tapes where the text would be too long to compile.
 
 Every identifier that comes from a model has a prefix for its kind and holds only ASCII letters,
 digits and underscores, so a user's name can neither clash with ours nor be read as code.
@@ -11,11 +11,13 @@ import sympy as sp
 
 from ofusym.codegen.printer import Printer
 from ofusym.codegen.quantities import Quantities, nodes
+from ofusym.codegen.recorder import Recorder, is_too_long
 from ofusym.language import Model
 from ofusym.language import functions as fn
 from ofusym.language.calculus import value_of
 from ofusym.language.model import Equation
 from ofusym.runtime import elementary
+from ofusym.runtime.tape import Tape
 
 _IMPORTS = {
     "elementary": elementary.__all__,
@@ -30,6 +32,7 @@ class Writer:
         self._quantities = quantities
         self._states, self._actions, self._parameters = quantities.groups.values()
         self._draws = [sp.Symbol(name) for name in model.draws]
+        self._next_row = len(self._states) + len(self._actions) + max(1, len(self._draws))
         self._feedback = (
             None if model.feedback is None else [formula.expression for formula in model.feedback]
         )
@@ -53,18 +56,14 @@ class Writer:
 
     def kernel(self, name: str, quantities: Sequence[str]) -> str:
         inputs = [*self._states, *self._actions]
-        outputs = [
-            (quantity, index, expression)
-            for quantity in quantities
-            for index, expression in self._quantities[quantity].entries.items()
-        ]
+        outputs = self._outputs(quantities)
         expressions = [expression for _, _, expression in outputs]
         used = set(nodes(expressions))
         body = self._reads((row, symbol) for row, symbol in enumerate(inputs) if symbol in used)
         show = Printer(self.names, inputs, expressions, body)
         for row, (quantity, index, expression) in enumerate(outputs, start=len(inputs)):
             code = show(expression)
-            if quantity.endswith("/parameters") and _may_be_indeterminate(expression):
+            if _may_be_indeterminate(quantity, expression):
                 code = f"zero_if_nan({code})"
             body.append(f"{_cell(row)} = {code}  # {quantity}{list(index) or ''}")
         return self._function("kernel", f"{name}(count, tile, theta, numbers)", used, [], body)
@@ -94,7 +93,7 @@ class Writer:
                 wall, low, high = self._walls[state]
                 code = f"{wall}({code}, {self.names[low]}, {self.names[high]})"
             body.append(f"next_{self.names[state]} = {code}")
-        for row, state in enumerate(self._states, start=n + m + max(1, len(self._draws))):
+        for row, state in enumerate(self._states, start=self._next_row):
             carried = f"{self.names[state]} = " if is_sequential else ""
             body.append(f"{_cell(row)} = {carried}next_{self.names[state]}")
         used = {*nodes(expressions), *(end for _, *ends in self._walls.values() for end in ends)}
@@ -103,6 +102,47 @@ class Writer:
                 "stepping_loop", "run(count, tile, theta, numbers, law, law_data)", used, before, body
             )
         return self._function("kernel", "step(count, tile, theta, numbers)", used, before, body)
+
+    def kernel_tape(self, quantities: Sequence[str]) -> Tape | None:
+        """What `kernel` computes; None if that is short enough to compile."""
+        outputs = self._outputs(quantities)
+        if (recorder := self._recorder([expression for _, _, expression in outputs])) is None:
+            return None
+        for row, (quantity, _, expression) in enumerate(outputs, len(self._states) + len(self._actions)):
+            value = recorder.value(expression)
+            if _may_be_indeterminate(quantity, expression):
+                value = recorder.apply("zero_if_nan", value)
+            recorder.store(row, value)
+        return recorder.tape()
+
+    def stepping_tape(self, is_sequential: bool) -> Tape | None:
+        """What `stepping` computes; None if that is short enough to compile."""
+        if (recorder := self._recorder([*self._moves, *(self._feedback or ())])) is None:
+            return None
+        for row, formula in enumerate(self._feedback or (), start=len(self._states)):
+            recorder.store(row, recorder.value(formula))
+        for row, (state, move) in enumerate(zip(self._states, self._moves, strict=True), self._next_row):
+            value = recorder.value(move)
+            if state in self._walls:
+                wall, low, high = self._walls[state]
+                value = recorder.apply(wall, value, recorder.value(low), recorder.value(high))
+            recorder.store(row, value)
+        if is_sequential:
+            return recorder.tape((len(self._states), self._next_row), obeys_law=self._feedback is None)
+        return recorder.tape()
+
+    def _recorder(self, expressions: list[sp.Expr]) -> Recorder | None:
+        if not is_too_long(expressions):
+            return None
+        rows = {symbol: row for row, symbol in enumerate([*self._states, *self._actions, *self._draws])}
+        return Recorder(self._parameters, list(self.numbers), rows, expressions)
+
+    def _outputs(self, quantities: Sequence[str]) -> list[tuple[str, tuple[int, ...], sp.Expr]]:
+        return [
+            (quantity, index, expression)
+            for quantity in quantities
+            for index, expression in self._quantities[quantity].entries.items()
+        ]
 
     def _reads(self, rows: Iterable[tuple[int, sp.Symbol]]) -> list[str]:
         return [f"{self.names[symbol]} = {_cell(row)}" for row, symbol in rows]
@@ -143,9 +183,11 @@ def _cell(row: int) -> str:
     return f"tile[{row} * LANES + lane]"
 
 
-def _may_be_indeterminate(slope: sp.Expr) -> bool:
+def _may_be_indeterminate(quantity: str, slope: sp.Expr) -> bool:
     """Whether 0*inf can arise where the value itself is flat and finite, as for exp(-k/x) at x = 0."""
-    return any((node.is_Pow and node.exp < 0) or isinstance(node, fn.Exp) for node in nodes([slope]))
+    return quantity.endswith("/parameters") and any(
+        (node.is_Pow and node.exp < 0) or isinstance(node, fn.Exp) for node in nodes([slope])
+    )
 
 
 def _identifiers(**groups: list[sp.Symbol]) -> dict[sp.Symbol, str]:

@@ -6,7 +6,7 @@ import numpy as np
 import sympy as sp
 
 from ofusym.errors import ModelError, Place, did_you_mean
-from ofusym.language import terms
+from ofusym.language import limits, terms
 from ofusym.language.calculus import Degree, Differentiator, Substitution
 from ofusym.language.expressions import Expressions, name_of
 from ofusym.language.model import Action, Equation, Formula, State, Variable
@@ -145,6 +145,9 @@ def feedback(scope: Scope, policy: str, actions: Sequence[Action]) -> tuple[Form
             raise ModelError(f"the policy does not set '{action.name}'", statement.place(), cure)
         term, node = assigned[action.symbol]
         if action.choices:
+            if len(action.choices) > limits.POLICY_CHOICES:
+                message = f"a formula can set an action of at most {limits.POLICY_CHOICES} choices"
+                raise ModelError(message, action.place, f"give '{action.name}' a range: in [low, high]")
             scope.spend(len(action.choices), reader.place(node))
             term = terms.nearest(term, [scope.number(choice) for choice in action.choices])
         else:

@@ -33,7 +33,7 @@ class Elementary(sp.Function):
 
 
 def _define(
-    label: str, plain: Callable[..., float], partials: Callable[..., tuple[Any, ...]], latex: str = ""
+    label: str, plain: Callable[..., Any], partials: Callable[..., tuple[Any, ...]], latex: str = ""
 ) -> Any:
     arity = partials.__code__.co_argcount
     latex = latex or rf"\operatorname{{{label}}}\left({', '.join(['%s'] * arity)}\right)"
@@ -86,7 +86,7 @@ Softplus: Any = _define("softplus", lambda x: np.logaddexp(0, x), lambda x: (Sig
 # b^e for any exponent but a whole number: defined for b > 0, and for b = 0 when e >= 0.
 Power: Any = _define(
     "power",
-    lambda b, e: np.power(b, e) if b >= 0 else math.nan,
+    lambda b, e: np.where(b >= 0, np.power(b, e), math.nan),
     lambda b, e: (e * Power(b, e - 1), Power(b, e) * Log(b)),
     r"\left(%s\right)^{%s}",
 )

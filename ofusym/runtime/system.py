@@ -134,11 +134,6 @@ class System:
     code: Code
 
     @cached_property
-    def is_affine_in_theta(self) -> bool:
-        """The drift is affine in the parameters, and the noise is known."""
-        return self.code.degree("drift", "parameters") <= 1 and self.code.degree("noise", "parameters") == 0
-
-    @cached_property
     def has_additive_noise(self) -> bool:
         return self.code.degree("noise", "states", "actions") == 0
 

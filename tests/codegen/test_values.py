@@ -10,6 +10,7 @@ import pytest
 
 import ofusym
 from ofusym.codegen import compile_model, emit
+from ofusym.runtime.tape import Interpreted
 
 PLAIN = {
     **{
@@ -73,9 +74,10 @@ def expression(rng, depth):
     return form.format(*(expression(rng, depth - 1) for _ in range(form.count("{}"))))
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_random_expressions_and_their_jacobians(seed):
-    rng, count = random.Random(seed), 25
+@pytest.mark.parametrize(("seed", "count"), [(0, 25), (1, 25), (2, 200), (3, 200)])
+def test_random_expressions_and_their_jacobians(seed, count):
+    """The larger models are too long to compile, and run from a tape."""
+    rng = random.Random(seed)
     texts = [expression(rng, 3) for _ in range(count)]
     lines = [
         f"state x[{count}] = 0",
@@ -88,10 +90,12 @@ def test_random_expressions_and_their_jacobians(seed):
     code, points = compile_model(model).code, np.random.default_rng(seed).uniform(-2, 2, (count + 1, 70))
     theta = np.array([0.63, -1.1])
     drift, slopes = code.kernel("drift", "drift/parameters")(points[:-1], points[-1:], theta)
+    assert isinstance(code.kernel("drift", "drift/parameters").routine, Interpreted) == (count > 25)
+    programs = [compile(text, "", "eval") for text in texts]
 
     def plain(theta):
         names = [{**PLAIN, "x": point, "u": point[-1], "a": theta[0], "b": theta[1]} for point in points.T]
-        return np.array([[eval(text, point) for point in names] for text in texts])
+        return np.array([[eval(program, point) for point in names] for program in programs])
 
     np.testing.assert_allclose(drift, plain(theta), rtol=1e-11, atol=1e-12)
     for j, nudge in enumerate(1e-6 * np.eye(2)):

@@ -2,8 +2,11 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
+
+from ofusym.runtime import pruning
 
 MODULE = """
 from ofusym.runtime.jit import compiled
@@ -72,3 +75,43 @@ def test_the_cache_is_private_and_is_not_used_when_it_cannot_be(start, tmp_path)
     folder.chmod(0o777)
     assert output(start()) == "6.0 compiled"
     assert output(start(cache="module.py/under-a-file")) == "6.0 compiled"
+
+
+def test_ctrl_c_in_a_callback_from_llvm_is_not_lost_and_spoils_nothing(start):
+    setup = """
+import os, signal
+from numba.core.codegen import CPUCodeLibrary as Library
+hand_over = Library._object_compiled_hook.__func__
+def interrupted(cls, module, code):
+    if "scaled" in module.name:
+        signal.raise_signal(signal.SIGINT)
+    hand_over(cls, module, code)
+Library._object_compiled_hook = classmethod(interrupted)
+sys.excepthook = lambda kind, *_: print(kind.__name__)
+"""
+    assert output(start(setup)) == "KeyboardInterrupt"
+    assert output(start()).startswith("6.0")
+
+
+def test_pruning_removes_old_and_surplus_entries_and_nothing_else(tmp_path, monkeypatch):
+    def entry(name, days):
+        (tmp_path / name).write_bytes(b"x" * 100)
+        os.utime(tmp_path / name, (time.time() - days * pruning.DAY,) * 2)
+        return name
+
+    def left():
+        return {path.name for path in tmp_path.iterdir()} - {".pruned"}
+
+    key = "0a" * 16
+    kept = {entry(f"run-{key}", 1), entry(f"verdicts-{key}.json", 2), entry("notes.txt", 99)}
+    surplus = entry(f"step-{key}", 29)
+    entry(f"old-{key}", 31), entry(f".{key}", 31)
+    pruning.prune(tmp_path)
+    assert left() == kept | {surplus}
+
+    monkeypatch.setattr(pruning, "MOST_BYTES", 250)
+    pruning.prune(tmp_path)
+    assert surplus in left(), "it looks only once a day"
+    entry(".pruned", 2)
+    pruning.prune(tmp_path)
+    assert left() == kept
