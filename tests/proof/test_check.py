@@ -78,6 +78,12 @@ def test_the_radius_grows_with_the_horizon_and_needs_bounded_noise():
     assert checked("ito_noise").radius is None
 
 
+def test_the_radius_is_no_more_than_the_ranges_allow():
+    text = "state x in [0, 3] = 1\nstate y{} = 0\nclock fixed(0.1)\nd(x) = -x*dt + 9*dW1\nd(y) = -y*dt + dW2"
+    assert ofusym.check(ofusym.parse(text.format(" in [-1, 1]"))).radius == 2
+    assert ofusym.check(ofusym.parse(text.format(" in [-1, inf]"))).radius > 9
+
+
 def test_walls_that_can_stretch_the_norm_withhold_the_guarantees():
     text = (CASES / "pendulum_find.ofu").read_text().replace("q = 0", "q in [0, inf] = 0")
     result = ofusym.check(ofusym.parse(text))

@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 from flint import fmpq
 
-from ofusym.language.functions import Power, Where
+from ofusym.language.functions import Where
 from ofusym.proof.arithmetic import intervals
 from ofusym.proof.arithmetic.intervals import Interval
 from ofusym.proof.budget import tick
@@ -123,4 +123,4 @@ class Floats(Evaluation[np.ndarray]):
         return np.where(margin > 0, self(above), self(otherwise))
 
     def apply(self, function: Any, *arguments: np.ndarray) -> np.ndarray:
-        return (np.power if function is Power else function.plain)(*arguments)
+        return function.plain(*arguments)

@@ -11,6 +11,7 @@ deviations, which bounds V(Sξ) by some ν, and then W <= (b + ν/sqrt(eps))/c.
 """
 
 import sympy as sp
+from flint import fmpq
 
 from ofusym.proof.arithmetic import intervals
 from ofusym.proof.arithmetic.evaluation import constant_range, to_sympy
@@ -42,7 +43,16 @@ def radius(system: System, certificate: Certificate, horizon: float, delta: floa
             two * (push / rate) ** 2 + (two + exactly(4) * intervals.log(odds)) * trace / rate
         )
     distance *= exactly(norm.reach())
-    return at_most(distance.high) if distance.high < intervals.LIMIT else None
+    least = min(distance.high, _room(system))
+    return at_most(least) if least < intervals.LIMIT else None
+
+
+def _room(system: System) -> fmpq:
+    """The furthest that the declared ranges let a state go from its start."""
+    states = system.model.states
+    if any(state.low == -sp.oo or state.high == sp.oo for state in states):
+        return intervals.LIMIT
+    return max(constant_range(gap).high for s in states for gap in (s.high - s.start, s.start - s.low))
 
 
 def _deviations(system: System, norm: Polyhedral, columns: list[list[sp.Expr]]) -> Interval:
