@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_PICTURE_BYTES = 500_000
 
 
 def new_figure() -> "Figure":
@@ -28,7 +29,7 @@ def figure_file(path: PathLike | None) -> Iterator["Figure | None"]:
         return
     if Path(path).suffix.lower() not in FORMATS:
         raise ModelError("unknown picture format", Place(str(path)), f"use one of {', '.join(FORMATS)}")
-    with replacing(path) as temporary:
+    with replacing(path, size=_PICTURE_BYTES) as temporary:
         figure = new_figure()
         yield figure
         figure.savefig(temporary)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ofusym.language import Model
 
 REFUTED, BAD_INPUT, UNSETTLED = 1, 2, 3
+PIPE_CLOSED = 141  # what a shell reports for SIGPIPE
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .ofu file.", show_default=False)]
 Settings = Annotated[

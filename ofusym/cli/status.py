@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from ofusym.cli.stopping import cleanups
 from ofusym.runtime.cache import on_compile
 
 _COMPILING = "compiling (the result is cached)"
@@ -19,6 +20,7 @@ def working(label: str) -> Iterator[Callable[[float], None]]:
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     task = bar.add_task(label, total=None)
+    cleanups.append(bar.stop)  # the bar hides the cursor
     announced = False
 
     def show_compiling(is_compiling: bool) -> None:

@@ -14,11 +14,11 @@ from ofusym import options
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
 from ofusym.figures import figure_file
-from ofusym.files import PathLike, replacing
+from ofusym.files import PathLike, replacing, require_distinct
 from ofusym.language import Model, with_policy
 from ofusym.runtime.tiles import LANES, Controller
 from ofusym.simulation.plant import Plant, describe_break, describe_fault, side_by_side
-from ofusym.simulation.recording import LogWriter, Thinner, Trajectory, draw_trajectories
+from ofusym.simulation.recording import LogWriter, Thinner, Trajectory, draw_trajectories, least_bytes
 from ofusym.simulation.streams import Purpose, Schedule, Timestamps, random_actions
 
 _RECORDED_POINTS = 1_000_000
@@ -83,11 +83,15 @@ def simulate(
             )
     else:
         model = with_policy(model, policy)
-    schedule = Schedule.checked(compile_model(model), horizon, runs, seed)
+    require_distinct(model=model.source.file, output=out, picture=plot)
+    system = compile_model(model)
+    schedule = Schedule.checked(system, horizon, runs, seed)
     threads = options.whole("threads", numba.config.NUMBA_NUM_THREADS if threads is None else threads, 1)
     with ExitStack() as stack:
         figure = stack.enter_context(figure_file(plot))
-        path = None if out is None else stack.enter_context(replacing(out))
+        path = (
+            None if out is None else stack.enter_context(replacing(out, size=least_bytes(system, schedule)))
+        )
         job = _Job(model, schedule, policy, progress)
         if record:
             job.recorded_runs, job.recorded_points = runs, max(2, _RECORDED_POINTS // runs)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ofusym.runtime.system import System
 from ofusym.runtime.transitions import Transitions
+from ofusym.simulation.streams import Schedule
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,6 +60,13 @@ class LogWriter:
 
     def finish(self, run: int, time: float, state: np.ndarray) -> None:
         self._writer.writerow([run, time, *state.tolist(), *[""] * (self._actions + 1)])
+
+
+def least_bytes(system: System, schedule: Schedule) -> float:
+    """A low estimate of a log's size. A number takes four characters or more, and 18 if noise moves it."""
+    noisy = len(np.unique(system.code.entries("noise")[:, 0]))
+    row = 2 + 4 * (2 + len(system.states) + len(system.actions)) + 12 * noisy
+    return row * schedule.runs * schedule.horizon / schedule.eps
 
 
 def _unused(name: str, taken: list[str]) -> str:
