@@ -36,8 +36,12 @@ def stabilising_solution(drift: np.ndarray, cost: np.ndarray, eps: float, is_qui
             raise linalg.LinAlgError(_UNBOUNDED)
     closed = a - b.dot(feedback)
     if doubled is None:
+        # Where there is no solution SciPy can still return a matrix.
+        terms = [closed.T @ p, p @ closed, eps * closed.T @ p @ closed, q, feedback.T @ r @ feedback]
+        residual = sum(terms) - cross @ feedback - (cross @ feedback).T
         rates = np.linalg.eigvals(closed)
-        if not (2 * rates.real + eps * np.abs(rates) ** 2 < 0).all():
+        is_stable = (2 * rates.real + eps * np.abs(rates) ** 2 < 0).all()
+        if not (is_stable and np.abs(residual).max() <= 1e-3 * np.abs(terms).max()):
             raise linalg.LinAlgError(_UNSTABLE)
     return Stabilising(p, feedback, stiffness, closed)
 

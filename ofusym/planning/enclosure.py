@@ -51,48 +51,38 @@ def settle(explorer: Explorer, box: np.ndarray, inside: np.ndarray) -> Found:
 
 
 def enclose(
-    explorer: Explorer, box: np.ndarray, inside: np.ndarray, guess: Field | None = None, rounds: int = 40
+    explorer: Explorer, box: np.ndarray, inside: np.ndarray, guess: Field | None = None, rounds: int = 50
 ) -> Found:
     """Grow a box while mass reaches its edges, and shrink it while the mass fills little of it."""
     tail, first = _SKETCH_TAIL[explorer.problem.dimension - 1], np.diff(box)
-    streak, gains, outer, reversals = np.zeros_like(box), [], None, 0
+    streak, gains, regrowths = np.zeros_like(box), [], 0
+    roomy: Field | None = None  # the latest solution whose box held the mass
     for _ in range(rounds):
         field = explorer.sketch(box, inside, guess)
         if math.isnan(field.residual):
             return Found(field, breakdown(explorer, field), escapes=streak.max() > 2)
-        if not field.is_solved and outer is not None:
-            return Found(outer)  # The smaller box cut off the way back from somewhere.
         growth = _growth(explorer, field.grid, np.abs(field.importance), tail)
-        is_fenced = (
-            (growth > 0) & (streak > 0) & (np.abs(field.grid.box - box) > 0.1 * np.diff(field.grid.box))
-        )
+        regrowths += bool(roomy and growth.any() and not streak.any())
+        # The smaller box may cut off a way back, or show tails that the larger was too coarse for.
+        if roomy is not None and (regrowths > 2 or not field.is_solved):
+            return Found(roomy)
+        is_fenced = (growth * streak > 0) & (np.abs(field.grid.box - box) > 0.1 * np.diff(field.grid.box))
         if is_fenced.any():
             return Found(field, _fenced(explorer, field.grid, is_fenced))
-        reversals += bool(streak.any() and not growth.any())
         box, inside, guess = field.grid.box, field.mode, field if field.is_solved else None
         streak = (streak + 1) * (growth > 0)
         gains.append(field.gain)
-        if (np.diff(box) > _MOST_GROWTH * first).any() or (
-            growth.any() and _is_beyond_precision(explorer, field)
-        ):
-            break
-        # Heavy tails call for a box that is too wide for a sketch to resolve, over and over.
-        if (
-            reversals > 1
-            and field.is_solved
-            and explorer.edges(field.grid, field.importance).max() < 1e-3
-            and growth.any()
-        ):
-            return Found(field)
         if growth.any():
+            if (np.diff(box) > _MOST_GROWTH * first).any() or _is_beyond_precision(explorer, field):
+                break
             box = widened(box, growth * np.where(growth > 0.9, np.minimum(streak, 4), 1))
             continue
         tight = explorer.support(field, tail, 2)
         if (np.diff(tight) > 0.7 * np.diff(box)).all() or (np.diff(tight) < first / _MOST_GROWTH).any():
             return Found(field, None if field.is_solved else DEPENDS_ON_START)
-        box, outer = tight, guess
-    if not streak.any():
-        return Found(field)
+        box, roomy = tight, guess
+    if roomy is not None and streak.max() < 8:
+        return Found(roomy)
     return Found(field, _escape(explorer, gains, streak), escapes=True)
 
 
@@ -190,7 +180,7 @@ def journey(explorer: Explorer, grid: Grid) -> Field | None:
 
 
 def bridge(core: Field, outer: Grid, floor: float) -> list[Field]:
-    """A solution on a few of the outer grid's cells, if they are too coarse to steer the state into the core."""
+    """A solution on a few of the outer grid's cells, if those are too coarse to steer into the core."""
     problem, grid = core.scheme.problem, core.grid
     if (grid.width > 3 * outer.step)[grid.is_cut.any(1)].all():
         return []

@@ -12,7 +12,7 @@ from ofusym.runtime.walls import FREE, PERIODIC
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A wall has a node on it. An end that is no wall lies half a step beyond the last node."""
+    """A wall has a node on it. Any other end, a seam included, lies half a step beyond the last node."""
 
     box: np.ndarray  # (axes, 2), like the next two
     ends: np.ndarray  # wall codes; FREE where a step out of the box just stops at its edge
@@ -46,7 +46,7 @@ class Grid:
 
     @cached_property
     def origin(self) -> np.ndarray:
-        return self.box[:, 0] + (self.ends[:, 0] == FREE) * self.step / 2
+        return self.box[:, 0] + ((self.ends[:, 0] == FREE) | self.is_periodic) * self.step / 2
 
     @cached_property
     def axes(self) -> list[np.ndarray]:

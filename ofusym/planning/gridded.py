@@ -12,6 +12,7 @@ from ofusym.planning.grid import holds
 from ofusym.planning.policy import Layer, controller
 from ofusym.planning.problem import Problem
 from ofusym.planning.refine import Refined, Refinement
+from ofusym.planning.scheme import Field
 from ofusym.planning.survey import has_traps, survey
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller
@@ -19,6 +20,7 @@ from ofusym.runtime.walls import FREE
 
 # By number of states.
 _SCAN = (129, 33, 17, 9)
+_DENSITY_NODES = (100, 72, 28, 12)
 _TABLE_NODES = (1024, 60_000, 120_000, 160_000)
 
 
@@ -79,12 +81,24 @@ class Gridded:
             gaps[left] = outer.gaps(states[:, left], actions[:, left])
         return gaps
 
+    @cached_property
+    @np.errstate(all="ignore")
+    def _resolved(self) -> Field:
+        """The gain can converge on a grid that is far too coarse to show the density."""
+        field, least = self.field, _DENSITY_NODES[self._problem.dimension - 1]
+        if min(field.grid.shape) >= least or self.error == math.inf:
+            return field
+        finer = self._explorer.solve(
+            self._problem.grid(field.grid.box, np.maximum(field.grid.shape, least)), field, 1e-4
+        )
+        return finer if finer.is_solved else field
+
     def density(self, states: np.ndarray) -> np.ndarray:
-        grid = self.field.grid
+        grid = self._resolved.grid
         states, volumes = self._problem.unwrap(states, grid.centre), np.ones(())
         for k, count in enumerate(grid.shape):
             lengths = np.full(count, grid.step[k])
             lengths[[0, -1]] /= np.where(grid.is_periodic[k] | (grid.ends[k] == FREE), 1, 2)
             volumes = np.multiply.outer(volumes, lengths)
-        values = grid.interpolate(self.field.mass / volumes.ravel(), states)
+        values = grid.interpolate(self._resolved.mass / volumes.ravel(), states)
         return np.maximum(values, 0) * holds(grid.box, states)

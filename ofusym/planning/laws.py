@@ -117,7 +117,7 @@ def in_space(count: int, tile: Any, data: Any) -> None:
 
 @control_law
 def affine(count: int, tile: Any, data: Any) -> None:
-    """The data are the numbers of states and actions, the resting state, then a row (action, gains) for each."""
+    """The data: how many states and actions, the resting state, then each action's value and gains."""
     d = int(data[0])
     for action in range(int(data[1])):
         row, chosen = at(data, 2 + d + action * (1 + d)), at(tile, (d + action) * LANES)

@@ -1,12 +1,11 @@
 """`solve`, and the plan that it returns."""
 
-import csv
 import html
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -15,7 +14,7 @@ from ofusym.codegen import compile_model
 from ofusym.errors import ModelError, Place, did_you_mean
 from ofusym.figures import figure_file
 from ofusym.files import PathLike, replacing
-from ofusym.planning.grid import lattice
+from ofusym.planning import output
 from ofusym.planning.solution import EQUATIONS, require_one_of
 from ofusym.results import ByName
 from ofusym.runtime.system import System
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from ofusym.language import Model
 
 METHODS = "auto", "grid", "riccati"
-_TABLE_POINTS = (401, 101, 31, 15)  # along each axis, by number of states
 
 
 class Optimum(Protocol):
@@ -103,7 +101,7 @@ class Plan:
 
     def _columns(self, state: Any) -> np.ndarray:
         names = self.system.states.names
-        cure = f"pass [{', '.join(names[:8])}{', ...' * (len(names) > 8)}], or an array with one such row for each state"
+        cure = f"pass [{', '.join(names[:8])}{', ...' * (len(names) > 8)}], or an array of such rows"
         try:
             rows = np.array(state, dtype=float, ndmin=2)
         except (TypeError, ValueError):
@@ -116,37 +114,8 @@ class Plan:
 
     def draw(self, figure: "Figure") -> None:
         """Plot the policy, the bias and the density of a model with one or two states."""
-        from ofusym.planning.drawing import draw
-
         _require_drawable(self.system)
-        draw(self, figure)
-
-    def _write(self, path: Path) -> None:
-        system, d = self.system, len(self.box)
-        points = lattice([np.linspace(*ends, _TABLE_POINTS[d - 1]) for ends in self.box.values()]).T
-        names = [*system.states.names, *system.actions.names]
-        extras = [name + "_" * (name in names) for name in ("bias", "density")]
-        with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(names + extras)
-            writer.writerows(
-                np.column_stack(
-                    [points, self.policy(points), self.bias(points), self.density(points)]
-                ).tolist()
-            )
-
-    def _write_feedback(self, path: Path) -> None:
-        """Too many states for a lattice: each action as a constant and a coefficient for each state."""
-        states, actions = self.system.states.names, self.system.actions.names
-        constant = self.policy(np.zeros(len(states)))
-        slopes = self.policy(np.eye(len(states))) - constant
-        with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(["action", "1", *states])
-            writer.writerows(
-                [name, *row]
-                for name, row in zip(actions, np.vstack([constant, slopes]).T.tolist(), strict=True)
-            )
+        output.draw(self, figure)
 
     def __str__(self) -> str:
         digits = 4
@@ -184,30 +153,36 @@ def solve(
     """
     require_one_of("equation", equation, EQUATIONS)
     require_one_of("method", method, METHODS)
-    if not (isinstance(tol, int | float) and 0 < tol < 1):
+    if not (isinstance(tol, Real) and 0 < tol < 1):
         raise ModelError(f"the tolerance is {tol!r}", cure="give a number between 0 and 1, such as 1e-4")
     model.require_reward()
     theta, system = model.truth(), compile_model(model)
     pinned = _pinned(system, ranges or {})
     if method == "riccati" and not system.is_linear_quadratic:
-        cure = "it needs an affine drift, constant noise, a quadratic reward and no bounds; use the method 'auto'"
+        cure = "it needs an affine drift, constant noise, a quadratic reward and no bounds"
         raise ModelError("the Riccati method does not apply to this model", Place(system.file), cure)
     if plot is not None:
         _require_drawable(system)
+    method_used = _by_riccati if system.is_linear_quadratic and method != "grid" else _on_grid
+    # The files are opened first, so that a bad path fails at once, and abandoned if there is no policy.
     with (
+        suppress(_NoPolicy),
         figure_file(plot) as figure,
         nullcontext() if out is None else replacing(out) as table,
-        np.errstate(all="ignore"),
     ):
-        if system.is_linear_quadratic and method != "grid":
-            plan = _by_riccati(system, equation, theta, tol, pinned)
-        else:
-            plan = _on_grid(system, equation, theta, tol, pinned)
+        with np.errstate(all="ignore"):
+            plan = method_used(system, equation, theta, float(tol), pinned)
+        if plan._optimum is None:
+            raise _NoPolicy
         if table is not None:
-            (plan._write if len(plan.box) <= len(_TABLE_POINTS) else plan._write_feedback)(table)
+            output.write(plan, table)
         if figure is not None:
             plan.draw(figure)
     return plan
+
+
+class _NoPolicy(Exception):
+    pass
 
 
 def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> Plan:

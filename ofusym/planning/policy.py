@@ -33,7 +33,10 @@ class Layer:
             ]
             self.low[k] += grid.is_cut[k, 0] * rims[0] * grid.step[k]
             self.high[k] -= grid.is_cut[k, 1] * rims[1] * grid.step[k]
-        self.high = np.minimum(self.high, grid.box[:, 1])
+        self.low, self.high = (
+            np.where(grid.is_periodic, grid.box[:, 0], self.low),
+            np.minimum(self.high, grid.box[:, 1]),
+        )
         self._cells = np.maximum(
             round(nodes ** (1 / len(grid.shape))), np.rint((self.high - self.low) / grid.step)
         ).astype(int)

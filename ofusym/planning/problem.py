@@ -63,7 +63,7 @@ class Problem:
 
     @cached_property
     def has_closed_form(self) -> bool:
-        """For the diffusive equation. The bias can have kinks along a state that is pushed but has no noise."""
+        """For the diffusive equation. The bias can have kinks along a pushed state that has no noise."""
         return self.is_separable and set(self.system.code.entries("drift/actions")[:, 0]) <= set(
             self.noise_axis
         )

@@ -19,7 +19,7 @@ _RATIO = (1.6, 1.35, 1.3, 1.25)
 _MOST_NODES = (4200, 300_000, 450_000, 650_000)
 _WIDENING = (0.3, 0.15, 0.12, 0.1)
 _MOST_WIDENINGS = (9, 6, 4, 3)
-_MOST_WORK = 3e10  # multiplications in one improvement of the policy
+_MOST_WORK = (3e8, 6e9, 3e10, 3e10)  # multiplications in one improvement of the policy
 _MOST_FAILURES = 4
 
 
@@ -74,7 +74,9 @@ class Refinement:
         if not self._problem.eps:
             return grid.size <= max(_MOST_NODES[self._level], 60_000)
         work = grid.size * field.scheme.effort * field.scheme.trials * _RATIO[self._level] ** self._level
-        return grid.size <= _MOST_NODES[self._level] and (work < _MOST_WORK or len(self._ladder) < 2)
+        return grid.size <= _MOST_NODES[self._level] and (
+            work < _MOST_WORK[self._level] or len(self._ladder) < 2
+        )
 
     def _refitted(self, field: Field) -> Grid | None:
         """A box that fits the mass better than the sketch's did, once the mass can be believed."""
@@ -175,19 +177,20 @@ class Refinement:
 
 
 def _grid_error(ladder: list[Field]) -> float:
-    """Two grids can agree by chance, so the change before counts too, shrunk at the best likely rate."""
-    field, before = ladder[-1], ladder[-2]
-    last = abs(field.gain - before.gain)
-    ratio = float((before.grid.step / field.grid.step).min())
-    is_smooth = _is_smooth(field)
-    if len(ladder) == 2:
-        change = last * (1.5 if is_smooth else 100)
+    """Two grids can agree by chance, so earlier changes count too, shrunk at the best likely rate.
+
+    A kink in the policy makes the error jump about from grid to grid, and then more of them must agree.
+    """
+    field, is_smooth = ladder[-1], _is_smooth(ladder[-1])
+    ratio = float((ladder[-2].grid.step / field.grid.step).min())
+    needed = 3 if is_smooth or len(field.grid.shape) > 1 else 4
+    changes = np.abs(np.diff([rung.gain for rung in ladder[-needed:]]))[::-1]
+    change = (changes / ratio ** ((8 if is_smooth else 2.5) * np.arange(len(changes)))).max()
+    if len(ladder) < needed:
+        change *= 1.5 if is_smooth else 30
     else:
-        earlier = abs(before.gain - ladder[-3].gain)
-        rate = min(max(earlier / max(last, 1e-300), ratio), ratio**4)
-        change = max(last, earlier / ratio ** (8 if is_smooth else 2.5)) / min(
-            rate - 1, 2 if is_smooth else 0.7
-        )
+        rate = min(max(changes[1] / max(changes[0], 1e-300), ratio), ratio**4)
+        change /= min(rate - 1, 2 if is_smooth else 0.7)
     return float(change + field.defect * max(field.residual, 0.01) + _wall_error(field) + 3e-9 * field.scale)
 
 

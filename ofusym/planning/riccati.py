@@ -96,7 +96,7 @@ class Coefficients:
 
 
 class Regulator:
-    """The optimal policy for one vector of coefficients. Raises LinAlgError, with the reason, if there is none."""
+    """The optimal policy for one set of coefficients. Raises LinAlgError, saying why, if there is none."""
 
     def __init__(self, parts: list[np.ndarray], eps: float, is_quick: bool) -> None:
         drift, offset, hessian, slope, level, self._noise = parts

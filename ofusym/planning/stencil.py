@@ -130,7 +130,7 @@ def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
     widest = size * size * select((axis[LOW_END] == FREE) | (axis[HIGH_END] == FREE), 0.1, 4.0)
     v = select(v < widest, v, widest)
     reach = REACH * math.sqrt(v)
-    t = _folded(axis, mean, reach)
+    t = _folded(axis, select(abs(mean) < 1e12, mean, math.copysign(1e12, mean)), reach)
     cell = int(np.floor(t))
     half = int(reach) + 1 if v >= 1.0 else 3
     first, end = cell + 1 - half, cell + 1 + half

@@ -20,6 +20,7 @@ from ofusym.planning.howard import NEWTON, Hint, iterate
 from ofusym.planning.scheme import Field
 
 _SHELLS = 2.0 ** np.arange(1, 12)  # in half-widths of the box
+_REACHES = np.geomspace(1, 200, 200)  # likewise, for traps
 _MOST_RIVALS = 3
 
 
@@ -69,11 +70,11 @@ def _holds(field: Field, point: np.ndarray) -> bool:
 def _connects(explorer: Explorer, box: np.ndarray, home: Field) -> bool:
     """Whether one gain holds all over a box."""
     problem = explorer.problem
-    fineness = min((np.diff(box)[:, 0] / home.grid.width).max(), (3, 1.3, 1, 1)[problem.dimension - 1])
+    fineness = min((np.diff(box)[:, 0] / home.grid.width).max(), (8, 2, 1, 1)[problem.dimension - 1])
     field = explorer.sketch(box, home.mode, home, fineness)
     if not field.residual > 0.05:
         return True
-    # Classes with different gains leave a residual that further iterations do not touch.
+    # Classes with different gains leave a residual that no number of iterations removes.
     again = iterate(
         field.scheme,
         field.theta,
@@ -84,26 +85,28 @@ def _connects(explorer: Explorer, box: np.ndarray, home: Field) -> bool:
         NEWTON,
         Hint(field.scale),
     )
-    return not abs(again.residual / field.residual - 1) < 0.05
+    return not again.residual > 0.05
 
 
 def has_traps(explorer: Explorer, home: Field) -> bool:
-    """Whether a start not far outside the box would have a different gain."""
-    problem = explorer.problem
-    if not (home.grid.is_cut.any(1) & explorer.is_free).any():
+    """Whether a start outside the box would have a different gain.
+
+    The suspects are states that noise never reaches, and places where every action drifts away from home.
+    """
+    problem, grid = explorer.problem, home.grid
+    if problem.is_degenerate:
         return False
-    if not problem.is_noiseless.any() and (problem.dimension > 2 or problem.is_degenerate):
-        return False
-    for share in (4, 2, 1, 0.5)[problem.dimension > 1 :]:
-        grid = problem.grid(widened(home.grid.box, share), 8)
-        corners = grid.points(0, 1)
-        # Far enough out, steps of a fixed length overshoot in any model with a stiff drift.
-        overshoot = (
-            problem.eps * explorer.idling(corners)[: problem.dimension] / (home.mode[:, None] - corners)
-        )
-        if not (overshoot > 1.5).any():
-            return not _connects(explorer, grid.box, home)
-    return False
+    boxes = [widened(grid.box, 1.5 * problem.is_noiseless[:, None])] * bool(problem.is_noiseless.any())
+    actions = menu.sample(problem.system.actions, home.scheme.menu.scales, 9)
+    for k, end in np.argwhere(grid.is_cut & explorer.is_free[:, None]):
+        offsets = (2 * end - 1) * grid.width[k] / 2 * _REACHES
+        points = np.repeat(home.mode[:, None], len(offsets), 1)
+        points[k] = (grid.centre[k] + offsets).clip(*problem.limits[k])
+        is_barrier = (problem.probe(points, actions, explorer.theta)[k] * offsets > 0).all(0)
+        if is_barrier.any():
+            beyond = home.mode + 1.5 * (points[:, is_barrier.argmax()] - home.mode)
+            boxes.append(hull(grid.box, around(beyond, grid.width)))
+    return any(not _connects(explorer, box, home) for box in boxes)
 
 
 @cache

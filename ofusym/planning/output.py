@@ -1,5 +1,7 @@
-"""A plan as a picture: each action, the bias and the stationary density."""
+"""A plan as a table or a picture: each action, the bias and the stationary density."""
 
+import csv
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +14,25 @@ if TYPE_CHECKING:
     from ofusym.planning.plan import Plan
 
 _MOST_ACTIONS = 4
+_TABLE_POINTS = (401, 101, 31, 15)  # along each axis, by number of states
+
+
+def write(plan: "Plan", path: Path) -> None:
+    """A row for each point of a lattice; with too many states for that, a row for each action's feedback."""
+    states, actions = plan.system.states.names, plan.system.actions.names
+    if len(states) <= len(_TABLE_POINTS):
+        points = lattice([np.linspace(*ends, _TABLE_POINTS[len(states) - 1]) for ends in plan.box.values()]).T
+        header = [*states, *actions]
+        header += [name + "_" * (name in header) for name in ("bias", "density")]
+        rows = np.column_stack(
+            [points, plan.policy(points), plan.bias(points), plan.density(points)]
+        ).tolist()
+    else:
+        header, constant = ["action", "1", *states], plan.policy(np.zeros(len(states)))
+        terms = np.vstack([constant, plan.policy(np.eye(len(states))) - constant]).T.tolist()
+        rows = [[name, *row] for name, row in zip(actions, terms, strict=True)]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
 
 
 def draw(plan: "Plan", figure: "Figure") -> None:

@@ -1,0 +1,58 @@
+"""The weights along one axis, against numerical integration of a smooth function through the wall."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ofusym.planning import layout, line, stencil
+from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
+
+SIZE = 60
+
+
+def weights(wall, mean, variance, is_monotone=False):
+    axis, row = np.zeros(layout.AXIS), np.full((1, 3 * SIZE), 7.0)
+    axis[[layout.SIZE, layout.LOW_END, layout.HIGH_END, layout.IS_MONOTONE]] = SIZE, wall, wall, is_monotone
+    axis[[layout.FOLD, layout.FOLD_HIGH]] = wall, SIZE - (wall != PERIODIC)
+    line.stencils(stencil.fill.address, axis, np.array([mean]), variance, row)
+    first, count = row[0, : layout.WEIGHTS].astype(int)
+    assert wall == PERIODIC or 0 <= first < first + count <= SIZE
+    assert not row[0, layout.WEIGHTS + count :][: stencil.PADDING].any()
+    return np.bincount((first + np.arange(count)) % SIZE, row[0, layout.WEIGHTS :][:count], SIZE)
+
+
+def smooth(x):
+    return np.sin(2 * np.pi * x / SIZE + 0.7)
+
+
+means = st.floats(-12, SIZE + 12) | st.integers(-3, SIZE + 3).map(float)
+variances = st.sampled_from([0.0, 1e-4, 0.3, 0.99, 1.0, 4.0, 30.0])
+
+
+@pytest.mark.parametrize("wall", [MIRRORED, CLIPPED, PERIODIC])
+@given(mean=means, variance=variances)
+def test_the_mean_through_a_wall(wall, mean, variance):
+    draws = np.linspace(-8, 8, 40001)
+    x, last = mean + np.sqrt(variance) * draws, SIZE - 1
+    landed = {MIRRORED: last - abs(x % (2 * last) - last), CLIPPED: x.clip(0, last), PERIODIC: x}[wall]
+    exact = np.average(smooth(landed), weights=np.exp(-(draws**2) / 2))
+    assert weights(wall, mean, variance) @ smooth(np.arange(SIZE)) == pytest.approx(
+        exact, abs=5e-4 if wall != PERIODIC else 1e-7
+    )
+
+
+@pytest.mark.parametrize("wall", [FREE, MIRRORED, CLIPPED, PERIODIC])
+@given(
+    mean=means | st.floats(-1e18, 1e18), variance=variances | st.floats(0, 1e12), is_monotone=st.booleans()
+)
+def test_weights_stay_on_the_axis_and_add_up_to_one(wall, mean, variance, is_monotone):
+    found = weights(wall, mean, variance, is_monotone)
+    assert found.sum() == pytest.approx(1, abs=1e-8)
+    assert not is_monotone or found.min() > -1e-8
+
+
+@pytest.mark.parametrize("wall", [FREE, MIRRORED, CLIPPED, PERIODIC])
+@pytest.mark.parametrize(("mean", "variance"), [(np.nan, 1.0), (np.inf, 0.0), (3.0, np.nan), (3.0, np.inf)])
+def test_a_broken_step_gives_nan(wall, mean, variance):
+    assert np.isnan(weights(wall, mean, variance).sum())
