@@ -113,7 +113,7 @@ score = Routine(_score, INTEGER, DOUBLES, INTEGER, DOUBLES, DOUBLES)
 class Diffusion(Scheme):
     def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:
         super().__init__(problem, grid, is_monotone, shape)
-        d, row, owner = problem.dimension, problem.kernel.blocks["noise"].row, problem.noise_axis
+        d, row, owner = problem.dimension, problem.kernel.blocks["noise"].row, problem.form.noise_axis
         self.kinds = [
             (size, *ends, is_monotone) for size, ends in zip(grid.shape, grid.ends.tolist(), strict=True)
         ]
@@ -122,7 +122,7 @@ class Diffusion(Scheme):
         axes[:, NOISE_FROM] = row + np.searchsorted(owner, np.arange(d))
         axes[:, NOISE_TO] = row + np.searchsorted(owner, np.arange(d), "right")
         # Mixed differences have negative weights, so the monotone variant does without them.
-        is_pair = (problem.noise_draw[:, None] == problem.noise_draw) & (owner[:, None] < owner)
+        is_pair = (problem.form.noise_draw[:, None] == problem.form.noise_draw) & (owner[:, None] < owner)
         self.pairs = np.argwhere(is_pair & (not is_monotone)).tolist()
         self.crossed = sorted({(owner[i], owner[j]) for i, j in self.pairs})
         mixing = [
@@ -172,7 +172,7 @@ class Diffusion(Scheme):
 
     def improve(self, theta: np.ndarray, bias: np.ndarray, actions: np.ndarray, slack: float) -> np.ndarray:
         table = self.table(bias)
-        if slack >= 0 and self.problem.has_closed_form:
+        if slack >= 0 and self.problem.form.has_closed_form:
             parabolas = self._parabolas
             if parabolas is None or parabolas.theta is not theta:
                 self._parabolas = parabolas = Parabolas(self, theta)

@@ -33,7 +33,7 @@ def settle(explorer: Explorer, box: np.ndarray, inside: np.ndarray) -> Found:
     model has. It then only shows where to focus; with many states it is tried second.
     """
     problem = explorer.problem
-    if not problem.is_degenerate:
+    if not problem.form.is_degenerate:
         return enclose(explorer, box, inside)
     if problem.dimension > 2 and (field := focus(explorer, inside)):
         return Found(field)
@@ -43,7 +43,7 @@ def settle(explorer: Explorer, box: np.ndarray, inside: np.ndarray) -> Found:
         field = focus(explorer, nodes[:, explorer.idling(nodes)[-1].argmax()])
         return (
             Found(field)
-            if field and not problem.is_noiseless.any() and field.gain > found.field.gain
+            if field and not problem.form.is_noiseless.any() and field.gain > found.field.gain
             else found
         )
     field = focus(explorer, found.field.mode)
@@ -77,7 +77,7 @@ def enclose(
                 break
             box = widened(box, growth * np.where(growth > 0.9, np.minimum(streak, 4), 1))
             continue
-        tight = explorer.support(field, tail, 2)
+        tight = explorer.support(field, tail / 10, 2)
         if (np.diff(tight) > 0.7 * np.diff(box)).all() or (np.diff(tight) < first / _MOST_GROWTH).any():
             return Found(field, None if field.is_solved else DEPENDS_ON_START)
         box, roomy = tight, guess

@@ -24,7 +24,7 @@ class Explorer:
         self.time = min(max(1.0, problem.system.eps), 1e4 * problem.system.eps)
         self.first = self._first_box()
         self.floor = 1e-100
-        if problem.is_noiseless.all():
+        if problem.form.is_noiseless.all():
             # The state may come to rest where the reward is 0, and a relative error would mean nothing.
             rewards = self.idling(self.defined(self.first, 8, problem.start).points(0.1, 0.45, 0.8))[-1]
             self.floor += 1e-2 * float(np.ptp(rewards))
@@ -93,7 +93,7 @@ class Explorer:
         """The box outside which each tail holds less than `tail`, with a margin in cells."""
         grid, box = field.grid, field.grid.box.copy()
         for k, marginal in enumerate(grid.marginals(field.importance)):
-            if not self.is_free[k] or self.problem.is_noiseless[k]:
+            if not self.is_free[k] or self.problem.form.is_noiseless[k]:
                 continue
             shift = len(marginal) // 2 - marginal.argmax() if grid.is_periodic[k] else 0
             # Negative mass shows how large the scheme's ripples are.

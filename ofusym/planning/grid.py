@@ -133,7 +133,7 @@ def hull(*boxes: np.ndarray) -> np.ndarray:
 
 
 def holds(box: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return ((points >= box[:, :1]) & (points <= box[:, 1:])).all(0)
+    return np.asarray(((points >= box[:, :1]) & (points <= box[:, 1:])).all(0))
 
 
 def lattice(axes: Sequence[np.ndarray]) -> np.ndarray:

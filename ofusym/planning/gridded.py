@@ -33,7 +33,11 @@ class Gridded:
 
     def _best(self, tol: float) -> Refined:
         explorer = self._explorer
-        if not explorer.is_free.any() and self._problem.is_smooth and not self._problem.is_noiseless.any():
+        if (
+            not explorer.is_free.any()
+            and self._problem.form.is_smooth
+            and not self._problem.form.is_noiseless.any()
+        ):
             refined = Refinement(explorer, tol).run(explorer.first, None)
             if refined.error < math.inf:
                 return refined

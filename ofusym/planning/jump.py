@@ -28,7 +28,7 @@ class Jump(Scheme):
         samples = grid.points(0.25, 0.5, 0.75)
         rows = problem.kernel.packed(samples, problem.idling(samples.shape[1]), problem.reference)
         noise = np.nan_to_num(np.abs(rows[problem.dimension : -1]), posinf=0).max(1)
-        spread = noise * math.sqrt(problem.eps) / grid.step[problem.noise_axis]
+        spread = noise * math.sqrt(problem.eps) / grid.step[problem.form.noise_axis]
         records, self.expansions = zip(
             *(self._axis(k, spread) for k in range(problem.dimension)), strict=True
         )
@@ -46,18 +46,18 @@ class Jump(Scheme):
     def _axis(self, k: int, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The axis record, and the stencils that make the table along it from the nodes."""
         problem, grid = self.problem, self.grid
-        size, ends, is_mine = grid.shape[k], grid.ends[k], problem.noise_axis == k
+        size, ends, is_mine = grid.shape[k], grid.ends[k], problem.form.noise_axis == k
         record = np.zeros(at.AXIS)
         record[: at.NOISE_FROM] = grid.origin[k], 1 / grid.step[k], size, 1, *ends, self.is_monotone
-        record[at.NOISE_FROM] = problem.kernel.blocks["noise"].row + (problem.noise_axis < k).sum()
+        record[at.NOISE_FROM] = problem.kernel.blocks["noise"].row + (problem.form.noise_axis < k).sum()
         record[at.NOISE_TO] = record[at.NOISE_FROM] + is_mine.sum()
         record[at.FOLD] = ends.max() if ends.max() in (MIRRORED, PERIODIC) else FREE
         record[[at.FOLD_LOW, at.FOLD_HIGH]] = np.where(ends == FREE, [-np.inf, np.inf], [0, grid.cells[k]])
-        variance = float((spread[is_mine & ~problem.is_shared] ** 2).sum())
+        variance = float((spread[is_mine & ~problem.form.is_shared] ** 2).sum())
         width = min(2 * int(stencil.REACH * math.sqrt(variance)) + 4, size)
-        if variance < 1 or problem.noise_varies[is_mine].any() or problem.is_shared[is_mine].any():
+        if variance < 1 or problem.form.noise_varies[is_mine].any() or problem.form.is_shared[is_mine].any():
             self.effort *= max(width, 6)
-            is_narrow = variance < 1 and not problem.noise_varies[is_mine].any()
+            is_narrow = variance < 1 and not problem.form.noise_varies[is_mine].any()
             nodes = np.arange(size + (0 if ends[0] != PERIODIC else 6 if is_narrow else size)) % size
             return record, np.stack([nodes, np.ones_like(nodes), np.ones_like(nodes)], 1).astype(float)
         self.effort *= 6
@@ -119,15 +119,15 @@ def _quadrature(problem: Problem, spread: np.ndarray) -> np.ndarray:
 
     NaN marks a draw that only one equation has, which that axis's stencil averages over.
     """
-    shared = np.unique(problem.noise_draw[problem.is_shared])
+    shared = np.unique(problem.form.noise_draw[problem.form.is_shared])
     if not len(shared):
         return np.array([1.0, 1.0, *[np.nan] * len(spread)])
     most = max(int(_MOST_COPIES ** (1 / len(shared))), 2)
-    counts = [min(3 + int(2 * spread[problem.noise_draw == draw].max()), most, 60) for draw in shared]
+    counts = [min(3 + int(2 * spread[problem.form.noise_draw == draw].max()), most, 60) for draw in shared]
     nodes, weights = zip(*map(np.polynomial.hermite_e.hermegauss, counts), strict=True)
     weight = lattice(weights).prod(0)
     draws = np.full((len(weight), len(spread)), np.nan)
-    draws[:, problem.is_shared] = lattice(nodes)[
-        np.searchsorted(shared, problem.noise_draw[problem.is_shared])
+    draws[:, problem.form.is_shared] = lattice(nodes)[
+        np.searchsorted(shared, problem.form.noise_draw[problem.form.is_shared])
     ].T
     return np.append(len(weight), np.column_stack([weight / weight.sum(), draws]))

@@ -64,5 +64,5 @@ def _expansion(
     slopes = (rows[:, 0, 0] - rows[:, 1, 1]).diagonal(0, 1, 2) / (2 * steps)
     hessian = np.einsum("a,b,abij->ij", signs, signs, rows[-1]) / np.outer(steps, steps)
     values, noise = rows[:, 0, 1, 0, 0], np.zeros((d, problem.system.draws))
-    noise[problem.noise_axis, problem.noise_draw] = values[d:-1]
+    noise[problem.form.noise_axis, problem.form.noise_draw] = values[d:-1]
     return [slopes[:d], values[:d], hessian, slopes[-1], values[-1], noise]

@@ -55,22 +55,22 @@ class Menu:
     def _pack(self) -> np.ndarray:
         """The search's instructions, as `layout` describes them."""
         problem, actions = self._problem, self._problem.system.actions
-        continuous = int(problem.is_continuous.sum())
+        continuous = int(problem.form.is_continuous.sum())
         combinations = math.prod(len(choices) for choices in actions.choices if choices is not None)
         count = max(
             5, round((problem.scan * max(continuous, 1) / combinations**0.5) ** (1 / max(continuous, 1))) | 1
         )
-        if problem.is_quadratic_in_action:
+        if problem.form.is_quadratic_in_action:
             count = self._quadratic_scan(count)
         values, steps = (
             _candidates(actions, self.scales, count),
-            problem.is_continuous * self.scales / (2 * count - 2),
+            problem.form.is_continuous * self.scales / (2 * count - 2),
         )
         rounds, borrows = (
             _POLISHING_ROUNDS * (continuous > 0),
             continuous > 0 and (count > 5 or continuous < len(actions)),
         )
-        if problem.is_separable and count == 3:
+        if problem.form.is_separable and count == 3:
             # One parabola for each action is then all but exact; the ends are for parabolas that open upward.
             ends = [
                 v[[0, -1]] if np.isfinite(span) else v[:0]

@@ -153,7 +153,7 @@ def iterate_anywhere(
         damping = max(damping * easing, 1e-7 * chain.rate) if damping or stalls else 0.0
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
     if residual < SOLVED:
-        mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else 1e-3, mass)
+        mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else min(tolerance / 10, 1e-3), mass)
     else:
         mass = chain.occupancy(scheme.start, 1e-3 * chain.rate, 1e-6)
     bias -= mass @ bias

@@ -256,7 +256,8 @@ def _named(system: System, box: np.ndarray) -> ByName[tuple[float, float]]:
 
 
 def _pinned(system: System, ranges: Mapping[str, tuple[float, float]]) -> dict[int, tuple[float, float]]:
-    states, found = system.states, {}
+    states = system.states
+    found: dict[int, tuple[float, float]] = {}
     for name, ends in ranges.items():
         axes = [k for k, own in enumerate(states.names) if name in (own, own.partition("[")[0])]
         if not axes:

@@ -56,10 +56,10 @@ class Layer:
         """A one-state policy on finer cells, searched afresh only where it bends."""
         is_bent = (np.abs(np.diff(actions, 2)) > 2e-3 * spans[:, None]).any(0)
         is_rough = np.append(is_bent, False) | np.append(False, is_bent)
-        if not is_rough.any() and self.problem.is_continuous.all():
+        if not is_rough.any() and self.problem.form.is_continuous.all():
             return actions
         parts = np.arange(_SPLIT) / _SPLIT
-        is_rough |= (np.diff(actions)[~self.problem.is_continuous] != 0).any(0)
+        is_rough |= (np.diff(actions)[~self.problem.form.is_continuous] != 0).any(0)
         fine = actions[:, :-1, None] + np.diff(actions)[:, :, None] * parts
         cells = np.flatnonzero(is_rough)
         places = self.low + (self.high - self.low) / self._cells * (cells[:, None] + parts).ravel()
@@ -72,7 +72,7 @@ class Layer:
         """The policy in the layout that `laws` reads."""
         problem, limits, cells = self.problem, self.problem.system.actions, self._cells
         axes = [
-            np.linspace(*ends, count + 1) for *ends, count in zip(self.low, self.high, cells, strict=True)
+            np.linspace(low, high, n + 1) for low, high, n in zip(self.low, self.high, cells, strict=True)
         ]
         actions = self._best(axes, self.field.grid.resample(self.field.actions, axes, 1))
         is_bounded = np.isfinite(limits.high - limits.low)
@@ -87,7 +87,7 @@ class Layer:
                 np.median(np.diff(shaped[action].take([0, -1], k), axis=k)) / n for k, n in enumerate(cells)
             ]
         per_unit = cells / (self.high - self.low)
-        jumps = spans * problem.is_continuous / (32 if len(axes) == 1 else 3)
+        jumps = spans * problem.form.is_continuous / (32 if len(axes) == 1 else 3)
         records = np.stack([self.low, per_unit, cells, problem.periods * per_unit], 1)
         bounds = np.column_stack([limits.low, limits.high, jumps, slopes])
         return np.concatenate(

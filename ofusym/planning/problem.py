@@ -1,12 +1,12 @@
 """What planning on a grid needs to know about a model, whatever the grid."""
 
-import itertools
 from functools import cached_property
 
 import numpy as np
 
 from ofusym.errors import ModelError, Place
 from ofusym.planning import menu
+from ofusym.planning.form import form_of
 from ofusym.planning.grid import Grid
 from ofusym.runtime.system import System
 from ofusym.runtime.walls import FREE, PERIODIC
@@ -32,56 +32,7 @@ class Problem:
         self.limits = np.stack([system.states.low, system.states.high], 1)
         self._menu: menu.Menu | None = None
         self.idle = menu.idle(system.actions)
-        code = system.code
-        self.kernel = code.kernel("drift", "noise", "reward")
-        self.noise_axis, self.noise_draw = self.kernel.blocks["noise"].entries.T
-        self._owns = (self.noise_axis == np.arange(self.dimension)[:, None]).astype(float)
-        self.is_shared = np.bincount(self.noise_draw, minlength=1)[self.noise_draw] > 1
-        varies = np.hstack([code.mentions("noise", group) for group in ("states", "actions", "parameters")])
-        self.noise_varies = varies.any(1)
-        self.is_continuous = np.array([choices is None for choices in system.actions.choices], dtype=bool)
-        self.is_quadratic_in_action = (
-            code.degree("drift", "actions") <= 1
-            and code.degree("noise", "actions") == 0
-            and code.degree("reward", "actions") <= 2
-        )
-
-    @cached_property
-    def is_smooth(self) -> bool:
-        """Whether nothing in the model's form but bounds puts a kink in the policy."""
-        quantities = itertools.product(("drift", "noise", "reward"), ("states", "actions"))
-        has_kinks = any(self.system.code.has_kinks(*pair) for pair in quantities)
-        return self.is_quadratic_in_action and bool(self.is_continuous.all()) and not has_kinks
-
-    @cached_property
-    def is_separable(self) -> bool:
-        """Whether r + f.p is a sum of one parabola for each action."""
-        if not (self.is_quadratic_in_action and self.is_continuous.all()):
-            return False
-        bends = self.system.code.entries("reward/actions/actions")
-        return len(bends) == len(self.is_continuous) > 0 and bool((bends[:, 0] == bends[:, 1]).all())
-
-    @cached_property
-    def has_closed_form(self) -> bool:
-        """For the diffusive equation. The bias can have kinks along a pushed state that has no noise."""
-        return self.is_separable and set(self.system.code.entries("drift/actions")[:, 0]) <= set(
-            self.noise_axis
-        )
-
-    @cached_property
-    def is_noiseless(self) -> np.ndarray:
-        """The states that noise reaches neither directly nor through the drift."""
-        if (is_noisy := self._owns.any(1)).all():
-            return ~is_noisy
-        reads = self.system.code.mentions("drift", "states")
-        for _ in range(self.dimension):
-            is_noisy |= reads @ is_noisy
-        return ~is_noisy
-
-    @cached_property
-    def is_degenerate(self) -> bool:
-        """Whether noise reaches some state only through the drift."""
-        return len(set(self.noise_axis.tolist())) < self.dimension and not self.is_noiseless.any()
+        self.form, self.kernel = form_of(system), system.code.kernel("drift", "noise", "reward")
 
     def menu_for(self, grid: Grid) -> menu.Menu:
         """It depends on the box alone, and refinement asks for the same box several times running."""
@@ -102,8 +53,8 @@ class Problem:
 
     def variances(self, outputs: np.ndarray) -> np.ndarray:
         """The diagonal of SS', from the kernel's rows."""
-        noise = outputs[self.dimension : self.dimension + len(self.noise_axis)]
-        return self._owns.dot(noise * noise)
+        noise = outputs[self.dimension : self.dimension + len(self.form.noise_axis)]
+        return self.form.owns.dot(noise * noise)
 
     def probe(self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """The kernel's rows for every action at every point: (rows, actions, points)."""
@@ -111,7 +62,7 @@ class Problem:
         rows = self.kernel.packed(states, repeated, theta)
         return rows.reshape(len(rows), actions.shape[1], points.shape[1])
 
-    def grid(self, box: np.ndarray, nodes: np.ndarray | int) -> Grid:
+    def grid(self, box: np.ndarray, nodes: np.ndarray | float) -> Grid:
         """A grid on the part of a box that lies in the states' ranges.
 
         An arc of a circle is an ordinary axis, and may run across the seam if the equations do.
@@ -145,16 +96,16 @@ class Problem:
     def _is_natural(self) -> np.ndarray:
         """Walls where the state would stick for ever, or the model is undefined. They get no node."""
         states, found = self.system.states, np.zeros((self.dimension, 2), dtype=bool)
-        for k in np.flatnonzero((states.walls != FREE) & (self.periods == 0)):
+        for k in np.flatnonzero((states.walls != FREE) & (self.periods == 0)).tolist():
             rows = self._across(k, np.array([states.low[k], states.high[k]]))
-            moves = rows[[k, *(self.dimension + np.flatnonzero(self.noise_axis == k))]]
+            moves = rows[[k, *(self.dimension + np.flatnonzero(self.form.noise_axis == k))]]
             found[k] = (moves == 0).all((0, 1)) | ~np.isfinite(rows).all(0).any(0)
         return found
 
     @cached_property
     def _is_seamless(self) -> np.ndarray:
         found = np.zeros(self.dimension, dtype=bool)
-        for k in np.flatnonzero(self.periods):
+        for k in np.flatnonzero(self.periods).tolist():
             turns = np.array([-0.31, -0.07, 0.11, 0.29]) + np.array([[0.0], [1.0]])
             before, after = (self._across(k, self.system.states.low[k] + self.periods[k] * t) for t in turns)
             found[k] = np.allclose(before, after, rtol=1e-9, atol=0)

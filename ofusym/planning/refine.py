@@ -1,7 +1,8 @@
 """Refining the grid and widening the box until the gain is known to a tolerance.
 
-The error estimate adds three parts: what further refinement would change, judged from the last
-three grids; twice the change on a wider box; and what is left of the Bellman residual.
+The error estimate adds three parts: what further refinement would change, judged from the last few
+grids; what the box cuts off, judged from a wider box and from the mass at its edges; and what is left of
+the Bellman residual.
 """
 
 import math
@@ -39,7 +40,9 @@ class Refinement:
         self._fits, self._widenings = 4, _MOST_WIDENINGS[self._level] * bool(explorer.is_free.any())
 
     def run(self, box: np.ndarray, guess: Field | None) -> Refined:
-        grid, failures = self._problem.grid(box, FIRST_NODES[self._level]), 0
+        # Small two-state grids all cost about the same, so one that is too coarse to count is skipped.
+        skips = self._level == 1 and self._tol < 3e-5
+        grid, failures = self._problem.grid(box, FIRST_NODES[self._level] * _RATIO[self._level] ** skips), 0
         if guess is not None and not guess.scheme.is_monotone:
             self._fits = 0  # The box was fitted at high order.
         while True:
@@ -105,7 +108,7 @@ class Refinement:
             )
         shares = np.diff(box)[:, 0] / grid.width
         if shares.prod() > 0.8 ** len(shares) or (
-            self._problem.is_degenerate and (grid.is_periodic & (shares < 1)).any()
+            self._problem.form.is_degenerate and (grid.is_periodic & (shares < 1)).any()
         ):
             return None
         return self._problem.grid(box, max(FIRST_NODES[self._level], max(grid.shape) * shares.max()))
@@ -117,6 +120,9 @@ class Refinement:
         before, field = self._ladder[-2:]
         allowed, change = self._tol * field.scale, abs(before.gain - field.gain)
         if change > allowed * (30 if self._widenings or len(self._ladder) > 2 else 1):
+            return
+        if self._level and _is_smooth(field) and (at_edges := _edge_error(field)[1]) < allowed / 2:
+            self._box_error = at_edges
             return
         self._box_error, wide = self._widened(before)
         if allowed / 3 < self._box_error < 3 * change:
@@ -143,7 +149,8 @@ class Refinement:
         wide = self._solve(self._problem.grid(box, nodes), field)
         if not wide.is_solved:
             return 10 * field.scale * abs(field.importance[grid.rim()].sum()), None
-        error = 2 * abs(wide.gain - field.gain)
+        # On a coarse grid the edge's own error can cancel the cut's, and the mass there then tells more.
+        error = max(2 * abs(wide.gain - field.gain), _edge_error(self._ladder[-1])[0])
         if self._widenings and not self._explorer.is_free.all() and error > self._tol * field.scale / 3:
             wide = self._solve(self._problem.grid(self._explorer.pin(box), nodes), wide)
             self._widenings = min(self._widenings, 2)
@@ -200,9 +207,26 @@ def _is_smooth(field: Field) -> bool:
     is_bound = ((field.actions <= limits[:, :1]) | (field.actions >= limits[:, 1:])).any(0)
     at_walls = np.abs([marginal[[0, -1]] for marginal in grid.marginals(field.mass)]) * ~grid.is_cut
     return (
-        field.scheme.problem.is_smooth
+        field.scheme.problem.form.is_smooth
         and abs(is_bound @ field.mass) + at_walls[~grid.is_periodic].sum() < 1e-5
     )
+
+
+def _edge_error(field: Field) -> tuple[float, float]:
+    """Bounds on the error from cutting off light tails, going by the mass at the ends alone.
+
+    On models with known answers it is 0.1 to 0.22 times the weighted density there, per deviation.
+    Ripples in the mass may be what the ends show, or may hide it.
+    """
+    grid, deviation = field.grid, field.moments[1]
+    if field.scheme.problem.form.is_degenerate or (grid.width > 18 * deviation).any():
+        return 0.0, math.inf
+    marginals = grid.marginals(field.importance)
+    last, inner = (np.abs([marginal[pair] for marginal in marginals]) for pair in ([0, -1], [1, -2]))
+    ripples = np.array([[max(-marginal.min(), 0.0)] for marginal in marginals])
+    weights = field.scale * grid.is_cut * (deviation / grid.step)[:, None]
+    least, most = np.maximum(last - 4 * ripples, 0), np.maximum(np.maximum(last, inner / 8), ripples)
+    return 0.1 * float(np.vdot(weights, least)), 0.25 * float(np.vdot(weights, most))
 
 
 def _wall_error(field: Field) -> float:

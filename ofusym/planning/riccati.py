@@ -83,7 +83,7 @@ class Coefficients:
             self._system.code.kernel(*names, *(f"{name}/parameters" for name in names)),
             vector.copy(),
         )
-        packed = kernel.packed(*(zeros[:, None] for zeros in self._origin), theta)[:, 0]
+        packed = kernel.packed(self._origin[0][:, None], self._origin[1][:, None], theta)[:, 0]
         places = np.concatenate(
             [self._places[name][tuple(kernel.blocks[name].entries.T)].ravel() for name in names]
         )

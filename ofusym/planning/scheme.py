@@ -95,7 +95,7 @@ class Scheme(ABC):
         The leak is too slow to be worth seeking, but keeps the bias there finite.
         """
         problem, grid = self.problem, self.grid
-        if not (problem.is_degenerate and grid.is_cut.any()):
+        if not (problem.form.is_degenerate and grid.is_cut.any()):
             return None
         points = grid.points(0.15, 0.85)
         outputs = problem.kernel.packed(points, problem.idling(points.shape[1]), problem.reference)
@@ -112,12 +112,14 @@ class Scheme(ABC):
     @cached_property
     def trials(self) -> float:
         """Roughly, the scores that one point's search takes."""
-        return self.menu.packed[CANDIDATES] + 9 * self.problem.is_continuous.sum() + 2
+        return self.menu.packed[CANDIDATES] + 9 * self.problem.form.is_continuous.sum() + 2
 
     def _pack(self, score: int, fill: int, axes: np.ndarray, mixing: np.ndarray) -> np.ndarray:
         problem, system = self.problem, self.problem.system
         shaping = (
-            np.zeros(1) if self.shape is None else self.shape.packed(problem.noise_axis, problem.noise_draw)
+            np.zeros(1)
+            if self.shape is None
+            else self.shape.packed(problem.form.noise_axis, problem.form.noise_draw)
         )
         parts = [axes.ravel(), system.numbers, self.menu.packed, mixing, shaping]
         offsets = AXES + np.cumsum([len(part) for part in parts[:-1]])

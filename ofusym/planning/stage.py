@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,8 +22,9 @@ from ofusym.runtime.walls import FREE, PERIODIC
 # By number of states.
 MOST_NODES = (1000, 100, 30, 16)  # along an axis
 _EDGE_MASS = (1e-5, 1e-3, 1e-2, 1e-2)
+_FINER = (2, 2.2, 1.4, 1.2)
 _TABLE_NODES = (256, 4096, 14_000, 20_000)
-_OUTER_RESIDUAL = 5e-3
+_RESIDUAL = 5e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +34,21 @@ class Stage:
     ceiling: float  # a gain below this might be bettered outside the box
     floor: float
     most_edge_mass: float
+    is_rough: bool  # then the controller comes from a finer grid
     least_variance: np.ndarray  # of each state, in cells, that the grid resolves
 
     @classmethod
-    def of(cls, field: Field, ceiling: float, floor: float) -> "Stage":
+    def of(cls, field: Field, ceiling: float, floor: float, is_rough: bool) -> "Stage":
         grid, problem = field.grid, field.scheme.problem
         edge, *moments = _tests(grid) @ field.mass
         variance = np.array(moments[1::2]) - np.array(moments[::2]) ** 2
-        is_watched = grid.is_cut.any(1) & ~problem.is_noiseless & (variance > 0.5)
+        is_watched = grid.is_cut.any(1) & ~problem.form.is_noiseless & (variance > 0.5)
         least = np.where(is_watched, np.minimum(variance / 12, 1 / problem.dimension**2), 0)
-        most = max(_EDGE_MASS[problem.dimension - 1] * (10 if problem.is_degenerate else 1), 3 * abs(edge))
+        most = max(
+            _EDGE_MASS[problem.dimension - 1] * (10 if problem.form.is_degenerate else 1), 3 * abs(edge)
+        )
         ceiling = min(max(ceiling, -1e300), field.gain - 0.05 * field.scale)
-        return cls(field.scheme, field.theta, ceiling, floor, most, least)
+        return cls(field.scheme, field.theta, ceiling, floor, most, is_rough, least)
 
     @cached_property
     def _tests(self) -> np.ndarray:
@@ -58,6 +62,13 @@ class Stage:
         return abs(edge) <= self.most_edge_mass and all(
             abs(square - mean**2) >= least for mean, square, least in states
         )
+
+    @cached_property
+    def finer(self) -> Scheme:
+        own = self.scheme
+        nodes = np.array(own.grid.shape) * _FINER[own.problem.dimension - 1]
+        grid = replace(own.grid, shape=tuple(nodes.astype(int).tolist()))
+        return scheme_for(own.problem, grid, own.is_monotone, own.shape)
 
     @cached_property
     def outer(self) -> Field | None:
@@ -90,15 +101,18 @@ class GridSolution:
     @np.errstate(all="ignore")
     def controller(self) -> Controller:
         fields = [self.field]
+        if self.stage.is_rough:
+            finer = solve_on(self.stage.finer, self.theta, _RESIDUAL, self.field, self.stage.floor)
+            fields = [finer] if finer.is_solved else fields
         if (guess := self.stage.outer) is not None:
-            outer = solve_on(guess.scheme, self.theta, _OUTER_RESIDUAL, guess, self.stage.floor)
+            outer = solve_on(guess.scheme, self.theta, _RESIDUAL, guess, self.stage.floor)
             fields += bridge(self.field, guess.grid, self.stage.floor)
             fields.append(guess if math.isnan(outer.residual) else outer)
         return controller([Layer(field, _TABLE_NODES[len(field.grid.shape) - 1]) for field in fields])
 
     def arrays(self) -> dict[str, np.ndarray]:
         field, stage, grid = self.field, self.stage, self.field.grid
-        limits = stage.ceiling, stage.floor, stage.most_edge_mass
+        limits = stage.ceiling, stage.floor, stage.most_edge_mass, stage.is_rough
         return {
             **{name: getattr(field, name).copy() for name in ("theta", "bias", "actions", "reward", "mass")},
             "grid": np.column_stack([grid.box, grid.ends, grid.is_cut, grid.shape]),
@@ -118,14 +132,20 @@ def restored(problem: Problem, arrays: Mapping[str, np.ndarray]) -> GridSolution
     if not problem.admits(actions):
         raise ValueError("the saved plan has actions that the model does not allow")
     bias, reward, mass = (read(arrays, name, (grid.size,)) for name in ("bias", "reward", "mass"))
-    gain, residual, defect, scale, ceiling, floor, edge = read(arrays, "numbers", (7,)).tolist()
+    gain, residual, defect, scale, ceiling, floor, edge, is_rough = read(arrays, "numbers", (8,)).tolist()
     shape = None
     if "shape" in arrays:
         rows = read(arrays, "shape", (problem.dimension, problem.dimension + 2))
         shape = Shape(rows[:, 0].copy(), rows[:, 1].copy(), rows[:, 2:].copy())
     scheme = scheme_for(problem, grid, bool(read(arrays, "is_monotone", ())), shape)
     stage = Stage(
-        scheme, stage_theta, ceiling, floor, edge, read(arrays, "least_variance", (problem.dimension,))
+        scheme,
+        stage_theta,
+        ceiling,
+        floor,
+        edge,
+        bool(is_rough),
+        read(arrays, "least_variance", (problem.dimension,)),
     )
     return GridSolution(
         theta, gain, Field(scheme, theta, gain, bias, actions, reward, mass, residual, defect, scale), stage

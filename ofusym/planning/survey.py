@@ -94,9 +94,11 @@ def has_traps(explorer: Explorer, home: Field) -> bool:
     The suspects are states that noise never reaches, and places where every action drifts away from home.
     """
     problem, grid = explorer.problem, home.grid
-    if problem.is_degenerate:
+    if problem.form.is_degenerate:
         return False
-    boxes = [widened(grid.box, 1.5 * problem.is_noiseless[:, None])] * bool(problem.is_noiseless.any())
+    boxes = [widened(grid.box, 1.5 * problem.form.is_noiseless[:, None])] * bool(
+        problem.form.is_noiseless.any()
+    )
     actions = menu.sample(problem.system.actions, home.scheme.menu.scales, 9)
     for k, end in np.argwhere(grid.is_cut & explorer.is_free[:, None]):
         offsets = (2 * end - 1) * grid.width[k] / 2 * _REACHES
@@ -170,7 +172,7 @@ def _sustainable(explorer: Explorer, home: Field, points: np.ndarray, actions: n
     problem = explorer.problem
     rows = problem.probe(points, actions, explorer.theta)
     direction = (
-        (points - home.mode[:, None]) / home.grid.width[:, None] ** 2 * home.grid.is_cut.any(1)[:, None]
+        (points - home.mode[:, None]) / home.grid.width[:, None] ** 2 * home.grid.is_cut.any(1, keepdims=True)
     )
     outward, reward = np.einsum("kap,kp->ap", rows[: len(points)], direction), rows[-1]
     best = np.full(points.shape[1], -np.inf)

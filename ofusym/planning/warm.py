@@ -25,6 +25,7 @@ from ofusym.runtime.system import System
 # By number of states.
 _SCAN = (33, 13, 9, 9)
 _ACCURACY = (1e-5, 1e-3, 1e-2, 1e-2)
+_ROUGH = (3e-4, 2e-3, 1e-2, 1e-2)
 _RESIDUAL = (3e-4, 3e-3, 5e-3, 5e-3)  # the gain's error is of about its square
 _TAIL = (1e-7, 2e-5, 1e-4, 1e-4)
 _NODES = ((41, 57, 81, 161, 321, 641), (16, 22, 30, 42, 60), (12, 16, 22), (9, 12))
@@ -75,18 +76,20 @@ class GridPlanner:
             return None
         best, own = found.peaks[0], self._span(explorer, found.peaks[0])
         # Another peak may be the best at another theta, so the grid holds those that it can afford to.
-        extras = [(self._span(explorer, peak), (12, 3, 2, 2)[self._level]) for peak in found.peaks[1:]]
+        extras = [
+            (self._span(explorer, peak), (12.0, 3.0, 2.0, 2.0)[self._level]) for peak in found.peaks[1:]
+        ]
         if serves_all and self._level < 2:
             extras += [(box, 2.5) for box in self._corner_boxes(best)]
         if not self._level:
             extras.append((around(self._problem.start, best.grid.width / 4), 2))
         is_held = [bool((np.diff(hull(box, own)) < most * np.diff(own)).all()) for box, most in extras]
         box = hull(own, *(box for (box, _), held in zip(extras, is_held, strict=True) if held))
-        field = self._resolved(explorer, box, best)
+        field, change = self._resolved(explorer, box, best)
         if field is None or (field.scheme.menu.is_leashed(field.actions) @ np.abs(field.mass) > 1e-2).any():
             return None
         outside = [peak.gain for peak, held in zip(found.peaks[1:], is_held, strict=False) if not held]
-        stage = Stage.of(field, max([found.ceiling, *outside]), explorer.floor)
+        stage = Stage.of(field, max([found.ceiling, *outside]), explorer.floor, change > _ROUGH[self._level])
         return GridSolution(theta, field.gain, field, stage)
 
     def _span(self, explorer: Explorer, field: Field) -> np.ndarray:
@@ -115,8 +118,8 @@ class GridPlanner:
                 found.append(np.where(other.field.grid.is_periodic[:, None], other.field.grid.box, support))
         return found
 
-    def _resolved(self, explorer: Explorer, box: np.ndarray, guess: Field) -> Field | None:
-        """The solution on the coarsest grid that agrees with the next. Failing all, a monotone one."""
+    def _resolved(self, explorer: Explorer, box: np.ndarray, guess: Field) -> tuple[Field | None, float]:
+        """The solution on the coarsest grid that agrees with the next, or else a monotone one; and its error."""
         level, coarser, change = self._level, None, math.inf
         for nodes in _NODES[level]:
             grid = explorer.defined(box, nodes, guess.mode)
@@ -127,9 +130,9 @@ class GridPlanner:
             if coarser is not None:
                 change = abs(field.gain - coarser.gain) / field.scale
                 if change < min(_ACCURACY[level] * (1 if nodes <= _USUAL_NODES[level] else 30), 0.02):
-                    return coarser
+                    return coarser, change
             coarser = field
         if change < 0.05:
-            return coarser
+            return coarser, change
         field = explorer.solve(grid, guess, _RESIDUAL[level], is_monotone=True)
-        return field if field.is_solved else None
+        return (field if field.is_solved else None), math.inf

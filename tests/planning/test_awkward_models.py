@@ -152,7 +152,14 @@ def test_an_action_that_always_pays_more():
 
 
 def test_a_model_that_is_undefined_where_the_state_goes():
-    text = "state h = 2\naction u in [0, 2]\nconst s = 0.1\nclock fixed(0.1)\nd(h) = (u - sqrt(h))*dt + s*dW\ncost = (h - 2)^2 + u^2"
+    text = """
+    state h = 2
+    action u in [0, 2]
+    const s = 0.1
+    clock fixed(0.1)
+    d(h) = (u - sqrt(h))*dt + s*dW
+    cost = (h - 2)^2 + u^2
+    """
     assert ofusym.solve(ofusym.parse(text)).converged
     plan = ofusym.solve(ofusym.parse(text, set={"s": "2"}))
     assert not plan.converged

@@ -94,7 +94,7 @@ def test_the_jump_gain_tends_to_the_diffusive_one_at_first_order():
 
 
 def test_a_clipped_wall_lies_further_out_by_siegmunds_constant():
-    """Clipping acts as a mirror 0.5826 steps of noise beyond the wall, and the cost is 2 for each unit of q."""
+    """Clipping acts as a mirror 0.5826 steps of noise beyond the wall, and each unit of q costs 2."""
     text = (MODELS / "reflected_queue.ofu").read_text().replace("inf] =", "inf] clipped =")
     plan = ofusym.solve(ofusym.parse(text, set={"eps": "1e-4"}))
     assert plan.converged

@@ -119,13 +119,20 @@ def test_damaged_arrays_are_refused():
 def test_no_plan_where_the_plant_cannot_be_stabilised():
     _, _, planner, _ = planned("laplacian")
     assert planner.solve(np.concatenate([1.5 * np.eye(3).ravel(), np.zeros(9)])) is None
-    text = "state x = 0\naction u in [-1, 1]\nparam k in [-2, 1] = -1\nclock fixed(0.1)\nd(x) = (k*x + u)*dt + dW\ncost = x^2"
+    text = """
+    state x = 0
+    action u in [-1, 1]
+    param k in [-2, 1] = -1
+    clock fixed(0.1)
+    d(x) = (k*x + u)*dt + dW
+    cost = x^2
+    """
     planner = planner_for(compile_model(ofusym.parse(text)))
     assert planner.solve([1.0], planner.solve([-1.0])) is None
 
 
 def test_variance_and_gaps_against_the_closed_form():
-    """For W = -P x^2 and x' = m + s*xi, Var W(x') = P^2 (4 m^2 s^2 + 2 s^4). A distant bound forces the grid."""
+    """For W = -P x^2 and x' = m + s*xi, Var W(x') = P^2 (4 m^2 s^2 + 2 s^4). A bound forces the grid."""
     text = (MODELS / "lq1_eps1.ofu").read_text()
     p = max(np.roots([1, 0.5 - 1 - 0.5 * 1.2**2, -0.5]))
     feedback = 1.2 * p / (0.5 + p)
