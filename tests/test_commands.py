@@ -182,6 +182,7 @@ def test_a_read_only_install_runs_with_no_cache_on_an_ascii_terminal(start, tmp_
     first_line = process.stdout.readline()
     for path in paths:
         path.chmod(0o755)
-    assert ending(process)[0] == 0
+    status, errors = ending(process)
+    assert status == 0 and "OFUSYM_CACHE" in errors
     assert first_line.startswith("mean reward") and "standard error" in first_line
     assert sorted(install.rglob("*")) == paths

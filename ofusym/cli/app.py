@@ -61,7 +61,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for name in COMMANDS:
-    app.command(name)(_guarded(import_module(f"ofusym.cli.{name}").command))
+    shell = import_module(f"ofusym.cli.{name}").command
+    app.command(name, short_help=shell.__doc__)(_guarded(shell))
 
 
 def _show_version(asked: bool) -> None:

@@ -1,5 +1,6 @@
 """What the user sees on stderr while waiting."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,9 +9,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from ofusym.cli.stopping import cleanups
-from ofusym.runtime.cache import on_compile
+from ofusym.runtime.cache import folder, on_compile
 
-_COMPILING = "compiling (the result is cached)"
+_COMPILING = "compiling (needed only once)"
+_UNSAVED = "compiling (needed every time, until OFUSYM_CACHE names a private folder that can be written)"
 
 
 @contextmanager
@@ -21,14 +23,15 @@ def working(label: str) -> Iterator[Callable[[float], None]]:
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     task = bar.add_task(label, total=None)
     cleanups.append(bar.stop)  # the bar hides the cursor
+    compiling = _COMPILING if (home := folder()) and os.access(home, os.W_OK) else _UNSAVED
     announced = False
 
     def show_compiling(is_compiling: bool) -> None:
         nonlocal announced
-        bar.update(task, description=_COMPILING if is_compiling else label)
+        bar.update(task, description=compiling if is_compiling else label)
         if not (console.is_terminal or announced):
             announced = True
-            print(_COMPILING, file=sys.stderr)
+            print(compiling, file=sys.stderr)
 
     with bar, on_compile(show_compiling):
         yield lambda fraction: bar.update(task, total=1, completed=fraction)

@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from ofusym.errors import ModelError, Place, did_you_mean
-from ofusym.language import limits
+from ofusym.language import hints, limits
 from ofusym.language.calculus import value_of
 from ofusym.language.expressions import Expressions, name_of
 from ofusym.language.model import Action, Parameter, State, Wall
@@ -183,6 +183,8 @@ class Declarations:
             raise ModelError("unknown clock", reader.place(word), _CLOCK_FORMS)
         given = self._values(name, reader, node, ()).item()
         if not 1e-300 < value_of(given) < 1e300:
+            if name in self._overrides:
+                raise ModelError("eps must be positive and finite", self._overrides[name][-1][1].place())
             raise ModelError(f"the clock's {label or 'step'} must be positive and finite", reader.place(node))
         step = 1 / given if label == "rate" and name not in self._overrides else given
         self.clock = "poisson" if kind == "poisson" else "fixed"
@@ -195,7 +197,8 @@ def _by_name(statements: Sequence[Statement]) -> dict[str, Statement]:
         token, is_clock = statement.tree.children[0], statement.tree.data == "clock"
         name = "eps" if is_clock else name_of(token)
         if is_reserved(name) and not is_clock:
-            raise ModelError(f"'{name[:60]}' is reserved", statement.place(token), "choose another name")
+            cure = hints.CLOCK if name in ("dt", "eps") else "choose another name"
+            raise ModelError(f"'{name[:60]}' is reserved", statement.place(token), cure)
         if name in named:
             what = "the clock" if is_clock else f"'{name[:60]}'"
             message = f"{what} is already declared on line {named[name].first_line}"
@@ -217,7 +220,8 @@ def _override_statements(
         token, indices = statement.tree.children[0].children[0].children
         if (name := name_of(token)) not in settable:
             message = f"'{name}' is not a parameter, a constant, a state or eps"
-            raise ModelError(message, statement.place(token), did_you_mean(name, settable))
+            cure = hints.CLOCK if name == "dt" else did_you_mean(name, settable)
+            raise ModelError(message, statement.place(token), cure)
         parsed.setdefault(name, []).append((indices, statement))
     return parsed
 

@@ -9,15 +9,13 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
-from ofusym.errors import ModelError, did_you_mean
+from ofusym.errors import ModelError
 from ofusym.language import functions as fn
-from ofusym.language import limits, terms
+from ofusym.language import hints, limits, terms
 from ofusym.language.calculus import value_of
 from ofusym.language.scope import Scope, Shape, array_of, describe
 from ofusym.language.syntax import Node, Statement, too_deep
 from ofusym.language.terms import Term
-
-_OTHER_SPELLINGS = {"ln": "log", "arctan": "atan", "arcsin": "asin", "arccos": "acos", "clamp": "clip"}
 
 
 def name_of(token: Node) -> str:
@@ -119,10 +117,7 @@ class Expressions:
             return scope.values[name]
         if name in fn.FUNCTION_NAMES:
             raise ModelError(f"'{name}' is a function", self.place(node), f"write {name}(...)")
-        cure = did_you_mean(name, [*scope.values, *scope.noisy_lets, "dW"])
-        if name[-1] in "²³":
-            cure = "write a power with ^, as in x^2"
-        cure = cure or "declare it with 'state', 'action', 'param', 'const' or 'let'"
+        cure = hints.for_name(name, [*scope.values, *scope.noisy_lets, "dW"])
         raise ModelError(f"unknown name '{name[:60]}'", self.place(node), cure)
 
     def _array(self, node: Node, noise: Shape) -> np.ndarray:
@@ -211,7 +206,7 @@ class Expressions:
         token, *arguments = node.children
         name = token.lower()
         if name not in fn.FUNCTION_NAMES:
-            cure = did_you_mean(_OTHER_SPELLINGS.get(name, name), fn.FUNCTION_NAMES)
+            cure = hints.for_function(name)
             if name_of(token) in self.scope.values:
                 cure = f"to multiply, write {token}*(...)"
             raise ModelError(f"unknown function '{token[:60]}'", self.place(node), cure)

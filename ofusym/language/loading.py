@@ -1,5 +1,6 @@
 """The front end's driver: text in, `Model` out."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -25,7 +26,8 @@ def load(path: PathLike, set: Mapping[str, Any] | None = None) -> Model:
         with Path(path).open(encoding="utf-8-sig", newline="") as file:
             text = file.read(limits.FILE_BYTES + 1)
     except OSError as error:
-        raise ModelError(f"cannot read the model: {error.strerror}", Place(str(path))) from None
+        cure = f"did you mean '{path}.ofu'?" if os.path.isfile(f"{path}.ofu") else None
+        raise ModelError(f"cannot read the model: {error.strerror}", Place(str(path)), cure) from None
     except UnicodeDecodeError:
         raise ModelError("the file is not UTF-8 text", Place(str(path)), "save it as UTF-8") from None
     return parse(text, set, file=str(path))

@@ -9,21 +9,10 @@ from typing import Any
 
 import lark
 
-from ofusym.errors import ModelError, Place, did_you_mean
-from ofusym.language import limits
+from ofusym.errors import ModelError, Place
+from ofusym.language import hints, limits
 
 Node = Any  # a lark.Tree; its children are trees, tokens and None
-KEYWORDS = ("state", "action", "param", "const", "let", "clock", "d", "next", "reward", "cost", "lyapunov")
-_EXAMPLES = {
-    "state": "state x = 0, or state x in [0, 1] clipped = 0",
-    "action": "action u in [-1, 1], or action u in {-1, 0, 1}",
-    "param": "param k in [0.5, 2] = 1.2",
-    "const": "const g = 9.81",
-    "let": "let error = x - 1",
-    "clock": "clock fixed(0.1), or clock poisson(mean=0.1)",
-    "d": "d(x) = -x*dt + 0.5*dW",
-    "next": "next(x) = 0.9*x + dW",
-}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -58,27 +47,20 @@ class Statement:
 
     def _explain(self, error: lark.UnexpectedInput) -> ModelError:
         text = "\n".join(self.lines)
-        keyword = re.findall(r"\w+|\S|$", text)[0]
-        if self.start == "statement" and keyword.lower() not in KEYWORDS:
-            cure = did_you_mean(keyword, KEYWORDS) or f"a statement starts with one of: {', '.join(KEYWORDS)}"
-            if re.match(r"\s*\w+\s*=", text) and not did_you_mean(keyword, KEYWORDS):
-                cure = f"write 'const {keyword[:40]} = ...' or 'let {keyword[:40]} = ...'"
-            elif keyword in "+-*/":
-                cure = "a statement continues on the next line only inside brackets"
-            return ModelError(f"a statement cannot start with {keyword[:40]!r}", self.place(), cure)
-        example = _EXAMPLES.get(keyword.lower()) if self.start == "statement" else None
-        form = f"the form is: {example}" if example else None
+        word = re.findall(r"\w+|\S|$", text)[0]
+        keyword = word.lower() if self.start == "statement" else None
+        if keyword is not None and keyword not in hints.KEYWORDS:
+            message = f"a statement cannot start with {word[:40]!r}"
+            return ModelError(message, self.place(), hints.for_start(text, word))
         token = getattr(error, "token", None)
         if token is not None and token.type == "$END":
             end = self._place(len(self.lines), len(self.lines[-1].rstrip()) + 1)
-            return ModelError("the statement ends too soon", end, form)
-        found = str(token or text[error.pos_in_stream or 0])
-        before = text[: error.pos_in_stream].rstrip()
-        if "TIMES" in getattr(error, "expected", ()) and re.match(r"[\w(]", found):
-            form = "an operator is missing: write 2*x, not 2x"
-        elif found == "," and before[-1:].isdigit():
-            form = "decimals take a point: write 0.5, not 0,5"
-        return ModelError(f"unexpected {found[:40]!r}", self._place(error.line, error.column), form)
+            return ModelError("the statement ends too soon", end, hints.for_end(text, keyword))
+        at = error.pos_in_stream or 0
+        follows_operand = "TIMES" in getattr(error, "expected", ())
+        cure = hints.for_intruder(text[:at].rstrip(), text[at:], keyword, follows_operand)
+        found = str(token or text[at])
+        return ModelError(f"unexpected {found[:40]!r}", self._place(error.line, error.column), cure)
 
 
 def too_deep(place: Place) -> ModelError:

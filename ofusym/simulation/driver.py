@@ -78,8 +78,9 @@ def simulate(
     model.require_reward()
     if not isinstance(policy, str) or "=" not in policy:
         if policy not in ("optimal", "random"):
+            example = f"{model.actions[0].name if model.actions else 'u'} = -2*{model.states[0].name}"
             raise ModelError(
-                f"unknown policy {policy!r}", cure='use optimal, random or a formula: "u = -2*x"'
+                f"unknown policy {policy!r}", cure=f'use optimal, random or a formula: "{example}"'
             )
     else:
         model = with_policy(model, policy)
@@ -205,6 +206,10 @@ def _summary(runs: list[Run], schedule: Schedule, warnings: tuple[str, ...]) -> 
     events = sum(run.events for run in counted)
     mean = sum(run.mean_reward * (run.events / events) for run in counted) if counted else math.nan
     error = None
+    if not counted and not failures:
+        warnings += (
+            f"no event came before the horizon; it is in model time, and events are {schedule.eps:g} apart",
+        )
     if len(counted) > 1 and not failures:
         deviations = [(run.mean_reward - mean) * run.events / events for run in counted]
         error = math.hypot(*deviations) * math.sqrt(len(counted) / (len(counted) - 1))
