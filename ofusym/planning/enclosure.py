@@ -1,6 +1,7 @@
 """Finding a box that the optimally controlled state lives in."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ DEPENDS_ON_START = (
 )
 _SKETCH_TAIL = (1e-8, 1e-5, 1e-3, 3e-3)  # a monotone grid exaggerates the tails, the more so the coarser
 _FOCUS_DEVIATIONS = (5.5, 5.5, 6.0, 6.5)  # an edge distorts three nodes, so a coarser grid needs more
+_RECHECK_NODES = (0, 72, 32, 14)
 _MOST_GROWTH = 1e12
 
 
@@ -24,43 +26,44 @@ class Found:
     field: Field
     reason: str | None = None  # why the field is not to be trusted
     escapes: bool = False
+    near_misses: Sequence[Field] = ()  # on the way to an escape, sketches that held all but a tail
 
 
 def settle(explorer: Explorer, box: np.ndarray, inside: np.ndarray) -> Found:
     """The best place to stay that can be found from a point.
 
     Where noise reaches a state only through the drift, a monotone grid adds far more noise than the
-    model has. It then only shows where to focus; with many states it is tried second.
+    model has. It then only shows where to focus; with many states it is tried second. That extra
+    noise can also make a stable model seem to run off, so a failure gets a second opinion.
     """
-    problem = explorer.problem
-    if not problem.form.is_degenerate:
-        return enclose(explorer, box, inside)
-    if problem.dimension > 2 and (field := focus(explorer, inside)):
+    problem, is_degenerate = explorer.problem, explorer.problem.form.is_degenerate
+    if is_degenerate and problem.dimension > 2 and (field := focus(explorer, inside)):
         return Found(field)
     found = enclose(explorer, box, inside)
+    if problem.dimension == 1 or problem.form.is_noiseless.any():
+        return found
     if found.reason:
+        if field := _recheck(explorer, found.near_misses):
+            return Found(field)
         nodes = problem.grid(box, 9).nodes
         field = focus(explorer, nodes[:, explorer.idling(nodes)[-1].argmax()])
-        return (
-            Found(field)
-            if field and not problem.form.is_noiseless.any() and field.gain > found.field.gain
-            else found
-        )
-    field = focus(explorer, found.field.mode)
+        return Found(field) if field and field.gain > found.field.gain else found
+    field = focus(explorer, found.field.mode) if is_degenerate else None
     return Found(field) if field and field.gain > found.field.gain - 0.2 * found.field.scale else found
 
 
 def enclose(
-    explorer: Explorer, box: np.ndarray, inside: np.ndarray, guess: Field | None = None, rounds: int = 50
+    explorer: Explorer, box: np.ndarray, inside: np.ndarray, guess: Field | None = None, rounds: int = 60
 ) -> Found:
     """Grow a box while mass reaches its edges, and shrink it while the mass fills little of it."""
     tail, first = _SKETCH_TAIL[explorer.problem.dimension - 1], np.diff(box)
     streak, gains, regrowths = np.zeros_like(box), [], 0
+    near_misses: list[Field] = []
     roomy: Field | None = None  # the latest solution whose box held the mass
     for _ in range(rounds):
         field = explorer.sketch(box, inside, guess)
         if math.isnan(field.residual):
-            return Found(field, breakdown(explorer, field), escapes=streak.max() > 2)
+            return Found(field, breakdown(explorer, field), streak.max() > 2, near_misses)
         growth = _growth(explorer, field.grid, np.abs(field.importance), tail)
         regrowths += bool(roomy and growth.any() and not streak.any())
         # The smaller box may cut off a way back, or show tails that the larger was too coarse for.
@@ -73,9 +76,11 @@ def enclose(
         streak = (streak + 1) * (growth > 0)
         gains.append(field.gain)
         if growth.any():
+            near_misses += [field] * bool(field.is_solved and growth.max() < 0.9 and len(near_misses) < 2)
             if (np.diff(box) > _MOST_GROWTH * first).any() or _is_beyond_precision(explorer, field):
                 break
-            box = widened(box, growth * np.where(growth > 0.9, np.minimum(streak, 4), 1))
+            # A box that overshoots leaves the mass unresolved, so only lasting pressure speeds it up.
+            box = widened(box, growth * np.where(growth > 0.9, np.clip(2 ** (streak - 4), 0.4, 4), 1))
             continue
         tight = explorer.support(field, tail / 10, 2)
         if (np.diff(tight) > 0.7 * np.diff(box)).all() or (np.diff(tight) < first / _MOST_GROWTH).any():
@@ -83,7 +88,28 @@ def enclose(
         box, roomy = tight, guess
     if roomy is not None and streak.max() < 8:
         return Found(roomy)
-    return Found(field, _escape(explorer, gains, streak), escapes=True)
+    return Found(field, _escape(explorer, gains, streak), True, near_misses)
+
+
+def _recheck(explorer: Explorer, sketches: Sequence[Field]) -> Field | None:
+    """A finer solution of high order on a sketch's box, if it shows that the tails were the sketch's own."""
+    problem = explorer.problem
+    for sketch in sketches:
+        field = explorer.solve(
+            problem.grid(sketch.grid.box, _RECHECK_NODES[problem.dimension - 1]), sketch, 3e-3
+        )
+        if _is_plausible(field) and np.abs(explorer.edges(field.grid, field.importance)).max() < 1e-5:
+            return field
+    return None
+
+
+def _is_plausible(field: Field) -> bool:
+    """On too coarse a grid, a high order can converge to nonsense."""
+    return (
+        field.is_solved
+        and field.gain < field.reward.max() + 0.1 * field.scale
+        and np.abs(field.mass).sum() < 30
+    )
 
 
 def _growth(explorer: Explorer, grid: Grid, weight: np.ndarray, tail: float) -> np.ndarray:
@@ -133,8 +159,7 @@ def _fitted(explorer: Explorer, field: Field, reach: float) -> Field | None:
     problem, streak, roomy = explorer.problem, np.zeros_like(field.grid.box), None
     for _ in range((0, 20, 10, 6)[problem.dimension - 1]):
         grid = field.grid
-        is_absurd = field.gain > field.reward.max() + 0.1 * field.scale or np.abs(field.mass).sum() > 30
-        if is_absurd or not field.is_solved or grid.is_periodic.any():
+        if not _is_plausible(field) or grid.is_periodic.any():
             return None
         mean, deviation = field.moments
         wanted = problem.grid(explorer.pin(around(mean, reach * deviation)), 8).box

@@ -94,8 +94,7 @@ def iterate(
         damping = pace.damping * scheme.crossing_rates(outputs).sum()
     state = np.array([0.0, hint.scale, math.inf, math.inf, damping, pace.easing, tolerance, slack, floor])
     if isinstance(scheme, Jump) and scheme.problem.dimension == 1:
-        start = scheme.start if hint.mass is None else int(hint.mass.argmax())
-        reward, mass = _on_line(scheme, theta, state, bias, actions, pace.iterations, start)
+        reward, mass = _on_line(scheme, theta, state, bias, actions, pace.iterations)
     else:
         from ofusym.planning.newton import iterate_anywhere
 
@@ -111,7 +110,6 @@ def _on_line(
     bias: np.ndarray,
     actions: np.ndarray,
     iterations: int,
-    start: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     n, expansion = len(bias), scheme.expansions[0]
     outputs, mass = np.empty((scheme.rows, n)), np.empty(n)
@@ -120,7 +118,7 @@ def _on_line(
     per_call = iterations if n <= 300 else 1
     for _ in range(iterations // per_call):
         is_final = state[line.DAMPING] == 0 and state[line.SLACK] >= 0
-        line.iterate(search.maximise.address, per_call, start, *arrays, tile, work)
+        line.iterate(search.maximise.address, per_call, scheme.start, *arrays, tile, work)
         if math.isnan(state[line.RESIDUAL]) or (is_final and state[line.RESIDUAL] <= state[line.TOLERANCE]):
             break
     return outputs[-2], mass

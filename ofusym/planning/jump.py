@@ -19,7 +19,7 @@ from ofusym.planning.scheme import Generator, Scheme
 from ofusym.planning.shaping import Shape
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
 
-_MOST_COPIES = 400
+_MOST_COPIES = (1, 400, 130, 82)  # by number of states
 
 
 class Jump(Scheme):
@@ -35,7 +35,8 @@ class Jump(Scheme):
         axes, mixing = np.array(records), _quadrature(problem, spread)
         self.table_shape = tuple(len(expansion) for expansion in self.expansions)
         axes[:, at.STRIDE] = [math.prod(self.table_shape[k + 1 :]) for k in range(problem.dimension)]
-        self.effort *= mixing[0]
+        self.copies = int(mixing[0])
+        self.effort *= self.copies
         self.tile_size += int(axes[:, at.SIZE].sum()) + problem.dimension * (at.WEIGHTS + 2 * stencil.PADDING)
         if problem.dimension == 1:
             score, self.tile_size = line.score, self.tile_size + line.SCRATCH
@@ -122,7 +123,7 @@ def _quadrature(problem: Problem, spread: np.ndarray) -> np.ndarray:
     shared = np.unique(problem.form.noise_draw[problem.form.is_shared])
     if not len(shared):
         return np.array([1.0, 1.0, *[np.nan] * len(spread)])
-    most = max(int(_MOST_COPIES ** (1 / len(shared))), 2)
+    most = max(int(_MOST_COPIES[problem.dimension - 1] ** (1 / len(shared))), 2)
     counts = [min(3 + int(2 * spread[problem.form.noise_draw == draw].max()), most, 60) for draw in shared]
     nodes, weights = zip(*map(np.polynomial.hermite_e.hermegauss, counts), strict=True)
     weight = lattice(weights).prod(0)

@@ -141,10 +141,10 @@ def _solve(matrix: Any, spans: Any, n: int, x: Any) -> None:
 @internal
 def _occupancy(matrix: Any, spans: Any, n: int, start: int, mass: Any) -> None:
     """The discounted time spent at each node from `start`, normalised: the transposed solve."""
-    for i in range(n):
-        mass[i] = i == start
-    # The second pass starts from the first, so that the way in from a far start leaves no trace.
+    # The second pass starts from the mode, so that the way in from a far start leaves no trace.
     for _ in range(2):
+        for i in range(n):
+            mass[i] = i == start
         for i in range(n):
             mass[i] *= matrix[i * n + i]
             _add(at(mass, i + 1), -mass[i], at(matrix, i * n + i + 1), int(spans[2 * i + 1]) - i - 1)
@@ -155,6 +155,8 @@ def _occupancy(matrix: Any, spans: Any, n: int, start: int, mass: Any) -> None:
             total += mass[i]
         for i in range(n):
             mass[i] /= total
+        for i in range(n):
+            start = i if mass[i] > mass[start] else start
 
 
 @internal

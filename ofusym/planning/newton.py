@@ -102,6 +102,28 @@ class Chain:
         return source / source.sum()
 
 
+class _Progress:
+    """Notices when the residual has stopped falling."""
+
+    def __init__(self, is_monotone: bool) -> None:
+        self._is_monotone, self._least, self.stalls = is_monotone, math.inf, 0
+        self._reward: np.ndarray | float = 0.0
+
+    def has_stalled(self, residual: float, reward: np.ndarray, weights: np.ndarray, is_damped: bool) -> bool:
+        # On a monotone grid a change of policy is progress, whatever the residual does.
+        is_moving = self._is_monotone and np.abs((reward - self._reward) / weights).max() > 1e-3
+        self.stalls = 0 if residual < 0.7 * self._least or is_damped or is_moving else self.stalls + 1
+        self._least, self._reward = min(self._least, residual), reward
+        return self.stalls > (2 if self._least < SOLVED else 5)
+
+
+def _leniency(mass: np.ndarray | None, tolerance: float) -> np.ndarray | float:
+    """Where the state hardly ever is, a residual matters only if it is large."""
+    if mass is None:
+        return 1.0
+    return np.where(np.abs(mass) > 1e-4 * mass.max(), 1.0, min(max(SOLVED / tolerance, 1), 100))
+
+
 def iterate_anywhere(
     scheme: Scheme,
     theta: np.ndarray,
@@ -113,20 +135,11 @@ def iterate_anywhere(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Updates `state`, `bias` and `actions` as `line.iterate` does. Returns the reward and the mass."""
     scale, damping, easing, tolerance, slack = state[[SCALE, DAMPING, EASING, TOLERANCE, SLACK]].tolist()
-    gain, least, stalls, previous = math.nan, math.inf, 0, np.zeros(len(bias))
-    # Where the state hardly ever is, a residual matters only if it is large.
-    leniency = (
-        1.0
-        if mass is None
-        else np.where(np.abs(mass) > 1e-4 * mass.max(), 1.0, min(max(SOLVED / tolerance, 1), 100))
-    )
+    gain, progress, leniency = math.nan, _Progress(scheme.is_monotone), _leniency(mass, tolerance)
     for remaining in range(iterations, -1, -1):
         outputs = scheme.improve(theta, bias, actions, slack)
-        reward, values, anchor = (
-            outputs[-2],
-            outputs[-1],
-            int(bias.argmax()) if scheme.shape is None else scheme.centre,
-        )
+        reward, values = outputs[-2:]
+        anchor = int(bias.argmax()) if scheme.shape is None else scheme.centre
         if scheme.leak is not None:
             values += scheme.leak * (bias[scheme.centre] - bias)
         if not math.isfinite(values.sum()):
@@ -135,23 +148,21 @@ def iterate_anywhere(
         if math.isnan(gain):
             gain = float(values[anchor] if mass is None else mass @ values)
         weights = np.abs(reward - gain)
-        weights += max(scale, abs(gain), 1e-3 * weights.sum() / len(weights), state[FLOOR])
-        weights *= leniency
-        residual = float((np.abs(values - gain) / weights).max())
-        chain = Chain(scheme, outputs)
-        # On a monotone grid a change of policy is progress, whatever the residual does.
-        is_moving = scheme.is_monotone and np.abs((reward - previous) / weights).max() > 1e-3
-        stalls = 0 if residual < 0.7 * least or damping > 1e-3 * chain.rate or is_moving else stalls + 1
-        previous = reward
-        least = min(least, residual) if slack >= 0 else least
-        if (residual <= tolerance and slack >= 0) or not remaining or stalls > (2 if least < SOLVED else 5):
+        weights = leniency * (weights + max(scale, abs(gain), 1e-3 * weights.mean(), state[FLOOR]))
+        residual, chain = float((np.abs(values - gain) / weights).max()), Chain(scheme, outputs)
+        is_damped = damping > 1e-3 * chain.rate
+        if not remaining or (
+            slack >= 0
+            and (residual <= tolerance or progress.has_stalled(residual, reward, weights, is_damped))
+        ):
             break
         rtol = min(max(0.1 * residual, 0.3 * tolerance / max(residual, tolerance)), 0.03)
         change, rise = chain.step(values - gain, anchor, damping, weights, rtol)
         bias += change
         gain += rise
-        damping = max(damping * easing, 1e-7 * chain.rate) if damping or stalls else 0.0
+        damping = max(damping * easing, 1e-7 * chain.rate) if damping or progress.stalls else 0.0
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
+        del chain  # Its stencils can take a gigabyte.
     if residual < SOLVED:
         mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else min(tolerance / 10, 1e-3), mass)
     else:

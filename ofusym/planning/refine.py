@@ -12,7 +12,7 @@ import numpy as np
 
 from ofusym.planning.explorer import FIRST_NODES, Explorer, deviations
 from ofusym.planning.grid import Grid, around, hull, widened
-from ofusym.planning.scheme import Field
+from ofusym.planning.scheme import Field, Scheme
 from ofusym.runtime.walls import CLIPPED
 
 # By number of states.
@@ -21,6 +21,7 @@ _MOST_NODES = (4200, 300_000, 450_000, 650_000)
 _WIDENING = (0.3, 0.15, 0.12, 0.1)
 _MOST_WIDENINGS = (9, 6, 4, 3)
 _MOST_WORK = (3e8, 6e9, 3e10, 3e10)  # multiplications in one improvement of the policy
+_MOST_STENCILS = 1.3e7  # of about 80 bytes
 _MOST_FAILURES = 4
 
 
@@ -60,7 +61,7 @@ class Refinement:
             else:
                 failures += 1
             grid = self._problem.grid(field.grid.box, np.array(field.grid.shape) * _RATIO[self._level])
-            if failures == _MOST_FAILURES or not self._is_affordable(field, grid):
+            if failures == _MOST_FAILURES or not self._is_affordable(field.scheme, grid.size):
                 if len(self._ladder) < 2:
                     return Refined(
                         guess or field, math.inf, "policy iteration did not settle on the finer grids"
@@ -73,13 +74,15 @@ class Refinement:
             grid, guess, min(math.sqrt(self._tol) / 10 if self._level else max(0.3 * self._tol, 1e-9), 3e-3)
         )
 
-    def _is_affordable(self, field: Field, grid: Grid) -> bool:
+    def _is_affordable(self, scheme: Scheme, nodes: float) -> bool:
+        """Whether so many nodes would fit the limits, going by a scheme on fewer."""
         if not self._problem.eps:
-            return grid.size <= max(_MOST_NODES[self._level], 60_000)
-        work = grid.size * field.scheme.effort * field.scheme.trials * _RATIO[self._level] ** self._level
-        return grid.size <= _MOST_NODES[self._level] and (
-            work < _MOST_WORK[self._level] or len(self._ladder) < 2
+            return nodes <= max(_MOST_NODES[self._level], 60_000)
+        work = nodes * scheme.effort * scheme.trials * _RATIO[self._level] ** self._level
+        fits = (
+            nodes <= _MOST_NODES[self._level] and nodes * scheme.copies * (self._level + 1) < _MOST_STENCILS
         )
+        return fits and (work < _MOST_WORK[self._level] or len(self._ladder) < 2)
 
     def _refitted(self, field: Field) -> Grid | None:
         """A box that fits the mass better than the sketch's did, once the mass can be believed."""
@@ -125,7 +128,8 @@ class Refinement:
             self._box_error = at_edges
             return
         self._box_error, wide = self._widened(before)
-        if allowed / 3 < self._box_error < 3 * change:
+        nodes = field.grid.size * (1 + 2 * _WIDENING[self._level]) ** (self._level + 1)
+        if allowed / 3 < self._box_error < 3 * change and self._is_affordable(field.scheme, nodes):
             # That may be the coarser grid's own error, so ask this grid.
             self._box_error, wide = self._widened(field)
         if self._box_error > allowed / 3 and self._widenings and wide is not None:

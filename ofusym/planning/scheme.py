@@ -32,6 +32,7 @@ class Generator(Protocol):
 
 class Scheme(ABC):
     setup: np.ndarray
+    copies = 1  # of each step, in the rule for draws that several equations share
     effort = 1.0  # roughly, the multiplications that one score takes
 
     def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:

@@ -175,6 +175,12 @@ def _sustainable(explorer: Explorer, home: Field, points: np.ndarray, actions: n
         (points - home.mode[:, None]) / home.grid.width[:, None] ** 2 * home.grid.is_cut.any(1, keepdims=True)
     )
     outward, reward = np.einsum("kap,kp->ap", rows[: len(points)], direction), rows[-1]
+    # Far enough out, a stiff drift overshoots at every step. What that would earn is an artefact.
+    steps = (
+        np.abs(problem.eps * rows[: len(points)])
+        / (np.abs(points - home.mode[:, None]) + home.grid.width[:, None])[:, None]
+    )
+    outward[:, (steps > 0.5).any(0).all(0)] = np.nan
     best = np.full(points.shape[1], -np.inf)
     for push, pay in zip(outward, reward, strict=True):
         share = np.where(outward < 0, push / (push - outward), 1.0)

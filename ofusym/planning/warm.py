@@ -113,13 +113,13 @@ class GridPlanner:
             explorer = Explorer(self._problem, np.where(corner, box.high, box.low), {})
             if not centre.scheme.is_monotone:
                 found += [field.grid.box] if (field := focus(explorer, centre.mode)) else []
-            elif not (other := enclose(explorer, centre.grid.box, centre.mode, centre, rounds=8)).reason:
+            elif not (other := enclose(explorer, centre.grid.box, centre.mode, centre, rounds=12)).reason:
                 support = explorer.support(other.field, 3 * _TAIL[self._level], 1)
                 found.append(np.where(other.field.grid.is_periodic[:, None], other.field.grid.box, support))
         return found
 
     def _resolved(self, explorer: Explorer, box: np.ndarray, guess: Field) -> tuple[Field | None, float]:
-        """The solution on the coarsest grid that agrees with the next, or else a monotone one; and its error."""
+        """The solution on the coarsest grid that agrees with the next, or a monotone one; and its error."""
         level, coarser, change = self._level, None, math.inf
         for nodes in _NODES[level]:
             grid = explorer.defined(box, nodes, guess.mode)

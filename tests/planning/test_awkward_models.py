@@ -198,6 +198,24 @@ def test_linear_quadratic_models_with_no_finite_gain(lines, equation):
         plan.policy([0.0])
 
 
+def test_a_limit_cycle_that_a_coarse_grid_would_blow_up():
+    text = """
+    state x = 1
+    state v = 0
+    action u in {-0.3, 0, 0.3}
+    clock fixed(0.02)
+    d(x) = v*dt
+    d(v) = ((1 - x^2)*v - x + u)*dt + 0.4*dW
+    reward = x^2 - 0.5*abs(u)
+    """
+    model = ofusym.parse(text)
+    plan = ofusym.solve(model, tol=1e-3)
+    assert plan.converged
+    assert plan.gain == pytest.approx(
+        ofusym.simulate(model, policy="optimal", horizon=2e4, seed=0, record=False).mean_reward, rel=5e-3
+    )
+
+
 def test_size_limits():
     text = "state x[{0}] = 0\naction u[{0}]\nclock fixed(0.01)\nd(x) = u*dt + dW\ncost = sum(x^{1}) + u @ u"
     assert ofusym.solve(ofusym.parse(text.format(40, 2)), "diffusion").gain == pytest.approx(-40)
