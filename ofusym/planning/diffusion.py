@@ -136,6 +136,9 @@ class Diffusion(Scheme):
         ]
         self.mixing = np.array(mixing).reshape(-1, 4)
         self.setup = self._pack(score.address, 0, axes, np.append(len(mixing), self.mixing))
+        # The monotone upwind term is large, and bounds then upset the closed form's choice of its side.
+        is_bounded = np.isfinite([problem.system.actions.low, problem.system.actions.high]).any()
+        self._has_closed_form = problem.form.has_closed_form and not (is_monotone and is_bounded)
         self._parabolas: Parabolas | None = None
 
     @cached_property
@@ -172,7 +175,7 @@ class Diffusion(Scheme):
 
     def improve(self, theta: np.ndarray, bias: np.ndarray, actions: np.ndarray, slack: float) -> np.ndarray:
         table = self.table(bias)
-        if slack >= 0 and self.problem.form.has_closed_form:
+        if slack >= 0 and self._has_closed_form:
             parabolas = self._parabolas
             if parabolas is None or parabolas.theta is not theta:
                 self._parabolas = parabolas = Parabolas(self, theta)

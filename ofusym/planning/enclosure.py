@@ -17,7 +17,7 @@ DEPENDS_ON_START = (
 )
 _SKETCH_TAIL = (1e-8, 1e-5, 1e-3, 3e-3)  # a monotone grid exaggerates the tails, the more so the coarser
 _FOCUS_DEVIATIONS = (5.5, 5.5, 6.0, 6.5)  # an edge distorts three nodes, so a coarser grid needs more
-_RECHECK_NODES = (0, 72, 32, 14)
+_RECHECK_NODES = (0, 72, 22, 12)
 _MOST_GROWTH = 1e12
 
 
@@ -43,11 +43,11 @@ def settle(explorer: Explorer, box: np.ndarray, inside: np.ndarray) -> Found:
     if problem.dimension == 1 or problem.form.is_noiseless.any():
         return found
     if found.reason:
-        if field := _recheck(explorer, found.near_misses):
-            return Found(field)
         nodes = problem.grid(box, 9).nodes
         field = focus(explorer, nodes[:, explorer.idling(nodes)[-1].argmax()])
-        return Found(field) if field and field.gain > found.field.gain else found
+        if field is None or not field.gain > found.field.gain:
+            field = _recheck(explorer, found.near_misses)
+        return found if field is None else Found(field)
     field = focus(explorer, found.field.mode) if is_degenerate else None
     return Found(field) if field and field.gain > found.field.gain - 0.2 * found.field.scale else found
 
@@ -164,6 +164,7 @@ def _fitted(explorer: Explorer, field: Field, reach: float) -> Field | None:
         mean, deviation = field.moments
         wanted = problem.grid(explorer.pin(around(mean, reach * deviation)), 8).box
         change = (wanted - grid.box) * [-1, 1] / grid.width[:, None]
+        change[explorer.edges(grid, field.mass, depth=2) > 0.02] = 0.4
         if change.min() > -0.2 and change.max() < 0.1:
             return field
         # An edge holds the mass in and hides its true spread, so nothing shrinks until all have moved off.

@@ -1,6 +1,7 @@
 """Policy iteration steered from Python, for the cases that `line` does not cover."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ofusym.planning.diffusion import Differences
 from ofusym.planning.krylov import Preconditioner, gmres
 from ofusym.planning.line import DAMPING, DEFECT, EASING, FLOOR, GAIN, RESIDUAL, SCALE, SLACK, TOLERANCE
-from ofusym.planning.scheme import SOLVED, Scheme
+from ofusym.planning.scheme import SOLVED, Generator, Scheme
 
 _MOST_PRODUCTS = 240
 _SHIFT = 0.1  # of the preconditioner, relative to the rate
@@ -28,10 +29,18 @@ class Chain:
             scheme.leak,
             scheme.centre,
         )
-        self._generator, self._outputs = scheme.generator(outputs), outputs
+        self._outputs = outputs
         self.rate = float(scheme.crossing_rates(outputs[:, :: 1 if self._size < 200 else 7]).sum())
-        is_direct = scheme.problem.dimension == 1
-        self._direct = self._generator if is_direct and isinstance(self._generator, Differences) else None
+
+    @cached_property
+    def _generator(self) -> Generator:
+        """Built late, when the previous chain's is gone: its stencils can take a gigabyte."""
+        return self._scheme.generator(self._outputs)
+
+    @cached_property
+    def _direct(self) -> Differences | None:
+        is_line = self._scheme.problem.dimension == 1
+        return self._generator if is_line and isinstance(self._generator, Differences) else None
 
     def _inverse(self, discount: float) -> Preconditioner:
         problem, shift = self._scheme.problem, np.full(self._size, discount + _SHIFT * self.rate)
@@ -105,15 +114,20 @@ class Chain:
 class _Progress:
     """Notices when the residual has stopped falling."""
 
-    def __init__(self, is_monotone: bool) -> None:
-        self._is_monotone, self._least, self.stalls = is_monotone, math.inf, 0
-        self._reward: np.ndarray | float = 0.0
+    def __init__(self, scheme: Scheme) -> None:
+        self._scheme, self._least, self.stalls = scheme, math.inf, 0
+        self._actions: np.ndarray | float = 0.0
 
-    def has_stalled(self, residual: float, reward: np.ndarray, weights: np.ndarray, is_damped: bool) -> bool:
-        # On a monotone grid a change of policy is progress, whatever the residual does.
-        is_moving = self._is_monotone and np.abs((reward - self._reward) / weights).max() > 1e-3
+    def has_stalled(self, residual: float, actions: np.ndarray, is_damped: bool) -> bool:
+        is_moving = False
+        if self._scheme.is_monotone:
+            # There a change of policy is progress, whatever the residual does.
+            is_moving = bool(
+                (np.abs(actions - self._actions) > 1e-2 * self._scheme.menu.scales[:, None]).any()
+            )
+            self._actions = actions.copy()
         self.stalls = 0 if residual < 0.7 * self._least or is_damped or is_moving else self.stalls + 1
-        self._least, self._reward = min(self._least, residual), reward
+        self._least = min(self._least, residual)
         return self.stalls > (2 if self._least < SOLVED else 5)
 
 
@@ -135,7 +149,7 @@ def iterate_anywhere(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Updates `state`, `bias` and `actions` as `line.iterate` does. Returns the reward and the mass."""
     scale, damping, easing, tolerance, slack = state[[SCALE, DAMPING, EASING, TOLERANCE, SLACK]].tolist()
-    gain, progress, leniency = math.nan, _Progress(scheme.is_monotone), _leniency(mass, tolerance)
+    gain, progress, leniency = math.nan, _Progress(scheme), _leniency(mass, tolerance)
     for remaining in range(iterations, -1, -1):
         outputs = scheme.improve(theta, bias, actions, slack)
         reward, values = outputs[-2:]
@@ -152,8 +166,7 @@ def iterate_anywhere(
         residual, chain = float((np.abs(values - gain) / weights).max()), Chain(scheme, outputs)
         is_damped = damping > 1e-3 * chain.rate
         if not remaining or (
-            slack >= 0
-            and (residual <= tolerance or progress.has_stalled(residual, reward, weights, is_damped))
+            slack >= 0 and (residual <= tolerance or progress.has_stalled(residual, actions, is_damped))
         ):
             break
         rtol = min(max(0.1 * residual, 0.3 * tolerance / max(residual, tolerance)), 0.03)
@@ -162,7 +175,6 @@ def iterate_anywhere(
         gain += rise
         damping = max(damping * easing, 1e-7 * chain.rate) if damping or progress.stalls else 0.0
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
-        del chain  # Its stencils can take a gigabyte.
     if residual < SOLVED:
         mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else min(tolerance / 10, 1e-3), mass)
     else:

@@ -34,8 +34,9 @@ def _vertices(
             for k in range(d):
                 for i in range(n):
                     actions[a, i] += push[k, a, i] * (fields[3 * k, i] + extra[k, i])
+            low, high = (limits[a, 0], limits[a, 1]) if is_final else (-math.inf, math.inf)
             for i in range(n):
-                actions[a, i] = min(max(actions[a, i] / cost[a, i], limits[a, 0]), limits[a, 1])
+                actions[a, i] = min(max(actions[a, i] / cost[a, i], low), high)
         for k in range(0 if is_final else d):
             for i in range(n):
                 f, mobility, upwind = drift[k, i], 1e-300, fields[3 * k + 2, i]
