@@ -132,6 +132,9 @@ class Substitution:
     def __call__(self, expression: sp.Expr) -> sp.Expr:
         if expression not in self._known:
             arguments = tuple(self(argument) for argument in expression.args)
-            unchanged = all(new is old for new, old in zip(arguments, expression.args, strict=True))
-            self._known[expression] = expression if unchanged else expression.func(*arguments)
+            changed = {new for new, old in zip(arguments, expression.args, strict=True) if new is not old}
+            if expression.is_Mul and changed == {sp.S.Zero}:
+                self._known[expression] = sp.S.Zero  # SymPy would first ask, slowly, if the rest is finite
+            else:
+                self._known[expression] = expression.func(*arguments) if changed else expression
         return self._known[expression]

@@ -9,6 +9,7 @@ from ofusym.errors import Place
 from ofusym.language import Model
 from ofusym.runtime.jit import Routine
 from ofusym.runtime.system import System
+from ofusym.runtime.tape import Interpreted
 from ofusym.runtime.tiles import LANES, Controller
 from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.loops import advance_many, advance_one, fill_with_normals
@@ -18,6 +19,8 @@ _NO_DATA = np.empty(0)
 # Enough work for each call to hide Python's overhead, and little enough to stay in cache.
 _VALUES_A_CALL = 2**16
 _DRAWS_A_LANE = 2**14
+# A few tenths of a second on a tape, after which Python can act on Ctrl-C.
+_WORDS_A_CALL = 10**8
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,9 @@ class Plant:
         self._rng = schedule.stream(run, Purpose.NOISE)
         self._unused_noise = np.empty((0, system.draws))
         self._tile = _tile(system)
-        self.longest_stretch = max(LANES, _VALUES_A_CALL * LANES // len(self._tile))
+        self.longest_stretch = max(
+            LANES, min(_VALUES_A_CALL * LANES // len(self._tile), _most_events(system, system.code.run()))
+        )
         self.state = system.states.start.copy()
         self.events, self.horizon_events = 0, schedule.events(run)
 
@@ -92,7 +97,8 @@ def side_by_side(
     remaining = np.array([schedule.events(run) for run in runs])
     tile, totals = _tile(system), np.zeros(len(runs))
     tile.reshape(-1, LANES)[: len(system.states)] = system.states.start[:, None]
-    longest = max(1, _DRAWS_A_LANE // max(system.draws, len(system.states)))
+    longest = _DRAWS_A_LANE // max(system.draws, len(system.states))
+    longest = max(1, min(longest, _most_events(system, system.code.step()) // len(runs)))
     # The padding keeps the rows from falling into the same cache sets.
     noise = np.empty((len(runs), min(longest, remaining.max()) * system.draws + 8))
     layout = len(system.states), len(system.actions), system.draws
@@ -105,6 +111,11 @@ def side_by_side(
         made = np.minimum(remaining, events)
         remaining -= made
         yield int(made.sum()), totals
+
+
+def _most_events(system: System, mover: Routine) -> int:
+    routines = mover, system.code.kernel("reward").routine
+    return _WORDS_A_CALL // (1 + sum(r.length for r in routines if isinstance(r, Interpreted)))
 
 
 def _tile(system: System) -> np.ndarray:
