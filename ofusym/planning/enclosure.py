@@ -77,7 +77,12 @@ def enclose(
         gains.append(field.gain)
         if growth.any():
             near_misses += [field] * bool(field.is_solved and growth.max() < 0.9 and len(near_misses) < 2)
-            if (np.diff(box) > _MOST_GROWTH * first).any() or _is_beyond_precision(explorer, field):
+            is_hopeless = len(box) > 1 and streak.max() > 8 and not field.is_solved
+            if (
+                is_hopeless
+                or (np.diff(box) > _MOST_GROWTH * first).any()
+                or _is_beyond_precision(explorer, field)
+            ):
                 break
             # A box that overshoots leaves the mass unresolved, so only lasting pressure speeds it up.
             box = widened(box, growth * np.where(growth > 0.9, np.clip(2 ** (streak - 4), 0.4, 4), 1))
