@@ -101,4 +101,4 @@ def main() -> None:
         print(error, file=sys.stderr)
         sys.exit(BAD_INPUT)
     finally:
-        gc.freeze()  # or the last collection takes a quarter of a short command
+        gc.freeze()  # skips the collection at exit, which a short command would notice
