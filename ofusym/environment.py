@@ -27,7 +27,7 @@ def make_env(model: Model, horizon: float | None = None) -> "ModelEnv":
     and several by a MultiDiscrete one. A mix of the two kinds is a Dict by name.
     """
     if Env is object:
-        raise ModuleNotFoundError("make_env needs Gymnasium: pip install 'ofusym[gym]'", name="gymnasium")
+        raise ModuleNotFoundError("make_env needs Gymnasium: pip install gymnasium", name="gymnasium")
     return ModelEnv(model, horizon)
 
 

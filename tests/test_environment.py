@@ -66,5 +66,5 @@ def test_divergence_ends_the_episode():
 
 def test_without_gymnasium(monkeypatch):
     monkeypatch.setattr(environment, "Env", object)
-    with pytest.raises(ImportError, match=r"ofusym\[gym\]"):
+    with pytest.raises(ImportError, match="pip install gymnasium"):
         env()

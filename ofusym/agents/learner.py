@@ -18,7 +18,7 @@ from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.streams import random_actions
 
 _CHOICE, _BLIND_ACTION = 20, 21  # purposes of random streams
-_FALLBACKS = 32
+_FALLBACKS, _BLIND_BLOCK = 16, 64
 
 
 class Learner:
@@ -34,21 +34,22 @@ class Learner:
     def replan(self) -> Situation:
         """Call whenever `estimator.is_due`."""
         situation = self.situation()
-        if situation.belief.contradiction and self.strategy.yields_to_data:
-            theta, rule = situation.estimate, lazily
-        else:
-            theta, rule = self._checked(self.strategy.choose(situation)), self.strategy.replan
+        gives_up = situation.belief.contradiction and self.strategy.yields_to_data
+        theta = situation.estimate if gives_up else self._checked(self.strategy.choose(situation))
+        rule = lazily if gives_up else self.strategy.replan
         self.plan = situation.plan(theta) or _likeliest_with_a_plan(situation)
-        self.estimator.begin(
-            situation.belief, rule(situation, self.plan.theta) if self.plan else Watch(events=0)
-        )
+        watch = rule(situation, self.plan.theta) if self.plan else Watch(events=1.5 * situation.events)
+        self.estimator.begin(situation.belief, watch)
         self.replans += 1
         return situation
 
     def policy(self) -> Controller | np.ndarray:
-        """While no plausible theta has a plan, this is one random action, which is soon informative."""
+        """While no plausible theta has a plan, these are the next few actions, drawn at random."""
         if self.plan is None:
-            return random_actions(self.system.actions, self.estimator.rng(_BLIND_ACTION), 1)
+            block, used = divmod(self.estimator.events, _BLIND_BLOCK)
+            return random_actions(
+                self.system.actions, self.estimator.rng(_BLIND_ACTION, block), _BLIND_BLOCK
+            )[:, used:]
         return self.plan.controller
 
     def observe(self, transitions: Transitions, first: int = 0) -> int:
@@ -78,7 +79,7 @@ class Learner:
         """The view from now. Taking it changes nothing."""
         estimator = self.estimator
         known = estimator.belief(), estimator.delta, self.radius, estimator.rng(_CHOICE), self.plan
-        return Situation(self.system, *known, self._planner, self.strategy.confidence_set)
+        return Situation(self.system, self.replans, *known, self._planner, self.strategy.confidence_set)
 
     def _checked(self, choice: object) -> np.ndarray:
         theta, box = doubles(choice), self.estimator.likelihood

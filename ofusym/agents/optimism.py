@@ -65,7 +65,7 @@ class _Climber:
 
     def _try(self, theta: np.ndarray) -> _Peak | None:
         plan = self._situation.plan(theta)
-        return plan and _Peak(plan, plan.gain - self._price(theta))
+        return None if plan is None else _Peak(plan, plan.gain - self._price(theta))
 
     def climb(self, start: np.ndarray) -> None:
         """Add the peak above `start`, unless the climb is seen to lead to a known one."""

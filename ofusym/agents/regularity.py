@@ -42,11 +42,10 @@ def regularity(system: System, radius: float) -> Regularity:
     states, nudged = (np.clip(x.T, system.states.low, system.states.high).T for x in (states, nudged))
     gaps = np.linalg.norm(nudged - states, axis=0)
     # An unbounded action is taken to be no larger than the state has been.
-    ends = (
-        np.nan_to_num(end, neginf=-1 - radius, posinf=1 + radius)
-        for end in (system.actions.low, system.actions.high)
-    )
-    actions = spread_over(*ends, _POINTS, rng).T
+    least, most = system.actions.low, system.actions.high
+    least = np.where(np.isfinite(least), least, np.minimum(most, 0) - 1 - radius)
+    most = np.where(np.isfinite(most), most, np.maximum(least + 1 + radius, 0) + 1 + radius)
+    actions = spread_over(least, most, _POINTS, rng).T
     dynamics, reward = system.code.kernel(*QUANTITIES), system.code.kernel("reward")
     found, sensitivities = np.zeros(5), np.zeros(len(box))
     for theta in (box.low, box.high, *spread_over(box.low, box.high, _THETAS - 2, rng)):

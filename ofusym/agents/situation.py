@@ -14,6 +14,7 @@ from ofusym.runtime.system import System
 @dataclass(eq=False)
 class Situation:
     system: System
+    replans: int
     belief: Belief
     delta: float
     radius: float  # of the ball that the state has visited

@@ -11,6 +11,7 @@ from ofusym.agents.situation import Situation
 from ofusym.estimation import ConfidenceSet, Watch
 
 _FIRST_BOLDNESS, _LEAST_BOLDNESS = 2.5, 0.8
+_USUAL_REPLANS = 4  # for each parameter and each doubling of the events
 
 
 def likelihood_set(situation: Situation) -> ConfidenceSet:
@@ -22,7 +23,9 @@ def lazily(situation: Situation, theta: np.ndarray) -> Watch:
     loss = situation.belief.likelihood_set.quick
     chosen, best = loss.values(np.array([theta, situation.estimate]))
     watched = theta[None][: int((theta != situation.estimate).any())]
-    divergence = 0.25 * (1 + max(0.0, chosen - best))
+    # Where every experiment rules out only itself, as beside a threshold, patience grows to keep re-plans few.
+    usual = _USUAL_REPLANS * (1 + len(theta)) * math.log2(2 + situation.events)
+    divergence = 0.25 * (1 + max(0.0, chosen - best)) * 1.2 ** min(max(0.0, situation.replans - usual), 1000)
     return Watch(events=2 * situation.events, information=1.0, divergence=divergence, thetas=watched)
 
 

@@ -50,7 +50,7 @@ def command(
         common.print_json(result)
     else:
         print(result)
-        if out:
+        if out and result.agents:
             print(f"\nreport: {out / 'report.html'}")
     if not result.converged or any(agent.failures for agent in result.agents.values()):
         raise typer.Exit(common.UNSETTLED)

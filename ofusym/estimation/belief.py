@@ -59,6 +59,8 @@ class ConfidenceSet:
         """Up to `count` scattered points of the set: from all over the box, and about each basin."""
         size, is_curved = len(self.low), self.quick.sample is not None
         radius = np.sqrt(1.8 * min(max(self.slack, 0.0), 1e6))
+        if not size:
+            return np.empty((0, 0))
         rims = []
         for reach in (1.0, 0.5):
             directions = rng.standard_normal((count, size))
@@ -207,6 +209,9 @@ class Belief:
         inside = points[((region.low <= points) & (points <= region.high)).all(axis=1)]
         if not len(inside):
             return np.clip(points[0], region.low, region.high)
+        inside = inside[region.quick.values(inside) <= max(region.limit, region.limit - region.slack + 20)]
+        if not len(inside):  # a set far narrower than its curvature suggests, as at a threshold
+            return self.estimate
         densities = [
             -Loss(region.loss.likelihood, p.theta, Expansion(0.0, 0 * p.theta, p.at.information)).values(
                 inside

@@ -10,7 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ofusym.estimation.bounded import minimise_in_box
 from ofusym.estimation.likelihood import Expansion
+from ofusym.runtime.tiles import doubles
 
 Objective = Callable[[np.ndarray], Expansion]
 
@@ -70,30 +72,11 @@ def descend(
 
 
 def newton_step(at: Expansion, least: np.ndarray, most: np.ndarray, damping: float = 0.0) -> np.ndarray:
-    """The step between `least` and `most` that minimises the quadratic, by an active-set method."""
+    """The step between `least` and `most` that minimises the quadratic."""
     gradient, matrix = at.gradient, at.information.copy()
     # The ridge leaves directions with no information where they are.
     ridge = (damping + 1e-13 * np.abs(gradient) @ (most - least) + 1e-100) / (most - least) ** 2
     matrix.flat[:: len(matrix) + 1] += ridge + 1e-13 * matrix.diagonal()
-    is_held = ((least >= 0) & (gradient > 0)) | ((most <= 0) & (gradient < 0))
-    step, slope = np.zeros(len(gradient)), gradient
-    for _ in range(4 * len(step) + 4):
-        free = np.flatnonzero(~is_held)
-        target = step.copy()
-        target[free] -= np.linalg.solve(matrix.take(free, 0).take(free, 1), slope[free])
-        inside = np.minimum(np.maximum(target, least), most)
-        if (blocked := np.flatnonzero(inside != target)).size:
-            shares = (inside - step)[blocked] / (target - step)[blocked]
-            first = blocked[shares.argmin()]
-            step += shares.min() * (target - step)
-            step[first], is_held[first] = inside[first], True
-            slope = gradient + matrix @ step
-            continue
-        if len(free) == len(step):
-            return target
-        step, slope = target, gradient + matrix @ target
-        pull = is_held * slope * np.where(step - least < most - step, -1, 1) / np.sqrt(matrix.diagonal())
-        if not pull.max() > 1e-9:
-            break
-        is_held[pull.argmax()] = False
-    return step
+    step, work = np.zeros(len(matrix)), np.empty((len(matrix) + 2, len(matrix)))
+    minimise_in_box(matrix, doubles(gradient), least, most, step, np.arange(len(matrix)), work)
+    return np.minimum(np.maximum(step, least), most)

@@ -133,7 +133,9 @@ class Estimator:
         spent = np.zeros(2 * len(thetas))
         spent[1 : len(thetas)] = watch.head_start
         episode = _Episode(
-            ends=np.array([*self._episode.ends[:-1], self.events, max(watch.events, self.events + 1)]),
+            ends=np.array(
+                [*self._episode.ends[:-1], self.events, max(np.ceil(watch.events), self.events + 1)]
+            ),
             predictive_loss=np.array([belief.predictive_loss]),
             information=belief.information,
             basins=np.array([basin.theta for basin in basins]),
@@ -287,6 +289,7 @@ class Estimator:
             or not episode.ends[-1] >= events + 1 - is_due
         ):
             raise ValueError("its episodes are out of order")
+        episode.ends[:] = np.ceil(episode.ends)
         self.events, self.is_due = events, bool(is_due)
         self._history = np.array(arrays["history"], dtype=float, order="C")
         self._open(episode)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ofusym.errors import ModelError, Place
 from ofusym.estimation.layout import structure_of
 from ofusym.estimation.sums import COUNT, GRADIENT, LOSS, Work, add_sums
 from ofusym.estimation.terms import TERM_ROWS
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, doubles
 
+MOST_PARAMETERS = 400
 _NOTHING = np.empty(0)
 # Bounds the time of one compiled call, so that Ctrl-C is heard.
 _WORK_A_CALL = 2**26
@@ -55,6 +57,9 @@ class Likelihood:
     def __init__(
         self, system: System, is_unweighted: bool = False, noise_margin: float = _NOISE_MARGIN
     ) -> None:
+        if (count := len(system.parameters)) > MOST_PARAMETERS:
+            message = f"the model has {count} parameters, and estimation has a limit of {MOST_PARAMETERS}"
+            raise ModelError(message, Place(system.file), "make the known ones 'const'")
         self.system, self.is_unweighted = system, is_unweighted
         structure = structure_of(system, is_unweighted)
         layout, box = structure.layout, system.parameters

@@ -190,7 +190,7 @@ def _promising(
 
 
 def _with_linear_part_solved(loss: Loss, points: np.ndarray, effort: Effort = THOROUGH) -> np.ndarray:
-    is_linear = ~loss.likelihood.is_in_noise
+    is_linear = np.array(~loss.likelihood.is_in_noise)
     is_linear[_searched(loss.likelihood, effort)] = False
     return loss.stepped(points, is_linear) if is_linear.any() else points
 

@@ -30,7 +30,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        cure = 'install the extra: pip install "ofusym[cluster]"'
+        cure = 'install it: pip install "dask[distributed]"'
         raise ModelError("--scheduler needs Dask distributed, which is not installed", cure=cure) from None
     if not isinstance(scheduler, str | Client) or not scheduler:
         raise ModelError(f"scheduler must be an address or a distributed.Client, not {scheduler!r}")

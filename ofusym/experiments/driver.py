@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,11 @@ def learn(
         setting = _setting(
             job.experiment, asked, warnings, _REPORT_CHECK_SECONDS if folder else _CHECK_SECONDS
         )
+        if not setting.converged and job.experiment.planner.solve(model.truth()) is None:
+            return replace(
+                setting,
+                warnings=(f"regret is undefined, so nothing was run: {job.experiment.optimum.reason}",),
+            )
         if folder:
             folder.begin(setting)
 

@@ -168,17 +168,18 @@ class Learning:
         """Plot the expected regret, and the intervals shrinking around the truth."""
         from ofusym.experiments.report.charts import draw_overview
 
-        draw_overview(figure, self)
+        if self.agents:
+            draw_overview(figure, self)
 
     def __str__(self) -> str:
         from ofusym.experiments.summary import as_text
 
         return as_text(self)
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         from ofusym.experiments.report.page import notebook_view
 
-        return notebook_view(self)
+        return notebook_view(self) if self.agents else None
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         printer.text(str(self))

@@ -20,6 +20,8 @@ class Table(NamedTuple):
 
 
 def as_text(result: Learning) -> str:
+    if not result.agents:
+        return f"check: {result.conclusion}\nno runs"
     parts = [f"check: {result.conclusion}\n{headline(result)}"]
     parts += [str(parameters(result, name)) for name in result.agents if result.truth]
     parts.append(str(regrets(result)))

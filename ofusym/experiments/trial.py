@@ -75,8 +75,10 @@ def run_trial(
             diary.note(plant.events * system.eps, learner.replan(), learner)
         policy = learner.policy()
         # Whatever is previewed beyond the end of the episode is wasted, so look only a little ahead.
-        wanted = 1 if isinstance(policy, np.ndarray) else 64 + plant.events // 4
-        stretch = plant.preview(policy, min(wanted, plant.remaining, plant.longest_stretch))
+        count = min(64 + plant.events // 4, plant.remaining, plant.longest_stretch)
+        if isinstance(policy, np.ndarray):
+            policy, count = policy[:, :count], min(count, policy.shape[1])
+        stretch = plant.preview(policy, count)
         count = learner.observe(stretch.transitions)
         played = (
             stretch.transitions

@@ -126,3 +126,36 @@ def test_a_parameter_that_only_pays_is_refused_by_name():
     for start in (ofusym.learn, ofusym.Agent):
         with pytest.raises(ofusym.ModelError, match=r":3:7: .*'goal' occurs only in the reward"):
             start(ofusym.parse(text))
+
+
+def test_a_model_with_nothing_to_learn_is_just_controlled():
+    text = BENIGN.source.text.replace("param   k in [0.5, 2]", "const k").replace(
+        "param   b in [0.3, 2]", "const b"
+    )
+    (run,) = runs_of(ofusym.parse(text), horizon=100)
+    assert run.estimate == {} and abs(run.expected_regret) < 1e-4
+
+
+def test_a_plant_that_cannot_be_held_is_reported_and_not_run():
+    result = ofusym.learn(ofusym.load(MODELS / "laplacian.ofu", set={"B": 0}))
+    assert not result.converged and not result.agents and "regret is undefined" in result.warnings[0]
+    assert "no runs" in str(result)
+
+
+def test_with_no_plan_in_range_an_agent_acts_at_random_and_seldom_replans():
+    agent = ofusym.Agent(
+        ofusym.parse("state x = 0\naction u\nparam a in [2, 3]\nnext(x) = a*x + dW\ncost = x^2 + u^2")
+    )
+    actions = []
+    for _ in range(200):
+        actions.append(agent.act([1.0]).item())
+        agent.observe([1.0], actions[-1:], [2.5])
+    assert np.std(actions) == pytest.approx(1, abs=0.2) and agent.replans < 20
+
+
+def test_too_many_parameters_are_refused_at_once():
+    model = ofusym.parse(
+        "state x[21] = 0\nparam A[21, 21] in [-1, 1] = 0\nnext(x) = A @ x + dW\ncost = x @ x"
+    )
+    with pytest.raises(ofusym.ModelError, match="limit of 400"):
+        ofusym.learn(model)

@@ -67,6 +67,6 @@ def test_a_malformed_address_is_reported(room, malformed):
 
 
 def test_the_missing_extra_is_named(room, address, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(ofusym.ModelError, match=r"ofusym\[cluster\]"):
+    with monkeypatch.context() as patch, pytest.raises(ofusym.ModelError, match=r"dask\[distributed\]"):
         patch.setitem(sys.modules, "distributed", None)
         ofusym.learn(room, 5, scheduler=address)
