@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-TOPICS = ("simulation", "planning", "proof", "fitting", "learning", "commands", "scaling", "regret")
+TOPICS = ("simulation", "planning", "proof", "fitting", "learning", "commands", "scaling", "regret", "truths")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)} (default: all)")

@@ -23,7 +23,7 @@ def lazily(situation: Situation, theta: np.ndarray) -> Watch:
     loss = situation.belief.likelihood_set.quick
     chosen, best = loss.values(np.array([theta, situation.estimate]))
     watched = theta[None][: int((theta != situation.estimate).any())]
-    # Where every experiment rules out only itself, as beside a threshold, patience grows to keep re-plans few.
+    # Beside a threshold, each experiment rules out only itself; growing patience keeps re-plans few.
     usual = _USUAL_REPLANS * (1 + len(theta)) * math.log2(2 + situation.events)
     divergence = 0.25 * (1 + max(0.0, chosen - best)) * 1.2 ** min(max(0.0, situation.replans - usual), 1000)
     return Watch(events=2 * situation.events, information=1.0, divergence=divergence, thetas=watched)

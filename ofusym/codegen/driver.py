@@ -52,7 +52,6 @@ def compile_model(model: Model) -> System:
         eps=value_of(model.numbers[model.eps]),
         is_poisson=model.clock == "poisson",
         is_map=model.eps in set(nodes(equation.drift for equation in model.equations)),
-        has_feedback=model.feedback is not None,
         numbers=code.numbers,
         code=code,
     )

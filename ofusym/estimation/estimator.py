@@ -113,7 +113,8 @@ class Estimator:
     def _remember(self, columns: np.ndarray) -> None:
         end = self.events + columns.shape[1]
         if end > self._history.shape[1]:
-            kept, self._history = self._history[:, : self.events], np.empty((len(columns), 2 * end))
+            # Room that is never written to takes no memory, so growing fourfold only saves copies.
+            kept, self._history = self._history[:, : self.events], np.empty((len(columns), 4 * end))
             self._history[:, : self.events] = kept
         self._history[:, self.events : end] = columns
 

@@ -129,7 +129,6 @@ class System:
     eps: float
     is_poisson: bool
     is_map: bool  # some equation, as `next` gives, holds only for a step of eps
-    has_feedback: bool  # then `step` and `run` work out the actions themselves
     numbers: np.ndarray
     code: Code
 
