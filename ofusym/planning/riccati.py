@@ -227,6 +227,7 @@ class RiccatiPlanner:
         vector, slopes = self._coefficients(theta)
         try:
             regulator = Regulator(self._coefficients.split(vector), self._eps, is_quick=True)
+            _ = regulator.covariance  # Rounding can leave the loop unstable, and only this shows it.
         except np.linalg.LinAlgError:
             return None
         return (

@@ -22,9 +22,11 @@ from ofusym.runtime.walls import FREE, PERIODIC
 # By number of states.
 MOST_NODES = (1000, 100, 30, 16)  # along an axis
 _EDGE_MASS = (1e-5, 1e-3, 1e-2, 1e-2)
+CROWDED = (1e-3, 0.03, 0.1, 0.1)  # more mass than this at an edge is never the scheme's ripple
 _FINER = (2, 2.2, 1.4, 1.2)
-_TABLE_NODES = (256, 4096, 14_000, 20_000)
+_TABLE_NODES = (256, 60_000, 14_000, 20_000)
 _RESIDUAL = 5e-3
+RIM = 24  # mass in the last of this many parts of an axis is at the edge
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +46,10 @@ class Stage:
         variance = np.array(moments[1::2]) - np.array(moments[::2]) ** 2
         is_watched = grid.is_cut.any(1) & ~problem.form.is_noiseless & (variance > 0.5)
         least = np.where(is_watched, np.minimum(variance / 12, 1 / problem.dimension**2), 0)
+        level = problem.dimension - 1
         most = max(
-            _EDGE_MASS[problem.dimension - 1] * (10 if problem.form.is_degenerate else 1), 3 * abs(edge)
+            _EDGE_MASS[level] * (10 if problem.form.is_degenerate else 1),
+            min(3 * abs(edge), 2 * CROWDED[level]),
         )
         ceiling = min(max(ceiling, -1e300), field.gain - 0.05 * field.scale)
         return cls(field.scheme, field.theta, ceiling, floor, most, is_rough, least)
@@ -79,7 +83,7 @@ def _tests(grid: Grid) -> np.ndarray:
     """Rows whose means are the mass near the cut ends, then each index and its square."""
     index = np.indices(grid.shape).reshape(len(grid.shape), -1)
     powers = np.stack([index, index**2], 1).reshape(-1, grid.size)
-    return np.vstack([grid.rim(np.array(grid.shape) // 24), powers]).astype(float)
+    return np.vstack([grid.rim(np.array(grid.shape) // RIM), powers]).astype(float)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from ofusym.planning.grid import around, hull, widened
 from ofusym.planning.howard import CAUTIOUS, NEWTON, Hint, iterate
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Field
-from ofusym.planning.stage import MOST_NODES, GridSolution, Stage, restored
+from ofusym.planning.stage import CROWDED, MOST_NODES, RIM, GridSolution, Stage, restored
 from ofusym.planning.survey import survey
 from ofusym.runtime.system import System
 
@@ -28,6 +28,7 @@ _ACCURACY = (1e-5, 1e-3, 1e-2, 1e-2)
 _ROUGH = (3e-4, 2e-3, 1e-2, 1e-2)
 _RESIDUAL = (3e-4, 3e-3, 5e-3, 5e-3)  # the gain's error is of about its square
 _TAIL = (1e-7, 2e-5, 1e-4, 1e-4)
+_MOST_WIDENINGS = 10
 _NODES = ((41, 57, 81, 161, 321, 641), (16, 22, 30, 42, 60), (12, 16, 22), (9, 12))
 _USUAL_NODES = (81, 30, 16, 12)  # beyond which thirty times the error is accepted
 
@@ -85,7 +86,7 @@ class GridPlanner:
             extras.append((around(self._problem.start, best.grid.width / 4), 2))
         is_held = [bool((np.diff(hull(box, own)) < most * np.diff(own)).all()) for box, most in extras]
         box = hull(own, *(box for (box, _), held in zip(extras, is_held, strict=True) if held))
-        field, change = self._resolved(explorer, box, best)
+        field, change = self._uncrowded(explorer, box, best)
         if field is None or (field.scheme.menu.is_leashed(field.actions) @ np.abs(field.mass) > 1e-2).any():
             return None
         outside = [peak.gain for peak, held in zip(found.peaks[1:], is_held, strict=False) if not held]
@@ -117,6 +118,22 @@ class GridPlanner:
                 support = explorer.support(other.field, 3 * _TAIL[self._level], 1)
                 found.append(np.where(other.field.grid.is_periodic[:, None], other.field.grid.box, support))
         return found
+
+    def _uncrowded(self, explorer: Explorer, box: np.ndarray, guess: Field) -> tuple[Field | None, float]:
+        """As `_resolved`, on a box that is widened until the mass keeps off its cut ends.
+
+        An end holds the state for free. With little noise the box is small, and leaning on it can pay.
+        """
+        for widening in range(_MOST_WIDENINGS):
+            field, change = self._resolved(explorer, box, guess)
+            if field is None:
+                break
+            depth = max(field.grid.shape) // RIM + 1
+            is_crowded = np.abs(explorer.edges(field.grid, field.mass, depth)) > CROWDED[self._level]
+            if not is_crowded.any():
+                return field, change
+            box = widened(field.grid.box, is_crowded * 0.5 * 2**widening)
+        return None, math.inf
 
     def _resolved(self, explorer: Explorer, box: np.ndarray, guess: Field) -> tuple[Field | None, float]:
         """The solution on the coarsest grid that agrees with the next, or a monotone one; and its error."""

@@ -88,6 +88,25 @@ def test_a_warm_start_from_anywhere_in_the_box(name):
         assert near.gain == pytest.approx(exact.gain, abs=3e-4)
 
 
+@pytest.mark.parametrize("noise", ["s", "s*sqrt(1 + u^2)"])
+def test_a_warm_start_between_very_different_noises(noise):
+    text = f"""
+    state x = 0
+    action u in [-1, 1]
+    param s in [0, 3] = 0.4
+    param b in [0, 2] = 0.7
+    clock fixed(0.1)
+    d(x) = (b*u - x)*dt + {noise}*dW
+    reward = exp(-(x - 0.5)^2) - 0.2*u^2
+    """
+    planner = planner_for(compile_model(ofusym.parse(text)))
+    inside = np.random.default_rng(0).uniform([-12, 0], [1, 2], (4, 2))
+    thetas = [(0, 0), (0, 2), (3, 0), (3, 2), (3e-6, 0.7), (0.4, 0.7), *((np.exp(s), b) for s, b in inside)]
+    exact = [ofusym.solve(ofusym.parse(text, set={"s": str(s), "b": str(b)})).gain for s, b in thetas]
+    for near in map(planner.solve, thetas):
+        assert [planner.solve(theta, near).gain for theta in thetas] == pytest.approx(exact, abs=1e-3)
+
+
 @pytest.mark.parametrize("name", ["switch", "pendulum", "laplacian"])
 def test_a_restored_solution_behaves_identically_in_another_planner(name):
     model, system, planner, first = planned(name)
