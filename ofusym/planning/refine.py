@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ofusym.planning.enclosure import journey
 from ofusym.planning.explorer import FIRST_NODES, Explorer, deviations
 from ofusym.planning.grid import Grid, around, hull, widened
 from ofusym.planning.scheme import Field, Scheme
@@ -23,6 +24,7 @@ _MOST_WIDENINGS = (9, 6, 4, 3)
 _MOST_WORK = (3e8, 6e9, 3e10, 3e10)  # multiplications in one improvement of the policy
 _MOST_STENCILS = 1.3e7  # of about 80 bytes
 _MOST_FAILURES = 4
+_ARC_WIDENINGS, _CIRCLE_NODES = 3, 120
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class Refinement:
                 guess = field = self._ladder[-1]
                 if self._is_done():
                     return self._verdict()
+                if self._goes_round(field.grid) and (circle := journey(self._explorer, field.grid)):
+                    grid, guess = self._problem.grid(circle.grid.box, _CIRCLE_NODES), circle
+                    self._ladder, self._box_error = [], None
+                    continue
             else:
                 failures += 1
             grid = self._problem.grid(field.grid.box, np.array(field.grid.shape) * _RATIO[self._level])
@@ -72,6 +78,18 @@ class Refinement:
         """The gain's error is of second order in the residual; with one state, accuracy is cheap anyway."""
         return self._explorer.solve(
             grid, guess, min(math.sqrt(self._tol) / 10 if self._level else max(0.3 * self._tol, 1e-9), 3e-3)
+        )
+
+    def _goes_round(self, grid: Grid) -> bool:
+        """Whether a box on part of a circle keeps failing, as when a pendulum sometimes falls.
+
+        The way back then leads round the circle, and no box short of that has the right gain.
+        """
+        return (
+            self._level == 1
+            and self._problem.form.is_degenerate
+            and bool(self._explorer.is_free.all() and grid.is_cut[self._problem.periods > 0].any())
+            and self._widenings <= _MOST_WIDENINGS[1] - _ARC_WIDENINGS
         )
 
     def _is_affordable(self, scheme: Scheme, nodes: float) -> bool:

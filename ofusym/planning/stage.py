@@ -26,6 +26,10 @@ CROWDED = (1e-3, 0.03, 0.1, 0.1)  # more mass than this at an edge is never the 
 _FINER = (2, 2.2, 1.4, 1.2)
 _TABLE_NODES = (256, 60_000, 14_000, 20_000)
 _RESIDUAL = 5e-3
+# For a two-state controller.
+_SETTLED = 3e-3  # the policy's loss is far less than this change in the gain
+_MOST_SHARPENED, _MOST_WORK = 8000, 3e7  # nodes and multiplications of a grid that is refined again
+_SPILL, _WHOLE_NODES = 2e-5, 80
 RIM = 24  # mass in the last of this many parts of an axis is at the edge
 
 
@@ -67,12 +71,11 @@ class Stage:
             abs(square - mean**2) >= least for mean, square, least in states
         )
 
-    @cached_property
-    def finer(self) -> Scheme:
-        own = self.scheme
-        nodes = np.array(own.grid.shape) * _FINER[own.problem.dimension - 1]
-        grid = replace(own.grid, shape=tuple(nodes.astype(int).tolist()))
-        return scheme_for(own.problem, grid, own.is_monotone, own.shape)
+    def spills(self, field: Field) -> bool:
+        """Whether a box on part of a circle is left often enough for the way round to shape the policy."""
+        problem = self.scheme.problem
+        is_arc = problem.dimension == 2 and self.scheme.grid.is_cut[problem.periods > 0].any()
+        return bool(is_arc and problem.form.is_degenerate and abs(self._tests[0] @ field.mass) > _SPILL)
 
     @cached_property
     def outer(self) -> Field | None:
@@ -84,6 +87,31 @@ def _tests(grid: Grid) -> np.ndarray:
     index = np.indices(grid.shape).reshape(len(grid.shape), -1)
     powers = np.stack([index, index**2], 1).reshape(-1, grid.size)
     return np.vstack([grid.rim(np.array(grid.shape) // RIM), powers]).astype(float)
+
+
+def _sharpened(field: Field, floor: float) -> Field:
+    """The solution on a finer grid. With two states, on ever finer ones while the gain still moves."""
+    problem = field.scheme.problem
+    while True:
+        own, coarser = field.scheme, field
+        nodes = np.array(own.grid.shape) * _FINER[problem.dimension - 1]
+        grid = replace(own.grid, shape=tuple(nodes.astype(int).tolist()))
+        scheme = scheme_for(problem, grid, own.is_monotone, own.shape)
+        field = solve_on(scheme, coarser.theta, _RESIDUAL, coarser, floor)
+        if not field.is_solved:
+            return coarser
+        is_settled = abs(field.gain - coarser.gain) < _SETTLED * field.scale
+        is_costly = grid.size > _MOST_SHARPENED or grid.size * scheme.effort * scheme.trials > _MOST_WORK
+        if problem.dimension != 2 or is_settled or is_costly:
+            return field
+
+
+def _whole(sketch: Field, floor: float) -> Field | None:
+    """A solution of high order on a sketch's box."""
+    problem = sketch.scheme.problem
+    scheme = scheme_for(problem, problem.grid(sketch.grid.box, _WHOLE_NODES))
+    field = solve_on(scheme, sketch.theta, _RESIDUAL, sketch, floor)
+    return _sharpened(field, floor) if field.is_solved else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,14 +132,17 @@ class GridSolution:
     @cached_property
     @np.errstate(all="ignore")
     def controller(self) -> Controller:
-        fields = [self.field]
-        if self.stage.is_rough:
-            finer = solve_on(self.stage.finer, self.theta, _RESIDUAL, self.field, self.stage.floor)
-            fields = [finer] if finer.is_solved else fields
-        if (guess := self.stage.outer) is not None:
-            outer = solve_on(guess.scheme, self.theta, _RESIDUAL, guess, self.stage.floor)
-            fields += bridge(self.field, guess.grid, self.stage.floor)
-            fields.append(guess if math.isnan(outer.residual) else outer)
+        stage, fields = self.stage, [self.field]
+        problem = stage.scheme.problem
+        if stage.is_rough or (problem.dimension == 2 and problem.form.is_degenerate):
+            fields = [_sharpened(self.field, stage.floor)]
+        if (guess := stage.outer) is not None:
+            outer = solve_on(guess.scheme, self.theta, _RESIDUAL, guess, stage.floor)
+            if stage.spills(self.field) and outer.is_solved and (whole := _whole(outer, stage.floor)):
+                fields = [whole]
+            else:
+                fields += bridge(self.field, guess.grid, stage.floor)
+                fields.append(guess if math.isnan(outer.residual) else outer)
         return controller([Layer(field, _TABLE_NODES[len(field.grid.shape) - 1]) for field in fields])
 
     def arrays(self) -> dict[str, np.ndarray]:

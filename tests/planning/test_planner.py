@@ -186,6 +186,18 @@ def test_a_wrong_theta_still_swings_the_pendulum_up():
     assert abs(state).max() < 1e-2
 
 
+@pytest.mark.parametrize("noise", ["1.2", "1.8"])
+def test_the_played_policy_loses_little_on_a_pendulum_that_falls(noise):
+    model = ofusym.parse(TEXTS["pendulum"].replace("0.3*dW", f"{noise}*dW").replace("0.001*u", "0.1*u"))
+    plan = ofusym.solve(model, tol=3e-3)
+    assert plan.converged
+    assert plan.box["angle"] == pytest.approx((-np.pi, np.pi))
+    controller = planner_for(plan.system).solve(model.truth()).controller
+    x = np.random.default_rng(0).uniform([-np.pi, -8], [np.pi, 8], (200_000, 2))
+    loss = np.average(plan.gaps(x.T, controller(x.T.copy())), weights=plan.density(x)) / plan.system.eps
+    assert loss < 1e-3 * abs(plan.gain)
+
+
 def test_threads_share_a_planner_and_a_plan():
     model, _, planner, _ = planned("switch")
     plan, x = ofusym.solve(model), np.linspace(-5, 5, 9000)[None]
