@@ -9,7 +9,7 @@ import numpy as np
 from ofusym.planning.explorer import FIRST_NODES, Explorer
 from ofusym.planning.grid import Grid, around, hull, widened
 from ofusym.planning.howard import COLD, GENTLE, iterate, scheme_for
-from ofusym.planning.scheme import Field
+from ofusym.planning.scheme import Field, Scheme
 from ofusym.planning.search import EVALUATE
 
 DEPENDS_ON_START = (
@@ -185,6 +185,17 @@ def _fitted(explorer: Explorer, field: Field, reach: float) -> Field | None:
             explorer.defined(widened(grid.box, change), np.array(grid.shape), mean), field, 3e-3
         )
     return roomy
+
+
+def is_arc(scheme: Scheme) -> bool:
+    """Whether a focused box for two states holds only part of a circle.
+
+    If the state often leaves it, as when a pendulum falls, the way back leads round the circle, and no
+    box short of that has the right gain.
+    """
+    problem = scheme.problem
+    is_cut = bool(scheme.grid.is_cut[problem.periods > 0].any())
+    return is_cut and problem.dimension == 2 and problem.form.is_degenerate
 
 
 def journey(explorer: Explorer, grid: Grid) -> Field | None:

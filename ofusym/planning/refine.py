@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ofusym.planning.enclosure import journey
+from ofusym.planning.enclosure import is_arc, journey
 from ofusym.planning.explorer import FIRST_NODES, Explorer, deviations
 from ofusym.planning.grid import Grid, around, hull, widened
 from ofusym.planning.scheme import Field, Scheme
@@ -60,7 +60,7 @@ class Refinement:
                 guess = field = self._ladder[-1]
                 if self._is_done():
                     return self._verdict()
-                if self._goes_round(field.grid) and (circle := journey(self._explorer, field.grid)):
+                if self._goes_round(field) and (circle := journey(self._explorer, field.grid)):
                     grid, guess = self._problem.grid(circle.grid.box, _CIRCLE_NODES), circle
                     self._ladder, self._box_error = [], None
                     continue
@@ -80,17 +80,9 @@ class Refinement:
             grid, guess, min(math.sqrt(self._tol) / 10 if self._level else max(0.3 * self._tol, 1e-9), 3e-3)
         )
 
-    def _goes_round(self, grid: Grid) -> bool:
-        """Whether a box on part of a circle keeps failing, as when a pendulum sometimes falls.
-
-        The way back then leads round the circle, and no box short of that has the right gain.
-        """
-        return (
-            self._level == 1
-            and self._problem.form.is_degenerate
-            and bool(self._explorer.is_free.all() and grid.is_cut[self._problem.periods > 0].any())
-            and self._widenings <= _MOST_WIDENINGS[1] - _ARC_WIDENINGS
-        )
+    def _goes_round(self, field: Field) -> bool:
+        is_failing = self._widenings <= _MOST_WIDENINGS[self._level] - _ARC_WIDENINGS
+        return is_failing and bool(self._explorer.is_free.all()) and is_arc(field.scheme)
 
     def _is_affordable(self, scheme: Scheme, nodes: float) -> bool:
         """Whether so many nodes would fit the limits, going by a scheme on fewer."""

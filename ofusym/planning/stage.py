@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.enclosure import bridge, journey
+from ofusym.planning.enclosure import bridge, is_arc, journey
 from ofusym.planning.explorer import Explorer
 from ofusym.planning.grid import Grid
 from ofusym.planning.howard import scheme_for, solve_on
@@ -16,6 +16,7 @@ from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Field, Scheme
 from ofusym.planning.shaping import Shape
 from ofusym.planning.solution import read
+from ofusym.planning.survey import PRIZES, sustainable, trial_actions
 from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import FREE, PERIODIC
 
@@ -23,12 +24,14 @@ from ofusym.runtime.walls import FREE, PERIODIC
 MOST_NODES = (1000, 100, 30, 16)  # along an axis
 _EDGE_MASS = (1e-5, 1e-3, 1e-2, 1e-2)
 CROWDED = (1e-3, 0.03, 0.1, 0.1)  # more mass than this at an edge is never the scheme's ripple
+MOST_SPILL = 3e-3  # beyond this the gain needs the whole circle
 _FINER = (2, 2.2, 1.4, 1.2)
-_TABLE_NODES = (256, 60_000, 14_000, 20_000)
+_TABLE_NODES = (256, 4096, 14_000, 20_000)
 _RESIDUAL = 5e-3
 # For a two-state controller.
 _SETTLED = 3e-3  # the policy's loss is far less than this change in the gain
 _MOST_SHARPENED, _MOST_WORK = 8000, 3e7  # nodes and multiplications of a grid that is refined again
+_STEEP_TABLE_NODES = 60_000  # a policy can cross its whole range within a cell of the usual table
 _SPILL, _WHOLE_NODES = 2e-5, 80
 RIM = 24  # mass in the last of this many parts of an axis is at the edge
 
@@ -42,28 +45,43 @@ class Stage:
     most_edge_mass: float
     is_rough: bool  # then the controller comes from a finer grid
     least_variance: np.ndarray  # of each state, in cells, that the grid resolves
+    prizes: np.ndarray | None  # points outside that pay more, but were out of reach
 
     @classmethod
-    def of(cls, field: Field, ceiling: float, floor: float, is_rough: bool) -> "Stage":
+    def of(
+        cls, field: Field, ceiling: float, floor: float, is_rough: bool, prizes: np.ndarray | None
+    ) -> "Stage":
         grid, problem = field.grid, field.scheme.problem
         edge, *moments = _tests(grid) @ field.mass
         variance = np.array(moments[1::2]) - np.array(moments[::2]) ** 2
-        is_watched = grid.is_cut.any(1) & ~problem.form.is_noiseless & (variance > 0.5)
+        may_narrow = grid.is_cut.any(1) | problem.form.noise_varies.any()
+        is_watched = may_narrow & ~problem.form.is_noiseless & (variance > 0.5)
         least = np.where(is_watched, np.minimum(variance / 12, 1 / problem.dimension**2), 0)
         level = problem.dimension - 1
         most = max(
             _EDGE_MASS[level] * (10 if problem.form.is_degenerate else 1),
             min(3 * abs(edge), 2 * CROWDED[level]),
         )
+        if is_arc(field.scheme):
+            most = min(most, 2 * MOST_SPILL)
         ceiling = min(max(ceiling, -1e300), field.gain - 0.05 * field.scale)
-        return cls(field.scheme, field.theta, ceiling, floor, most, is_rough, least)
+        return cls(field.scheme, field.theta, ceiling, floor, most, is_rough, least, prizes)
 
     @cached_property
     def _tests(self) -> np.ndarray:
         return _tests(self.scheme.grid)
 
+    @cached_property
+    def _trial_actions(self) -> np.ndarray:
+        return trial_actions(self.scheme)
+
+    @np.errstate(all="ignore")
     def suits(self, field: Field) -> bool:
         if not (field.is_solved and field.gain >= self.ceiling):
+            return False
+        if self.prizes is not None and (
+            sustainable(field, self.prizes, self._trial_actions).max() > field.gain + 0.02 * field.scale
+        ):
             return False
         edge, *moments = (self._tests @ field.mass).tolist()
         states = zip(moments[::2], moments[1::2], self.least_variance.tolist(), strict=True)
@@ -71,15 +89,14 @@ class Stage:
             abs(square - mean**2) >= least for mean, square, least in states
         )
 
-    def spills(self, field: Field) -> bool:
-        """Whether a box on part of a circle is left often enough for the way round to shape the policy."""
-        problem = self.scheme.problem
-        is_arc = problem.dimension == 2 and self.scheme.grid.is_cut[problem.periods > 0].any()
-        return bool(is_arc and problem.form.is_degenerate and abs(self._tests[0] @ field.mass) > _SPILL)
-
     @cached_property
     def outer(self) -> Field | None:
         return journey(Explorer(self.scheme.problem, self.theta, {}), self.scheme.grid)
+
+
+def spill(field: Field) -> float:
+    """The mass at the edge of a box on part of a circle; 0 for any other box."""
+    return abs(float(_tests(field.grid)[0] @ field.mass)) if is_arc(field.scheme) else 0.0
 
 
 def _tests(grid: Grid) -> np.ndarray:
@@ -134,16 +151,18 @@ class GridSolution:
     def controller(self) -> Controller:
         stage, fields = self.stage, [self.field]
         problem = stage.scheme.problem
-        if stage.is_rough or (problem.dimension == 2 and problem.form.is_degenerate):
+        is_steep = problem.dimension == 2 and (stage.is_rough or problem.form.is_degenerate)
+        if stage.is_rough or is_steep:
             fields = [_sharpened(self.field, stage.floor)]
         if (guess := stage.outer) is not None:
             outer = solve_on(guess.scheme, self.theta, _RESIDUAL, guess, stage.floor)
-            if stage.spills(self.field) and outer.is_solved and (whole := _whole(outer, stage.floor)):
+            if spill(self.field) > _SPILL and outer.is_solved and (whole := _whole(outer, stage.floor)):
                 fields = [whole]
             else:
                 fields += bridge(self.field, guess.grid, stage.floor)
                 fields.append(guess if math.isnan(outer.residual) else outer)
-        return controller([Layer(field, _TABLE_NODES[len(field.grid.shape) - 1]) for field in fields])
+        nodes = _STEEP_TABLE_NODES if is_steep else _TABLE_NODES[problem.dimension - 1]
+        return controller([Layer(field, nodes) for field in fields])
 
     def arrays(self) -> dict[str, np.ndarray]:
         field, stage, grid = self.field, self.stage, self.field.grid
@@ -154,6 +173,7 @@ class GridSolution:
             "numbers": np.array([field.gain, field.residual, field.defect, field.scale, *limits]),
             "is_monotone": np.array(float(field.scheme.is_monotone)),
             **({} if field.scheme.shape is None else {"shape": field.scheme.shape.rows()}),
+            **({} if stage.prizes is None else {"prizes": stage.prizes.copy()}),
             "stage_theta": stage.theta.copy(),
             "least_variance": stage.least_variance.copy(),
         }
@@ -181,6 +201,7 @@ def restored(problem: Problem, arrays: Mapping[str, np.ndarray]) -> GridSolution
         edge,
         bool(is_rough),
         read(arrays, "least_variance", (problem.dimension,)),
+        read(arrays, "prizes", (problem.dimension, PRIZES)) if "prizes" in arrays else None,
     )
     return GridSolution(
         theta, gain, Field(scheme, theta, gain, bias, actions, reward, mass, residual, defect, scale), stage

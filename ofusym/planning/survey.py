@@ -17,11 +17,12 @@ from ofusym.planning.enclosure import DEPENDS_ON_START, enclose, settle
 from ofusym.planning.explorer import Explorer
 from ofusym.planning.grid import around, holds, hull, widened
 from ofusym.planning.howard import NEWTON, Hint, iterate
-from ofusym.planning.scheme import Field
+from ofusym.planning.scheme import Field, Scheme
 
 _SHELLS = 2.0 ** np.arange(1, 12)  # in half-widths of the box
 _REACHES = np.geomspace(1, 200, 200)  # likewise, for traps
 _MOST_RIVALS = 3
+PRIZES = 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Survey:
     peaks: list[Field]  # every local optimum that was found, the best first
     ceiling: float  # the most that could be earned anywhere else
     reason: str | None = None
+    others: np.ndarray | None = None  # probed points that are no better at this theta; None after a failure
 
 
 def survey(explorer: Explorer) -> Survey:
@@ -60,7 +62,28 @@ def survey(explorer: Explorer) -> Survey:
         points, values = points[:, ~is_seen], values[~is_seen]
     if peaks[0] is not home and not _connects(explorer, hull(home.grid.box, peaks[0].grid.box), home):
         return Survey([home], math.inf, DEPENDS_ON_START)
-    return Survey(peaks, float(values.max(initial=-math.inf)))
+    return Survey(peaks, float(values.max(initial=-math.inf)), None, points[:, values <= peaks[0].gain])
+
+
+def prizes(field: Field, points: np.ndarray) -> np.ndarray | None:
+    """Some of the points that pay more than anywhere in the box. Another theta may bring them in reach."""
+    grid, problem, actions = field.grid, field.scheme.problem, trial_actions(field.scheme)
+    inside, heights = (
+        np.fmax.reduce(problem.probe(at, actions, field.theta)[-1]) for at in (grid.nodes, points)
+    )
+    is_prize = np.isfinite(heights) & (heights > np.fmax.reduce(inside) + 0.05 * field.scale)
+    is_prize &= ~holds(grid.box, points)
+    if not is_prize.any():
+        return None
+    points, heights = points[:, is_prize], heights[is_prize]
+    by_distance = np.abs((points.T - grid.centre) / grid.width).max(1).argsort(kind="stable")
+    ranks = (np.linspace(0, 1, PRIZES - 1) ** 2 * (len(heights) - 1)).astype(int)
+    return np.ascontiguousarray(points[:, [heights.argmax(), *by_distance[ranks]]])
+
+
+def trial_actions(scheme: Scheme) -> np.ndarray:
+    problem = scheme.problem
+    return menu.sample(problem.system.actions, scheme.menu.scales, 9 if problem.dimension == 1 else 5)
 
 
 def _holds(field: Field, point: np.ndarray) -> bool:
@@ -128,7 +151,7 @@ def _probes(explorer: Explorer, home: Field) -> tuple[np.ndarray, np.ndarray]:
     allowed = explorer.pin(
         np.where(problem.periods[:, None], around(grid.centre, problem.periods), problem.limits)
     )
-    actions = menu.sample(problem.system.actions, home.scheme.menu.scales, 9 if problem.dimension == 1 else 5)
+    actions = trial_actions(home.scheme)
 
     def height(points: np.ndarray) -> np.ndarray:
         rewards = np.fmax.reduce(problem.probe(points, actions, explorer.theta)[-1])
@@ -149,7 +172,7 @@ def _probes(explorer: Explorer, home: Field) -> tuple[np.ndarray, np.ndarray]:
     tops, top_heights = _climb(height, points[:, seeds], heights[seeds], steps)
     points, heights = np.hstack([points, tops]), np.append(heights, top_heights)
     is_high = heights > home.gain
-    heights[is_high] = _sustainable(explorer, home, points[:, is_high], actions)
+    heights[is_high] = sustainable(home, points[:, is_high], actions)
     return points, heights
 
 
@@ -167,10 +190,10 @@ def _climb(
     return points, heights
 
 
-def _sustainable(explorer: Explorer, home: Field, points: np.ndarray, actions: np.ndarray) -> np.ndarray:
+def sustainable(home: Field, points: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """The best mean reward among mixtures of two actions that do not drift back towards the box."""
-    problem = explorer.problem
-    rows = problem.probe(points, actions, explorer.theta)
+    problem = home.scheme.problem
+    rows = problem.probe(points, actions, home.theta)
     direction = (
         (points - home.mode[:, None]) / home.grid.width[:, None] ** 2 * home.grid.is_cut.any(1, keepdims=True)
     )

@@ -12,14 +12,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.enclosure import enclose, focus
+from ofusym.planning.enclosure import enclose, focus, journey
 from ofusym.planning.explorer import Explorer
 from ofusym.planning.grid import around, hull, widened
 from ofusym.planning.howard import CAUTIOUS, NEWTON, Hint, iterate
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Field
-from ofusym.planning.stage import CROWDED, MOST_NODES, RIM, GridSolution, Stage, restored
-from ofusym.planning.survey import survey
+from ofusym.planning.stage import CROWDED, MOST_NODES, MOST_SPILL, RIM, GridSolution, Stage, restored, spill
+from ofusym.planning.survey import prizes, survey
 from ofusym.runtime.system import System
 
 # By number of states.
@@ -73,7 +73,7 @@ class GridPlanner:
     def _afresh(self, theta: np.ndarray, serves_all: bool) -> GridSolution | None:
         explorer = Explorer(self._problem, theta, {})
         found = survey(explorer)
-        if found.reason:
+        if found.others is None:
             return None
         best, own = found.peaks[0], self._span(explorer, found.peaks[0])
         # Another peak may be the best at another theta, so the grid holds those that it can afford to.
@@ -90,7 +90,8 @@ class GridPlanner:
         if field is None or (field.scheme.menu.is_leashed(field.actions) @ np.abs(field.mass) > 1e-2).any():
             return None
         outside = [peak.gain for peak, held in zip(found.peaks[1:], is_held, strict=False) if not held]
-        stage = Stage.of(field, max([found.ceiling, *outside]), explorer.floor, change > _ROUGH[self._level])
+        ceiling, is_rough = max([found.ceiling, *outside]), change > _ROUGH[self._level]
+        stage = Stage.of(field, ceiling, explorer.floor, is_rough, prizes(field, found.others))
         return GridSolution(theta, field.gain, field, stage)
 
     def _span(self, explorer: Explorer, field: Field) -> np.ndarray:
@@ -128,6 +129,9 @@ class GridPlanner:
             field, change = self._resolved(explorer, box, guess)
             if field is None:
                 break
+            if spill(field) > MOST_SPILL and (circle := journey(explorer, field.grid)):
+                box, guess = circle.grid.box, circle
+                continue
             depth = max(field.grid.shape) // RIM + 1
             is_crowded = np.abs(explorer.edges(field.grid, field.mass, depth)) > CROWDED[self._level]
             if not is_crowded.any():

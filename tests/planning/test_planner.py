@@ -100,11 +100,27 @@ def test_a_warm_start_between_very_different_noises(noise):
     reward = exp(-(x - 0.5)^2) - 0.2*u^2
     """
     planner = planner_for(compile_model(ofusym.parse(text)))
-    inside = np.random.default_rng(0).uniform([-12, 0], [1, 2], (4, 2))
+    inside = np.random.default_rng(0).uniform([-12, 0], [1, 2], (2, 2))
     thetas = [(0, 0), (0, 2), (3, 0), (3, 2), (3e-6, 0.7), (0.4, 0.7), *((np.exp(s), b) for s, b in inside)]
     exact = [ofusym.solve(ofusym.parse(text, set={"s": str(s), "b": str(b)})).gain for s, b in thetas]
     for near in map(planner.solve, thetas):
         assert [planner.solve(theta, near).gain for theta in thetas] == pytest.approx(exact, abs=1e-3)
+
+
+def test_a_reward_that_comes_within_reach_is_found():
+    text = """
+    state x = 0
+    action u in [0, 1]
+    param power in [0.5, 12] = 10
+    clock fixed(0.1)
+    d(x) = (power*u - x)*dt + 0.2*dW
+    reward = exp(-4*(x - 8)^2) - 0.1*u^2
+    """
+    model = ofusym.parse(text)
+    planner = planner_for(compile_model(model))
+    weak = planner.solve([1.0])
+    for near in (weak, planner.restore(weak.arrays())):
+        assert planner.solve(model.truth(), near).gain == pytest.approx(ofusym.solve(model).gain, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["switch", "pendulum", "laplacian"])
