@@ -25,12 +25,14 @@ MOST_NODES = (1000, 100, 30, 16)  # along an axis
 _EDGE_MASS = (1e-5, 1e-3, 1e-2, 1e-2)
 CROWDED = (1e-3, 0.03, 0.1, 0.1)  # more mass than this at an edge is never the scheme's ripple
 MOST_SPILL = 3e-3  # beyond this the gain needs the whole circle
+_MOST_RIPPLE = 1.15  # the sum of |mass| on a whole circle, which grows as the mass outruns the grid
 _FINER = (2, 2.2, 1.4, 1.2)
 _TABLE_NODES = (256, 4096, 14_000, 20_000)
 _RESIDUAL = 5e-3
 # For a two-state controller.
+_FINER_AGAIN = 1.6
 _SETTLED = 3e-3  # the policy's loss is far less than this change in the gain
-_MOST_SHARPENED, _MOST_WORK = 8000, 3e7  # nodes and multiplications of a grid that is refined again
+_MOST_SHARPENED, _MOST_WORK = 10_000, 3e7  # nodes and multiplications of a grid that is refined again
 _STEEP_TABLE_NODES = 60_000  # a policy can cross its whole range within a cell of the usual table
 _SPILL, _WHOLE_NODES = 2e-5, 80
 RIM = 24  # mass in the last of this many parts of an axis is at the edge
@@ -72,12 +74,21 @@ class Stage:
         return _tests(self.scheme.grid)
 
     @cached_property
+    def _is_circle(self) -> bool:
+        problem = self.scheme.problem
+        return (
+            problem.dimension == 2 and problem.form.is_degenerate and bool(self.scheme.grid.is_periodic.any())
+        )
+
+    @cached_property
     def _trial_actions(self) -> np.ndarray:
         return trial_actions(self.scheme)
 
     @np.errstate(all="ignore")
     def suits(self, field: Field) -> bool:
         if not (field.is_solved and field.gain >= self.ceiling):
+            return False
+        if self._is_circle and np.abs(field.mass).sum() > _MOST_RIPPLE:
             return False
         if self.prizes is not None and (
             sustainable(field, self.prizes, self._trial_actions).max() > field.gain + 0.02 * field.scale
@@ -109,9 +120,10 @@ def _tests(grid: Grid) -> np.ndarray:
 def _sharpened(field: Field, floor: float) -> Field:
     """The solution on a finer grid. With two states, on ever finer ones while the gain still moves."""
     problem = field.scheme.problem
+    ratio = _FINER[problem.dimension - 1]
     while True:
         own, coarser = field.scheme, field
-        nodes = np.array(own.grid.shape) * _FINER[problem.dimension - 1]
+        nodes, ratio = np.array(own.grid.shape) * ratio, _FINER_AGAIN
         grid = replace(own.grid, shape=tuple(nodes.astype(int).tolist()))
         scheme = scheme_for(problem, grid, own.is_monotone, own.shape)
         field = solve_on(scheme, coarser.theta, _RESIDUAL, coarser, floor)

@@ -30,6 +30,7 @@ _RESIDUAL = (3e-4, 3e-3, 5e-3, 5e-3)  # the gain's error is of about its square
 _TAIL = (1e-7, 2e-5, 1e-4, 1e-4)
 _MOST_WIDENINGS = 10
 _NODES = ((41, 57, 81, 161, 321, 641), (16, 22, 30, 42, 60), (12, 16, 22), (9, 12))
+_RESERVE_NODES, _USABLE = (84, 118), 0.05  # a monotone grid would swamp noise on one state of two
 _USUAL_NODES = (81, 30, 16, 12)  # beyond which thirty times the error is accepted
 
 
@@ -142,7 +143,10 @@ class GridPlanner:
     def _resolved(self, explorer: Explorer, box: np.ndarray, guess: Field) -> tuple[Field | None, float]:
         """The solution on the coarsest grid that agrees with the next, or a monotone one; and its error."""
         level, coarser, change = self._level, None, math.inf
-        for nodes in _NODES[level]:
+        reserve = _RESERVE_NODES if level == 1 and self._problem.form.is_degenerate else ()
+        for nodes in _NODES[level] + reserve:
+            if nodes in reserve and change < _USABLE:
+                break
             grid = explorer.defined(box, nodes, guess.mode)
             field = explorer.solve(grid, coarser or guess, _RESIDUAL[level] / 10)
             if not field.is_solved:
@@ -153,7 +157,7 @@ class GridPlanner:
                 if change < min(_ACCURACY[level] * (1 if nodes <= _USUAL_NODES[level] else 30), 0.02):
                     return coarser, change
             coarser = field
-        if change < 0.05:
+        if change < _USABLE:
             return coarser, change
         field = explorer.solve(grid, guess, _RESIDUAL[level], is_monotone=True)
         return (field if field.is_solved else None), math.inf
