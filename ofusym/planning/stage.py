@@ -35,6 +35,7 @@ _SETTLED = 3e-3  # the policy's loss is far less than this change in the gain
 _MOST_SHARPENED, _MOST_WORK = 10_000, 3e7  # nodes and multiplications of a grid that is refined again
 _STEEP_TABLE_NODES = 60_000  # a policy can cross its whole range within a cell of the usual table
 _SPILL, _WHOLE_NODES = 2e-5, 80
+MARGIN = 0.05  # of the scale: how far the gain may fall before the outside is looked at again
 RIM = 24  # mass in the last of this many parts of an axis is at the edge
 
 
@@ -66,7 +67,7 @@ class Stage:
         )
         if is_arc(field.scheme):
             most = min(most, 2 * MOST_SPILL)
-        ceiling = min(max(ceiling, -1e300), field.gain - 0.05 * field.scale)
+        ceiling = min(max(ceiling, -1e300), field.gain - MARGIN * field.scale)
         return cls(field.scheme, field.theta, ceiling, floor, most, is_rough, least, prizes)
 
     @cached_property

@@ -65,6 +65,13 @@ def survey(explorer: Explorer) -> Survey:
     return Survey(peaks, float(values.max(initial=-math.inf)), None, points[:, values <= peaks[0].gain])
 
 
+@np.errstate(all="ignore")
+def best_elsewhere(field: Field) -> float:
+    """The most that could be earned outside a solution's box."""
+    explorer = Explorer(field.scheme.problem, field.theta, {})
+    return float(_probes(explorer, field)[1].max(initial=-math.inf))
+
+
 def prizes(field: Field, points: np.ndarray) -> np.ndarray | None:
     """Some of the points that pay more than anywhere in the box. Another theta may bring them in reach."""
     grid, problem, actions = field.grid, field.scheme.problem, trial_actions(field.scheme)

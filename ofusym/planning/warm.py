@@ -8,6 +8,7 @@ failing that searches afresh.
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -18,8 +19,18 @@ from ofusym.planning.grid import around, hull, widened
 from ofusym.planning.howard import CAUTIOUS, NEWTON, Hint, iterate
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Field
-from ofusym.planning.stage import CROWDED, MOST_NODES, MOST_SPILL, RIM, GridSolution, Stage, restored, spill
-from ofusym.planning.survey import prizes, survey
+from ofusym.planning.stage import (
+    CROWDED,
+    MARGIN,
+    MOST_NODES,
+    MOST_SPILL,
+    RIM,
+    GridSolution,
+    Stage,
+    restored,
+    spill,
+)
+from ofusym.planning.survey import best_elsewhere, prizes, survey
 from ofusym.runtime.system import System
 
 # By number of states.
@@ -68,6 +79,11 @@ class GridPlanner:
             )
             if field.is_solved:
                 break
+        if self._level and field.is_solved and field.gain < stage.ceiling:
+            # With several states, probing outside the box again costs far less than a new search.
+            lowered = replace(stage, ceiling=field.gain - MARGIN * field.scale)
+            if lowered.suits(field) and best_elsewhere(field) <= field.gain:
+                stage = lowered
         return GridSolution(theta, field.gain, field, stage) if stage.suits(field) else None
 
     @np.errstate(all="ignore")
