@@ -26,6 +26,7 @@ from ofusym.experiments.trial import ORACLE, Experiment
 from ofusym.experiments.verdicts import verdicts_on
 from ofusym.files import PathLike
 from ofusym.language import Model
+from ofusym.planning import EQUATIONS
 from ofusym.results import ByName
 from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.streams import Schedule
@@ -60,7 +61,7 @@ def learn(
     model.truth()
     schedule = Schedule.checked(system, horizon, runs, seed)
     delta = options.positive("delta", delta, 1)
-    equation = options.one_of("equation", equation, ("jump", "diffusion"))
+    equation = options.one_of("equation", equation, EQUATIONS)
     if workers is not None and scheduler is not None:
         raise ModelError("--workers is for this machine, and cannot be combined with --scheduler")
     workers = usable_cores() if workers is None else options.whole("workers", workers, 1)

@@ -24,6 +24,8 @@ from ofusym.simulation.recording import Thinner
 from ofusym.simulation.streams import Schedule
 
 ORACLE = "oracle"
+# The error of the optimal plan sets a floor under expected regret, so few states get a tighter one.
+_TIGHT_TOLERANCES, _TOLERANCE = {1: 1e-5, 2: 1e-4}, 1e-3
 _RECORDED_POINTS = 2000
 _INTERVALS = 30  # the purpose of a random stream
 # Shares of the horizon at which regret is noted: even steps, and early ones for a logarithmic axis.
@@ -43,7 +45,11 @@ class Experiment:
     @cached_property
     def optimum(self) -> Plan:
         """Regret is always measured against the jump equation, which is what the plant obeys."""
-        return solve(self.model, tol=1e-5 if len(self.model.states) == 1 else 1e-3)
+        if (tight := _TIGHT_TOLERANCES.get(len(self.model.states))) and (
+            plan := solve(self.model, tol=tight)
+        ).converged:
+            return plan
+        return solve(self.model, tol=_TOLERANCE)
 
     @cached_property
     def planner(self) -> Planner:

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from ofusym import options
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError, Place, did_you_mean
 from ofusym.figures import figure_file
 from ofusym.files import PathLike, replacing
 from ofusym.planning import output
-from ofusym.planning.solution import EQUATIONS, require_one_of
+from ofusym.planning.solution import EQUATIONS
 from ofusym.results import ByName
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
@@ -151,8 +152,8 @@ def solve(
     `tol` is relative to the larger of the gain's size and the reward's standard deviation.
     `ranges` fixes the box for some states. `out` is a CSV file for the policy, and `plot` a picture.
     """
-    require_one_of("equation", equation, EQUATIONS)
-    require_one_of("method", method, METHODS)
+    options.one_of("equation", equation, EQUATIONS)
+    options.one_of("method", method, METHODS)
     if not (isinstance(tol, Real) and 0 < tol < 1):
         raise ModelError(f"the tolerance is {tol!r}", cure="give a number between 0 and 1, such as 1e-4")
     model.require_reward()

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ofusym.errors import ModelError
+from ofusym import options
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller
 
@@ -45,7 +45,7 @@ class Planner(Protocol):
 
 
 def planner_for(system: System, equation: str = "jump") -> Planner:
-    require_one_of("equation", equation, EQUATIONS)
+    options.one_of("equation", equation, EQUATIONS)
     if system.is_linear_quadratic:
         from ofusym.planning.riccati import RiccatiPlanner
 
@@ -53,11 +53,6 @@ def planner_for(system: System, equation: str = "jump") -> Planner:
     from ofusym.planning.warm import GridPlanner
 
     return GridPlanner(system, equation)
-
-
-def require_one_of(option: str, value: str, allowed: tuple[str, ...]) -> None:
-    if value not in allowed:
-        raise ModelError(f"unknown {option} {value!r}", cure=f"use one of {', '.join(allowed)}")
 
 
 def read(arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -159,3 +159,15 @@ def test_too_many_parameters_are_refused_at_once():
     )
     with pytest.raises(ofusym.ModelError, match="limit of 400"):
         ofusym.learn(model)
+
+
+def test_dozens_of_parameters_of_an_unstable_plant_are_learned():
+    rng = np.random.default_rng(0)
+    drift, push = rng.normal(size=(5, 5)), rng.uniform(-1, 1, (5, 3))
+    text = "state x[5] = 0\naction u[3]\nparam A[5,5] in [-2, 2]\nparam B[5,3] in [-2, 2]\n"
+    truth = {"A": 1.1 * drift / np.abs(np.linalg.eigvals(drift)).max(), "B": push}
+    (run,) = runs_of(
+        ofusym.parse(text + "next(x) = A @ x + B @ u + dW\ncost = x @ x + u @ u", truth), horizon=500
+    )
+    assert run.failure is None and run.covered
+    assert np.abs(run.trajectory.states[100:]).max() < 25
