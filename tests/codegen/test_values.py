@@ -13,10 +13,7 @@ from ofusym.codegen import compile_model, emit
 from ofusym.runtime.tape import Interpreted
 
 PLAIN = {
-    **{
-        name: getattr(math, name)
-        for name in ["sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "exp", "log", "sqrt"]
-    },
+    **vars(math),
     "sech": lambda x: 1 / math.cosh(x),
     "sign": lambda x: float(np.sign(x)),
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
