@@ -3,6 +3,8 @@
 import argparse
 from importlib import import_module
 
+from threadpoolctl import threadpool_limits
+
 TOPICS = ("simulation", "planning", "proof", "fitting", "learning", "commands", "scaling", "regret", "truths")
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -11,5 +13,8 @@ for topic in parser.parse_args().topics or TOPICS:
     if topic not in TOPICS:
         parser.error(f"unknown topic {topic!r}")
     print(f"\n{topic}", flush=True)
-    for row in import_module(f"benchmarks.{topic}").measure():
-        print(f"  {row}", flush=True)
+    module = import_module(f"benchmarks.{topic}")
+    # Idle BLAS threads spin, which would count against whoever calls BLAS most.
+    with threadpool_limits(1):
+        for row in module.measure():
+            print(f"  {row}", flush=True)

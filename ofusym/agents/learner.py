@@ -19,6 +19,7 @@ from ofusym.simulation.streams import random_actions
 
 _CHOICE, _BLIND_ACTION = 20, 21  # purposes of random streams
 _FALLBACKS, _BLIND_BLOCK = 16, 64
+_LARGEST_RADIUS = 1e150  # its square is still finite
 
 
 class Learner:
@@ -57,7 +58,8 @@ class Learner:
         estimator, patience, size = self.estimator, self.strategy.patience, transitions.size
         while first < size and not estimator.is_due:
             start, first = first, estimator.observe(transitions, first)
-            self.radius = max(self.radius, _radius(transitions, start, first))
+            if (radius := _radius(transitions, start, first)) > self.radius:
+                self.radius = min(radius, _LARGEST_RADIUS)
             if patience and estimator.is_due:
                 estimator.allow_divergence(
                     patience(self.system, estimator.events, self.radius, estimator.delta)
@@ -72,7 +74,7 @@ class Learner:
                 self.estimator.belief(), Watch(events=2 * self.estimator.events, information=1.0)
             )
             position = self.estimator.observe(log, position)
-        self.radius = max(self.radius, _radius(log, 0, log.size))
+        self.radius = min(max(self.radius, _radius(log, 0, log.size)), _LARGEST_RADIUS)
         self.estimator.is_due = True
 
     def situation(self) -> Situation:
@@ -106,9 +108,9 @@ class Learner:
 
 def _radius(transitions: Transitions, first: int, end: int) -> float:
     if end == first + 1:  # a real plant's loop, where NumPy's overhead would double the cost of a step
-        return min(math.hypot(*transitions.table[-1 - transitions.dimension : -1, first].tolist()), 1e150)
+        return math.hypot(*transitions.table[-1 - transitions.dimension : -1, first].tolist())
     with np.errstate(over="ignore"):
-        return min(math.sqrt(np.max(sum(transitions.next_states[:, first:end] ** 2), initial=0.0)), 1e150)
+        return math.sqrt(np.max(sum(transitions.next_states[:, first:end] ** 2), initial=0.0))
 
 
 def _likeliest_with_a_plan(situation: Situation) -> Solution | None:

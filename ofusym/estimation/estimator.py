@@ -94,10 +94,12 @@ class Estimator:
         table, likelihood = transitions.table, self.likelihood
         size = table.shape[1]
         while first < size and not self.is_due:
-            last = first + int(min(size - first, self._last_event - self.events, likelihood.stride))
+            last = size
+            if size > first + 1:
+                last = first + int(min(size - first, self._last_event - self.events, likelihood.stride))
             end, outcome = self._absorb(*likelihood.arguments, table, first, last, *self._accounts)
             if not likelihood.is_quadratic:
-                self._remember(table[:, first:end])
+                self._remember(table if end - first == size else table[:, first:end])
             self.events += end - first
             self.is_due = outcome == DUE or self.events >= self._last_event
             first = end + (outcome == UNDEFINED)
