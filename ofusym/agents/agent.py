@@ -25,8 +25,6 @@ from ofusym.results import ByName
 from ofusym.runtime.system import Box
 from ofusym.runtime.transitions import Transitions
 
-_INTERVALS = 30  # the purpose of a random stream
-
 
 class Agent:
     """Call `act`, apply an action to the plant, and report the step to `observe`.
@@ -108,13 +106,12 @@ class Agent:
     @property
     def estimate(self) -> ByName[float]:
         """From every step so far."""
-        return ByName(zip(self._system.parameters.names, self._now().estimate.tolist(), strict=True))
+        return self._learner.estimates(self._now())
 
     @property
     def interval(self) -> ByName[tuple[float, float]]:
         """The confidence set's extent. It holds for all parameters, at all times at once."""
-        ends = self._now().confidence_set.intervals(self._learner.estimator.rng(_INTERVALS)).tolist()
-        return ByName(zip(self._system.parameters.names, map(tuple, ends), strict=True))
+        return self._learner.intervals(self._now())
 
     @property
     def contradiction(self) -> str | None:

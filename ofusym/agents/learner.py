@@ -12,12 +12,13 @@ from ofusym.errors import ModelError
 from ofusym.estimation import Estimator, Likelihood, Watch
 from ofusym.language import Model
 from ofusym.planning import Planner, Solution
+from ofusym.results import ByName
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
 from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.streams import random_actions
 
-_CHOICE, _BLIND_ACTION = 20, 21  # purposes of random streams
+_CHOICE, _BLIND_ACTION, _INTERVALS = 20, 21, 30  # purposes of random streams
 _FALLBACKS, _BLIND_BLOCK = 16, 64
 _LARGEST_RADIUS = 1e150  # its square is still finite
 
@@ -82,6 +83,13 @@ class Learner:
         estimator = self.estimator
         known = estimator.belief(), estimator.delta, self.radius, estimator.rng(_CHOICE), self.plan
         return Situation(self.system, self.replans, *known, self._planner, self.strategy.confidence_set)
+
+    def estimates(self, now: Situation) -> ByName[float]:
+        return ByName(zip(self.system.parameters.names, now.estimate.tolist(), strict=True))
+
+    def intervals(self, now: Situation) -> ByName[tuple[float, float]]:
+        ends = now.confidence_set.intervals(self.estimator.rng(_INTERVALS)).tolist()
+        return ByName(zip(self.system.parameters.names, map(tuple, ends), strict=True))
 
     def _checked(self, choice: object) -> np.ndarray:
         theta, box = doubles(choice), self.estimator.likelihood

@@ -16,7 +16,6 @@ from ofusym.experiments.results import Curve, Episodes, Run
 from ofusym.experiments.theory import theory_of
 from ofusym.language import Model
 from ofusym.planning import Plan, Planner, planner_for, solve
-from ofusym.results import ByName
 from ofusym.runtime.tiles import Controller
 from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.plant import Plant, describe_break
@@ -27,7 +26,6 @@ ORACLE = "oracle"
 # The error of the optimal plan sets a floor under expected regret, so few states get a tighter one.
 _TIGHT_TOLERANCES, _TOLERANCE = {1: 1e-5, 2: 1e-4}, 1e-3
 _RECORDED_POINTS = 2000
-_INTERVALS = 30  # the purpose of a random stream
 # Shares of the horizon at which regret is noted: even steps, and early ones for a logarithmic axis.
 _CHECKPOINTS = np.unique(np.concatenate([np.geomspace(1e-5, 1, 51)[:-1].round(8), np.arange(1, 101) / 100]))
 
@@ -102,16 +100,15 @@ def run_trial(
             progress(plant.events / plant.horizon_events)
 
     final, trajectory = learner.situation(), thinner.trajectory()
-    intervals = final.confidence_set.intervals(learner.estimator.rng(_INTERVALS))
     covered = diary.is_covered
     diary.note(plant.events * system.eps, final, learner)
-    curve, names = ledger.curve(), system.parameters.names
+    curve = ledger.curve()
     return Run(
         run=run,
         regret=np.inf if failure else float(curve.regret[-1]),
         expected_regret=np.inf if failure else float(curve.expected_regret[-1]),
-        estimate=ByName(zip(names, final.estimate.tolist(), strict=True)),
-        interval=ByName(zip(names, map(tuple, intervals.tolist()), strict=True)),
+        estimate=learner.estimates(final),
+        interval=learner.intervals(final),
         covered=covered,
         replans=learner.replans,
         events=plant.events,
