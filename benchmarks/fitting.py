@@ -22,7 +22,7 @@ action u in [-1, 1]
 param  a in [0.1, 3] = 1.2
 param  b in [0.1, 3] = 0.8
 param  c in [0.1, 3] = 2
-clock  fixed({EPS})
+clock  euler({EPS})
 d(x)   = (DRIFT)*dt + 0.5*dW
 reward = 0
 """

@@ -35,7 +35,7 @@ state  v = 0
 state  angle in [-pi, pi] periodic = 0
 state  spin = 0
 action push in [-10, 10]
-clock  fixed(0.02)
+clock  euler(0.02)
 d(x) = v*dt
 d(v) = push*dt + 0.1*dW1
 d(angle) = spin*dt
@@ -51,7 +51,7 @@ def particles(count: int) -> str:
     moves = [f"d(x[{i}]) = ({pulls[i]} - {pulls[i + 1]} + u[{i}])*dt + dW{i}" for i in range(count)]
     couplings = " + ".join(f"x[{i}]^2*x[{i + 1}]^2" for i in range(count - 1))
     cost = f"cost = x @ x - x[0] + 0.25 + 0.5*({couplings}) + 0.5*(u @ u)"
-    return "\n".join([f"state x[{count}] = 0", f"action u[{count}]", "clock fixed(0.01)", *moves, cost])
+    return "\n".join([f"state x[{count}] = 0", f"action u[{count}]", "clock euler(0.01)", *moves, cost])
 
 
 def timed(work: Callable[[], float], count: int, repeats: int) -> tuple[float, str]:

@@ -26,7 +26,7 @@ def network(states: int, strength: float) -> str:
         action u in [-1, 1]
         param  g in [0.5, 1]
         const  W = {weights.round(3).tolist()}
-        clock  fixed(0.05)
+        clock  euler(0.05)
         d(x)   = (-x + g*W @ tanh(x) + u)*dt + 0.3*dW
         reward = exp(-x @ x)
     """

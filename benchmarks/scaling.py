@@ -29,7 +29,7 @@ def dense(states: int) -> str:
         param k in [0.5, 2] = 1
         const A = {a.round(4).tolist()}
         const B = {b.round(4).tolist()}
-        clock fixed(0.05)
+        clock euler(0.05)
         d(x) = (A @ x + k*(B @ u))*dt + 0.5*dW
         cost = x @ x + u @ u
     """

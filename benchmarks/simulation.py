@@ -14,7 +14,7 @@ PLANT = """
 state  x = 0
 action u in [-1, 1]
 param  k in [0.6, 2] = 1.2
-clock  fixed(0.01)
+clock  euler(0.01)
 d(x)   = (-k*x + 0.5*tanh(x) + u)*dt + 0.5*dW
 reward = exp(-x^2) - 0.1*u^2
 """
@@ -27,7 +27,7 @@ def chain(states: int) -> str:
         for i in range(states)
     ]
     head = (
-        f"state x[{states}] = 0\naction u[{states}] in [-1, 1]\nparam k in [0.6, 2] = 1.2\nclock fixed(0.01)"
+        f"state x[{states}] = 0\naction u[{states}] in [-1, 1]\nparam k in [0.6, 2] = 1.2\nclock euler(0.01)"
     )
     return "\n".join([head, *moves, "reward = exp(-x @ x) - 0.1*u @ u"])
 

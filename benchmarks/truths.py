@@ -29,7 +29,7 @@ FAMILIES = {
         action u in {-1, 0, 1}
         param  a in [0, 2]
         param  b in [0, 2]
-        clock  fixed(0.2)
+        clock  euler(0.2)
         d(x) = (a*max(u, 0) + b*max(-u, 0) - x)*dt + 0.8*dW
         reward = sigmoid(2*x - 1) - 0.15*abs(u)""",
     "regulator": """
@@ -38,7 +38,7 @@ FAMILIES = {
         param  k in [0.3, 2]
         param  b in [-1.5, 1.5]
         param  push in [-1, 1]
-        clock  fixed(0.2)
+        clock  euler(0.2)
         d(x) = (push - k*x + b*u)*dt + 0.5*dW
         reward = 1/(1 + x^2) - 0.1*u^2""",
 }

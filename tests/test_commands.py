@@ -18,7 +18,7 @@ MODEL = """
 state θ = 0
 action u in [-1, 1]
 param k in [0.5, 2] = 1
-clock fixed(0.1)
+clock euler(0.1)
 d(θ) = (u - k*θ)*dt + dW
 reward = exp(-θ^2)
 """

@@ -11,7 +11,7 @@ from ofusym import environment
 PLANT = """
 state x = 1
 param k in [0, 2] = 0.5
-clock fixed(0.04)
+clock euler(0.04)
 d(x) = (u + v - k*x)*dt + s*dW
 reward = x - v
 """

@@ -4,7 +4,7 @@ import graphlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import lark
 import numpy as np
@@ -14,13 +14,13 @@ from ofusym.errors import ModelError, Place, did_you_mean
 from ofusym.language import hints, limits
 from ofusym.language.calculus import value_of
 from ofusym.language.expressions import Expressions, name_of
-from ofusym.language.model import Action, Parameter, State, Wall
+from ofusym.language.model import Action, Clock, Parameter, State, Wall
 from ofusym.language.scope import EPS, Scope, Shape, array_of, entry_name, is_reserved
 from ofusym.language.syntax import Node, Statement
 from ofusym.language.terms import Term
 
 DECLARING = ("state", "action", "param", "const", "let", "clock")
-_CLOCK_FORMS = "write fixed(0.05), poisson(mean=0.05) or poisson(rate=20)"
+_CLOCK_FORMS = "write fixed(0.05), euler(0.05), poisson(mean=0.05) or poisson(rate=20)"
 
 
 class Declarations:
@@ -31,7 +31,7 @@ class Declarations:
         self._statements = _by_name(statements)
         self._overrides = _override_statements(overrides, self._statements)
         self._variables: dict[str, list[Any]] = {}
-        self.clock: Literal["fixed", "poisson"] = "fixed"
+        self.clock: Clock = "fixed"
         self.has_clock = "eps" in self._statements or "eps" in self._overrides
         if "eps" not in self._statements:
             self._statements["eps"] = Statement("", 1, ("clock fixed(1)",))
@@ -179,7 +179,7 @@ class Declarations:
         kind, label = word.lower(), labels[0].lower() if labels else None
         if kind == "poisson" and label is None:
             raise ModelError("is this the mean gap or the rate of events?", reader.place(node), _CLOCK_FORMS)
-        if (kind, label) not in (("fixed", None), ("poisson", "mean"), ("poisson", "rate")):
+        if (kind, label) not in (("fixed", None), ("euler", None), ("poisson", "mean"), ("poisson", "rate")):
             raise ModelError("unknown clock", reader.place(word), _CLOCK_FORMS)
         given = self._values(name, reader, node, ()).item()
         if not 1e-300 < value_of(given) < 1e300:
@@ -187,7 +187,7 @@ class Declarations:
                 raise ModelError("eps must be positive and finite", self._overrides[name][-1][1].place())
             raise ModelError(f"the clock's {label or 'step'} must be positive and finite", reader.place(node))
         step = 1 / given if label == "rate" and name not in self._overrides else given
-        self.clock = "poisson" if kind == "poisson" else "fixed"
+        self.clock = kind
         self._scope.values[name] = np.array(self._scope.number(step, EPS))
 
 

@@ -75,7 +75,8 @@ class _Splitter:
         for draw in noise:
             self._claim(draw.name, statement)
         row = dict(sorted((self._index[draw], scale) for draw, scale in noise.items()))
-        return Equation(drift, mean, row, term.requirements, term.noise_requirements, statement.place())
+        requirements = term.requirements, term.noise_requirements
+        return Equation(keyword.type == "D", drift, mean, row, *requirements, statement.place())
 
     def _claim(self, draw: str, statement: Statement) -> None:
         if draw.partition("[")[0] != "dW":

@@ -16,6 +16,7 @@ import sympy as sp
 from ofusym.errors import ModelError, Place
 from ofusym.language.calculus import value_of
 
+Clock = Literal["fixed", "euler", "poisson"]
 Wall = Literal["mirrored", "clipped", "periodic"]
 Demand = Literal["nonzero", "positive", "nonnegative"]
 
@@ -71,6 +72,7 @@ class Formula:
 class Equation:
     """How one state moves."""
 
+    is_differential: bool  # written with d(...), not next(...)
     drift: sp.Expr
     mean: sp.Expr  # x + eps*drift, in the form that the user wrote
     noise: Mapping[int, sp.Expr]  # the non-zero entries of this row of S, by index of the draw
@@ -96,7 +98,7 @@ class Model:
     actions: tuple[Action, ...]
     parameters: tuple[Parameter, ...]
     draws: tuple[str, ...]  # the names of the independent noises
-    clock: Literal["fixed", "poisson"]
+    clock: Clock
     eps: sp.Symbol
     numbers: Mapping[sp.Symbol, sp.Expr]  # exact: rationals, pi, and functions of them
     equations: tuple[Equation, ...]  # one for each state

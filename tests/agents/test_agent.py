@@ -40,7 +40,7 @@ def test_it_plays_as_learn_does_and_never_reads_the_truth():
 
 def test_it_learns_from_actions_and_steps_that_it_did_not_choose():
     agent, rng = (
-        ofusym.Agent(ofusym.parse(BENIGN.source.text.replace("poisson(mean=", "fixed("))),
+        ofusym.Agent(ofusym.parse(BENIGN.source.text.replace("poisson(mean=", "euler("))),
         np.random.default_rng(0),
     )
     for x, u, dt in rng.uniform([-3, -1, 0.05], [3, 1, 0.4], (4000, 3)):

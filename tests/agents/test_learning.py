@@ -107,7 +107,7 @@ def test_a_two_state_nonlinear_plant_is_learned():
         param a in [0, 2] = 1.3
         param w in [0.5, 3] = 2
         param b in [0.3, 2] = 0.8
-        clock fixed(0.1)
+        clock euler(0.1)
         d(x) = (v - 0.5*x)*dt + 0.3*dW1
         d(v) = (-a*tanh(w*x) - v + b*u)*dt + 0.5*dW2
         reward = exp(-(x - 0.5)^2) - 0.1*u^2""")

@@ -28,7 +28,7 @@ def dense(states):
     rng = np.random.default_rng(0)
     a, b = (rng.uniform(-1, 1, (states, size)).round(3) / states for size in (states, 3))
     lines = [f"state x[{states}] = 1", "action u[3]", f"const A = {a.tolist()}", f"const B = {b.tolist()}"]
-    lines += ["param s in [0, 1] = 0", "clock fixed(0.1)", "d(x) = (A @ x - x + B @ u)*dt + s*dW"]
+    lines += ["param s in [0, 1] = 0", "clock euler(0.1)", "d(x) = (A @ x - x + B @ u)*dt + s*dW"]
     return "\n".join([*lines, "cost = x @ x + u @ u"]), a, b
 
 

@@ -81,7 +81,7 @@ def test_random_expressions_and_their_jacobians(seed, count):
         "action u",
         "param a in [-2, 2]",
         "param b in [-2, 2]",
-        "clock fixed(1)",
+        "clock euler(1)",
     ]
     model = ofusym.parse("\n".join(lines + [f"d(x[{i}]) = ({text})*dt" for i, text in enumerate(texts)]))
     code, points = compile_model(model).code, np.random.default_rng(seed).uniform(-2, 2, (count + 1, 70))
@@ -110,7 +110,7 @@ def test_elementary_functions_are_accurate_at_every_scale_and_keep_nan():
         "softplus": lambda x: mpmath.log1p(mpmath.exp(x)),
     }
     lines = [f"d(x[{i}]) = {name}(u)*dt" for i, name in enumerate(exact)]
-    model = ofusym.parse("\n".join([f"state x[{len(exact)}] = 0", "action u", "clock fixed(1)", *lines]))
+    model = ofusym.parse("\n".join([f"state x[{len(exact)}] = 0", "action u", "clock euler(1)", *lines]))
     rng = np.random.default_rng(0)
     sizes = np.concatenate(
         [10 ** rng.uniform(-320, 14, 200), rng.uniform(0, 25, 300), [0, 709.7, 745, 800, math.pi]]
@@ -135,7 +135,7 @@ state é in [0, {}] = 1
 state è = 0
 action u in [-1, 1]
 param k in [0, 9] = {}
-clock fixed({})
+clock euler({})
 d(é) = (-k*é + {}*tanh(u))*dt + c*dW
 next(è) = è/2
 reward = -é^2"""

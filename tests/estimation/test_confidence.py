@@ -14,7 +14,7 @@ from ofusym.estimation.likelihood import Expansion
 from ofusym.simulation.plant import Plant
 from ofusym.simulation.streams import Purpose, Schedule, random_actions
 
-HEAD = "action u in [-1, 1]\nparam a in [0.2, 2] = 1.3\nparam b in [0.2, 3] = 0.7\nclock fixed(0.2)\n"
+HEAD = "action u in [-1, 1]\nparam a in [0.2, 2] = 1.3\nparam b in [0.2, 3] = 0.7\nclock euler(0.2)\n"
 MODELS = {
     "affine": "state x = 0\nd(x) = (-a*x + b*u)*dt + 0.5*dW",
     "nonlinear": "state x = 0\nd(x) = (-x + a*sin(3*b*u))*dt + 0.5*dW",

@@ -18,7 +18,7 @@ state y in [0, inf] clipped = 0
 param k in [0.1, 4]
 param r in [-3, 3]
 param s in [0.01, 3]
-clock fixed({EPS})
+clock euler({EPS})
 d(x) = -k*x*dt + s*dW1
 d(y) = (x - k*y - 0.3)*dt + 0.3*r*dW1 + 0.4*dW2
 """

@@ -10,7 +10,7 @@ import ofusym
 
 EPS = 0.25
 TRUTH = {"k": 1.3, "b": 1.0, "s": 0.6}
-_HEAD = f"action u in [-1, 1]\nclock fixed({EPS})\nparam k in [0.1, 4]\nparam b in [0, 3]\n"
+_HEAD = f"action u in [-1, 1]\nclock euler({EPS})\nparam k in [0.1, 4]\nparam b in [0, 3]\n"
 _LEVEL = "param s in [0.01, 3]\n"
 
 

@@ -89,7 +89,7 @@ def test_too_few_rows_to_estimate_the_noise():
 
 
 def test_the_command_reads_what_simulate_writes(command, tmp_path):
-    text = plants.UNKNOWN.model.source.text.replace("fixed(", "poisson(mean=") + "\nreward = 0"
+    text = plants.UNKNOWN.model.source.text.replace("euler(", "poisson(mean=") + "\nreward = 0"
     (tmp_path / "plant.ofu").write_text(text)
     model = ofusym.parse(text, plants.TRUTH)
     events = ofusym.simulate(model, "random", horizon=200, runs=3, out=tmp_path / "log.csv").events

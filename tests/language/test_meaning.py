@@ -8,6 +8,8 @@ import ofusym
 from ofusym.codegen import compile_model
 from ofusym.language import with_policy
 from ofusym.language.calculus import Evaluator, value_of
+from ofusym.language.loading import from_source
+from ofusym.language.upgrade import with_euler_clock
 
 
 def at_start(model, quantity, action=()):
@@ -130,3 +132,12 @@ def test_models_display_as_mathematics():
     )
     assert r"\lambda &\in \left[0, 1\right]" in model._repr_latex_()
     assert r"x\_1" in model._repr_latex_()
+
+
+@pytest.mark.parametrize("line", ["clock fixed(0.5)", "  CLOCK\tFixed (1/2)  # clock fixed"])
+def test_a_stored_model_keeps_its_euler_step(line):
+    text = f"# clock fixed(2)\rstate fixed = 1\r{line}\r\nd(fixed) = -fixed*dt"
+    old = ofusym.parse(text)
+    upgraded = from_source(with_euler_clock(old.source))
+    assert (old.clock, upgraded.clock) == ("fixed", "euler")
+    assert sum(a != b for a, b in zip(text, upgraded.source.text, strict=True)) == 4

@@ -9,7 +9,7 @@ from ofusym.codegen import compile_model
 from ofusym.logs import read_log
 
 
-def system(state="state x = 0", clock="fixed(1)", move="d(x) = (u - x)*dt + dW"):
+def system(state="state x = 0", clock="euler(1)", move="d(x) = (u - x)*dt + dW"):
     return compile_model(ofusym.parse(f"{state}\naction u in [-9, 9]\nclock {clock}\n{move}"))
 
 

@@ -10,7 +10,7 @@ import ofusym
 CUBIC = """
 state x = start
 action u in [-bound, bound]
-clock fixed(step)
+clock euler(step)
 d(x) = (linear*x - cubic*x^3 + u)*dt + noise*dW
 reward = slope*x - bend*(x - target)^2 - price*u^2
 """
@@ -83,7 +83,7 @@ def test_an_unreachable_tolerance_is_reported():
 
 def test_no_action_and_no_parameter():
     plan = ofusym.solve(
-        ofusym.parse("state x = 0\nclock fixed(0.01)\nd(x) = (x - x^3)*dt + 0.5*dW\nreward = x^2"),
+        ofusym.parse("state x = 0\nclock euler(0.01)\nd(x) = (x - x^3)*dt + 0.5*dW\nreward = x^2"),
         "diffusion",
     )
     moment = [
@@ -96,7 +96,7 @@ def test_no_action_and_no_parameter():
 def test_no_noise():
     plan = ofusym.solve(
         ofusym.parse(
-            "state x = 3\naction u in [-1, 1]\nclock fixed(0.1)\nd(x) = (u - x)*dt\ncost = (x - 0.6)^2 + u^2"
+            "state x = 3\naction u in [-1, 1]\nclock euler(0.1)\nd(x) = (u - x)*dt\ncost = (x - 0.6)^2 + u^2"
         )
     )
     assert plan.converged
@@ -131,7 +131,7 @@ def test_several_actions_with_many_hills():
     action u in [-2, 2]
     action v
     action gear in {1, 2, 3}
-    clock fixed(0.5)
+    clock euler(0.5)
     d(x) = -x*dt + dW
     reward = cos(7*u - gear) - 0.05*(u - 1)^2 - (v - 30*gear)^2 - x^2
     """
@@ -144,7 +144,7 @@ def test_several_actions_with_many_hills():
 def test_an_action_that_always_pays_more():
     plan = ofusym.solve(
         ofusym.parse(
-            "state x = 0\naction u\nclock fixed(0.1)\nd(x) = (tanh(u) - x)*dt + dW\nreward = u - x^2"
+            "state x = 0\naction u\nclock euler(0.1)\nd(x) = (tanh(u) - x)*dt + dW\nreward = u - x^2"
         )
     )
     assert not plan.converged
@@ -156,7 +156,7 @@ def test_a_model_that_is_undefined_where_the_state_goes():
     state h = 2
     action u in [0, 2]
     const s = 0.1
-    clock fixed(0.1)
+    clock euler(0.1)
     d(h) = (u - sqrt(h))*dt + s*dW
     cost = (h - 2)^2 + u^2
     """
@@ -171,7 +171,7 @@ def test_a_distant_peak_in_two_states():
     state x[2] = 0
     action u[2] in [-4, 4]
     const far = 6
-    clock fixed(0.05)
+    clock euler(0.05)
     d(x) = u*dt + 0.7*dW
     reward = 3*exp(-x @ x) + far*exp(-(x[0] - 9)^2 - (x[1] + 7)^2) - 0.5*u @ u
     """
@@ -192,7 +192,7 @@ def test_a_distant_peak_in_two_states():
     ],
 )
 def test_linear_quadratic_models_with_no_finite_gain(lines, equation):
-    plan = ofusym.solve(ofusym.parse(f"state x = 0\naction u\nclock fixed(0.1)\n{lines}"), equation)
+    plan = ofusym.solve(ofusym.parse(f"state x = 0\naction u\nclock euler(0.1)\n{lines}"), equation)
     assert not plan.converged
     with pytest.raises(ofusym.ModelError, match="no optimal policy"):
         plan.policy([0.0])
@@ -203,7 +203,7 @@ def test_a_limit_cycle_that_a_coarse_grid_would_blow_up():
     state x = 1
     state v = 0
     action u in {-0.3, 0, 0.3}
-    clock fixed(0.02)
+    clock euler(0.02)
     d(x) = v*dt
     d(v) = ((1 - x^2)*v - x + u)*dt + 0.4*dW
     reward = x^2 - 0.5*abs(u)
@@ -217,7 +217,7 @@ def test_a_limit_cycle_that_a_coarse_grid_would_blow_up():
 
 
 def test_size_limits():
-    text = "state x[{0}] = 0\naction u[{0}]\nclock fixed(0.01)\nd(x) = u*dt + dW\ncost = sum(x^{1}) + u @ u"
+    text = "state x[{0}] = 0\naction u[{0}]\nclock euler(0.01)\nd(x) = u*dt + dW\ncost = sum(x^{1}) + u @ u"
     assert ofusym.solve(ofusym.parse(text.format(40, 2)), "diffusion").gain == pytest.approx(-40)
     with pytest.raises(ofusym.ModelError, match="limited to 4 states"):
         ofusym.solve(ofusym.parse(text.format(5, 4)))

@@ -18,7 +18,7 @@ state x = 0
 state y = 0
 action u
 action v
-clock fixed(0.1)
+clock euler(0.1)
 d(x) = (-0.2*x + y + u + 0.3)*dt + dW1
 d(y) = (v - 0.5*y)*dt + 0.8*dW1 + 0.3*dW2
 cost = (x - 1)^2 + y^2 + u^2 + v^2 + u*v + 0.5*x*u
@@ -28,7 +28,7 @@ state angle in [-pi, pi] periodic = 0
 state speed = 0
 action torque in [-0.5, 0.5]
 const noise = 0.3
-clock fixed(0.02)
+clock euler(0.02)
 d(angle) = speed*dt
 d(speed) = (-sin(angle) - 0.1*speed + torque)*dt + noise*dW
 reward = -cos(angle) - 0.1*torque^2
@@ -39,7 +39,7 @@ state v = 0
 state angle in [-pi, pi] periodic = 0
 state spin = 0
 action push in [-10, 10]
-clock fixed(0.02)
+clock euler(0.02)
 d(x) = v*dt
 d(v) = push*dt + 0.1*dW1
 d(angle) = spin*dt

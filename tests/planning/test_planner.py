@@ -26,7 +26,7 @@ TEXTS = {
         param centre in [-30, 30] = 4
         param noise in [0.05, 2] = 0.5
         param spot in [-1, 1] = 0.6
-        clock fixed(0.1)
+        clock euler(0.1)
         d(x) = (centre - x + exp(-((u - spot)/0.2)^2))*dt + noise*dW
         reward = tanh(x - centre) - 0.1*u^2""",
     "pendulum": """
@@ -35,7 +35,7 @@ TEXTS = {
         action u in [-2, 2]
         param g in [8, 12] = 9.8
         param mass in [0.7, 1.5] = 1
-        clock fixed(0.05)
+        clock euler(0.05)
         d(angle) = speed*dt
         d(speed) = (1.5*g*sin(angle) + 3*u/mass)*dt + 0.3*dW
         cost = angle^2 + 0.1*speed^2 + 0.001*u^2""",
@@ -45,7 +45,7 @@ TEXTS = {
         action u
         param k in [0.5, 2] = 1.1
         param s in [0.2, 1] = 0.4
-        clock fixed(0.02)
+        clock euler(0.02)
         d(x) = (v + s)*dt
         d(v) = (k^2*x + u/k)*dt + s*dW
         cost = k*(x - 1)^2 + u^2 + s*u*x + v^2""",
@@ -95,7 +95,7 @@ def test_a_warm_start_between_very_different_noises(noise):
     action u in [-1, 1]
     param s in [0, 3] = 0.4
     param b in [0, 2] = 0.7
-    clock fixed(0.1)
+    clock euler(0.1)
     d(x) = (b*u - x)*dt + {noise}*dW
     reward = exp(-(x - 0.5)^2) - 0.2*u^2
     """
@@ -112,7 +112,7 @@ def test_a_reward_that_comes_within_reach_is_found():
     state x = 0
     action u in [0, 1]
     param power in [0.5, 12] = 10
-    clock fixed(0.1)
+    clock euler(0.1)
     d(x) = (power*u - x)*dt + 0.2*dW
     reward = exp(-4*(x - 8)^2) - 0.1*u^2
     """
@@ -158,7 +158,7 @@ def test_no_plan_where_the_plant_cannot_be_stabilised():
     state x = 0
     action u in [-1, 1]
     param k in [-2, 1] = -1
-    clock fixed(0.1)
+    clock euler(0.1)
     d(x) = (k*x + u)*dt + dW
     cost = x^2
     """

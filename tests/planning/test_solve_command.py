@@ -65,7 +65,7 @@ def test_bad_states(state):
 def test_two_states_are_drawn_and_many_written_as_a_feedback_matrix(tmp_path):
     ofusym.solve(ofusym.load(MODELS / "lq2_velocity.ofu"), plot=tmp_path / "plan.svg")
     assert "stationary density" in (tmp_path / "plan.svg").read_text()
-    text = "state x[5] = 0\naction u[5]\nclock fixed(0.01)\nd(x) = u*dt + dW\ncost = sum((x - 2)^2) + u @ u"
+    text = "state x[5] = 0\naction u[5]\nclock euler(0.01)\nd(x) = u*dt + dW\ncost = sum((x - 2)^2) + u @ u"
     ofusym.solve(ofusym.parse(text), "diffusion", out=tmp_path / "policy.csv")
     _, *rows = csv.reader((tmp_path / "policy.csv").read_text().splitlines())
     assert np.array([row[1:] for row in rows], dtype=float) == pytest.approx(

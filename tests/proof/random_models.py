@@ -98,7 +98,7 @@ class Case:
         ]
         for i, (x, f, s) in enumerate(zip(self.states, self.drift, self.noise, strict=True)):
             lines.append(f"d({x}) = ({f})*dt + ({s})*dW{i}")
-        lines += [f"clock fixed({self.eps})", f"reward = {self.reward}"]
+        lines += [f"clock euler({self.eps})", f"reward = {self.reward}"]
         return "\n".join(lines + [f"lyapunov = {self.lyapunov}"] * bool(self.lyapunov))
 
     def f(self, point):

@@ -18,7 +18,7 @@ PLANT = """
 state  x = 2
 action u
 param  k in [0.5, 1.5]
-clock  fixed(0.1)
+clock  euler(0.1)
 d(x)   = (k*x + u)*dt + 0.5*dW
 reward = exp(-x^2)
 """
@@ -64,7 +64,7 @@ def test_the_truth_of_a_parameter_is_never_read():
 
 @pytest.mark.parametrize("lyapunov", ["norm(x)", "norm(x, 1)", "norm(x, inf)"])
 def test_runs_under_the_worst_action_stay_within_the_radius(lyapunov):
-    text = "state x[2] = 1\naction u in [-1, 1]\nclock fixed(0.1)\nd(x) = (u - x)*dt + dW\nlyapunov = "
+    text = "state x[2] = 1\naction u in [-1, 1]\nclock euler(0.1)\nd(x) = (u - x)*dt + dW\nlyapunov = "
     radius = ofusym.check(ofusym.parse(text + lyapunov), horizon=100, delta=0.01).radius
     rng, x, furthest = np.random.default_rng(0), np.ones((500, 2)), 0
     for _ in range(1000):
@@ -79,7 +79,7 @@ def test_the_radius_grows_with_the_horizon_and_needs_bounded_noise():
 
 
 def test_the_radius_is_no_more_than_the_ranges_allow():
-    text = "state x in [0, 3] = 1\nstate y{} = 0\nclock fixed(0.1)\nd(x) = -x*dt + 9*dW1\nd(y) = -y*dt + dW2"
+    text = "state x in [0, 3] = 1\nstate y{} = 0\nclock euler(0.1)\nd(x) = -x*dt + 9*dW1\nd(y) = -y*dt + dW2"
     assert ofusym.check(ofusym.parse(text.format(" in [-1, 1]"))).radius == 2
     assert ofusym.check(ofusym.parse(text.format(" in [-1, inf]"))).radius > 9
 
@@ -106,7 +106,7 @@ def test_running_out_of_time_anywhere_only_loses_verdicts(monkeypatch, ticks):
 
 
 def test_a_huge_power_is_not_multiplied_out():
-    text = "state x[3] = 0\nclock fixed(0.1)\nd(x) = -sum(x)^64*dt + dW\nlyapunov = sum(x)^64 + x @ x"
+    text = "state x[3] = 0\nclock euler(0.1)\nd(x) = -sum(x)^64*dt + dW\nlyapunov = sum(x)^64 + x @ x"
     conditions = ofusym.check(ofusym.parse(text), timeout=600).conditions
     assert conditions.dynamics_lipschitz.is_refuted
     assert "too large" in conditions.drift.reason
@@ -114,7 +114,7 @@ def test_a_huge_power_is_not_multiplied_out():
 
 def test_a_dense_network_is_proved_at_nearly_the_rate_of_its_worst_corner():
     weights = (np.random.default_rng(0).normal(size=(12, 12)) / 7).round(3)
-    text = f"state x[12] = 0\nconst W = {weights.tolist()}\nclock fixed(0.05)\nlyapunov = x @ x\n"
+    text = f"state x[12] = 0\nconst W = {weights.tolist()}\nclock euler(0.05)\nlyapunov = x @ x\n"
     rate = ofusym.check(
         ofusym.parse(text + "d(x) = (W @ tanh(x) - x)*dt + dW"), timeout=600
     ).conditions.contraction.rate

@@ -79,7 +79,7 @@ def test_random_models_survive_a_high_precision_audit():
 @pytest.mark.parametrize("norm", ["abs(x) + abs(y) + abs(x - y)", "x^2 + pi*y^2", "(x^4 + y^4)^0.25"])
 def test_a_failing_norm_of_an_unknown_form_is_not_swapped_for_one_that_works(norm):
     text = (
-        f"state x = 0\nstate y = 0\nclock fixed(0.05)\nd(x) = (9*y - x)*dt\nd(y) = -y*dt\nlyapunov = {norm}"
+        f"state x = 0\nstate y = 0\nclock euler(0.05)\nd(x) = (9*y - x)*dt\nd(y) = -y*dt\nlyapunov = {norm}"
     )
     verdict = ofusym.check(ofusym.parse(text), timeout=PATIENT).conditions.contraction
     assert not verdict.is_proved
