@@ -1,6 +1,7 @@
 """Any model as a Gymnasium environment: one step is one event of the true plant."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from ofusym import options as checks
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
 from ofusym.language import Model
-from ofusym.runtime.jit import compiled
+from ofusym.runtime.jit import for_types_of
 from ofusym.runtime.system import Actions
-from ofusym.runtime.tiles import LANES, call
+from ofusym.simulation.loops import advance_many
 
 try:
     from gymnasium import Env, spaces
@@ -31,21 +32,6 @@ def make_env(model: Model, horizon: float | None = None) -> "ModelEnv":
     return ModelEnv(model, horizon)
 
 
-@compiled
-def _advance(
-    step: int, reward: int, tile: np.ndarray, theta: np.ndarray, numbers: np.ndarray, states: int, inputs: int
-) -> float:
-    """Make one event in the first lane, and return its reward. If anything is not finite, the state stays."""
-    call(step, 1, tile, theta, numbers)
-    call(reward, 1, tile, theta, numbers)
-    paid, moved = tile[inputs, 0], len(tile) - states
-    for i in range(states):
-        paid += tile[moved + i, 0] - tile[moved + i, 0]
-    for i in range(states if abs(paid) < np.inf else 0):
-        tile[i, 0] = tile[moved + i, 0]
-    return paid
-
-
 class ModelEnv(Env):
     def __init__(self, model: Model, horizon: float | None = None) -> None:
         model.require_reward()
@@ -57,12 +43,12 @@ class ModelEnv(Env):
         self.observation_space = spaces.Box(system.states.low, system.states.high, dtype=np.float64)
         self.action_space = _action_space(system.actions)
         self.spec = EnvSpec("ofusym/Model-v0", "ofusym:make_env", kwargs={"model": model, "horizon": horizon})
-        states, inputs = len(system.states), len(system.states) + len(system.actions)
-        tile = np.zeros((inputs + max(1, system.draws) + states, LANES))
-        self._state, self._action = tile[:states, 0], tile[states:inputs, 0]
-        self._draws = tile[inputs : inputs + system.draws, 0]
-        addresses = system.code.step().address, system.code.kernel("reward").address
-        self._arguments = (*addresses, tile, model.truth(), system.numbers, states, inputs)
+        rows = system.step.rows
+        tile, self._draws, self._paid = rows.tile(), np.zeros((1, system.draws)), np.zeros(1)
+        self._state, self._action = tile[: rows.actions, 0], tile[rows.actions : rows.next_states, 0]
+        sampler = system.step.sampler(model.truth(), is_sequential=False)
+        arguments = sampler, rows, tile, 0, np.empty(0), self._draws, 1, np.ones(1, int), self._paid
+        self._advance = partial(for_types_of(advance_many, *arguments), *arguments)
         self._ranges = list(
             zip(
                 system.actions.low.tolist(), system.actions.high.tolist(), system.actions.choices, strict=True
@@ -86,11 +72,14 @@ class ModelEnv(Env):
         """Pays eps*reward at the state before the move. A continuous action is clipped to its range."""
         if self._ranges:
             self._action[:] = self._decoded(action)
-        self._draws[:] = self.np_random.standard_normal(len(self._draws))
-        paid = _advance(*self._arguments) * self._system.eps
+        self.np_random.standard_normal(out=self._draws)
+        before, self._paid[0] = self._state.copy(), 0.0
+        self._advance()
+        paid = self._paid.item() * self._system.eps
         self._events += 1
         if not math.isfinite(paid):
-            return self._state.copy(), 0.0, True, False, {"diverged": True}
+            self._state[:] = before
+            return before, 0.0, True, False, {"diverged": True}
         return self._state.copy(), paid, False, self._events >= self._last_event, {}
 
     def _decoded(self, action: Any) -> list[float]:

@@ -7,6 +7,6 @@ from ofusym.agents.agent import Agent
 from ofusym.agents.optimism import most_optimistic
 from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy, lazily, likelihood_set
-from ofusym.estimation import Watch
+from ofusym.estimation.online import Watch
 
 __all__ = ["Agent", "Situation", "Strategy", "Watch", "lazily", "likelihood_set", "most_optimistic"]

@@ -22,8 +22,8 @@ from ofusym.language.loading import from_source
 from ofusym.language.model import Source
 from ofusym.planning import planner_for
 from ofusym.results import ByName
+from ofusym.runtime.records import Records
 from ofusym.runtime.system import Box
-from ofusym.runtime.transitions import Transitions
 
 
 class Agent:
@@ -49,15 +49,13 @@ class Agent:
         strategy, seed = strategy_for(agent), options.whole("seed", seed, 0)
         self._learner = Learner(system, planner_for(system, equation), strategy, delta, (seed, 0))
         self._settings = {"seed": seed, "agent": strategy.name, "delta": float(delta), "equation": equation}
-        self._step = Transitions(
-            np.empty((2 * len(system.states) + len(system.actions) + 1, 1)), len(system.states)
-        )
+        self._step = Records.empty(system.step.rows, 1)
         self._view: Situation | None = None
         self._has_warned = False
         if log is not None:
             from ofusym.logs import read_log
 
-            self._learner.study(read_log(system, log, time, column, time_unit).transitions)
+            self._learner.study(read_log(system, log, time, column, time_unit).records)
 
     def act(self, state: Any) -> np.ndarray:
         """The action for a state. Both are 1-D, in the order of declaration."""
@@ -65,7 +63,7 @@ class Agent:
         if self._learner.estimator.is_due:
             self._replan()
         policy = self._learner.policy()
-        return policy[:, 0] if isinstance(policy, np.ndarray) else policy.at(point)
+        return policy[:, 0] if isinstance(policy, np.ndarray) else policy.follow(np.array(point)[:, None])
 
     def observe(self, state: Any, action: Any, next_state: Any, dt: float | None = None) -> None:
         """Learn from one step, whoever chose the action. `dt` is the time it took, if the clock is fixed."""

@@ -8,14 +8,16 @@ import numpy as np
 from ofusym import options
 from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy, lazily
+from ofusym.arrays import stored_array
 from ofusym.errors import ModelError
-from ofusym.estimation import Estimator, Likelihood, Watch
+from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.online import Estimator, Watch
 from ofusym.language import Model
 from ofusym.planning import Planner, Solution
 from ofusym.results import ByName
+from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
-from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.streams import random_actions
 
 _CHOICE, _BLIND_ACTION, _INTERVALS = 20, 21, 30  # purposes of random streams
@@ -54,12 +56,12 @@ class Learner:
             )[:, used:]
         return self.plan.controller
 
-    def observe(self, transitions: Transitions, first: int = 0) -> int:
+    def observe(self, records: Records, first: int = 0) -> int:
         """Take in transitions from `first` on, until the episode ends. Returns where it stopped."""
-        estimator, patience, size = self.estimator, self.strategy.patience, transitions.size
+        estimator, patience, size = self.estimator, self.strategy.patience, records.size
         while first < size and not estimator.is_due:
-            start, first = first, estimator.observe(transitions, first)
-            if (radius := _radius(transitions, start, first)) > self.radius:
+            start, first = first, estimator.observe(records, first)
+            if (radius := _radius(records, start, first)) > self.radius:
                 self.radius = min(radius, _LARGEST_RADIUS)
             if patience and estimator.is_due:
                 estimator.allow_divergence(
@@ -67,8 +69,8 @@ class Learner:
                 )
         return first
 
-    def study(self, log: Transitions) -> None:
-        """Learn from earlier transitions, refitting as often as an agent would have, but never planning."""
+    def study(self, log: Records) -> None:
+        """Learn from earlier records, refitting as often as an agent would have, but never planning."""
         position = 0
         while position < log.size:
             self.estimator.begin(
@@ -102,7 +104,7 @@ class Learner:
     def arrays(self) -> dict[str, np.ndarray]:
         parts = {"estimator": self.estimator.arrays(), "plan": self.plan.arrays() if self.plan else {}}
         named = {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
-        return {**named, "progress": np.array([self.replans, self.radius])}
+        return {**named, "replans": np.array(self.replans), "radius": np.array(self.radius)}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         estimator, plan = (
@@ -111,14 +113,17 @@ class Learner:
         )
         self.estimator.restore(estimator)
         self.plan = self._planner.restore(plan) if plan else None
-        self.replans, self.radius = int(arrays["progress"][0]), float(arrays["progress"][1])
+        self.replans, self.radius = (
+            int(stored_array(arrays, "replans", ())),
+            float(stored_array(arrays, "radius", ())),
+        )
 
 
-def _radius(transitions: Transitions, first: int, end: int) -> float:
+def _radius(records: Records, first: int, end: int) -> float:
     if end == first + 1:  # a real plant's loop, where NumPy's overhead would double the cost of a step
-        return math.hypot(*transitions.table[-1 - transitions.dimension : -1, first].tolist())
+        return math.hypot(*records.next_states[:, first].tolist())
     with np.errstate(over="ignore"):
-        return math.sqrt(np.max(sum(transitions.next_states[:, first:end] ** 2), initial=0.0))
+        return math.sqrt(np.max(sum(records.next_states[:, first:end] ** 2), initial=0.0))
 
 
 def _likeliest_with_a_plan(situation: Situation) -> Solution | None:
@@ -131,9 +136,9 @@ def _likeliest_with_a_plan(situation: Situation) -> Solution | None:
 def require_learnable(model: Model, system: System) -> None:
     """Agents see transitions and not rewards, so a parameter must show in the dynamics."""
     model.require_reward()
-    shows = system.code.mentions("drift", "parameters").any(axis=0)
-    shows |= system.code.mentions("noise", "parameters").any(axis=0)
-    in_reward = system.code.mentions("reward", "parameters")[0]
+    shows = system.equations.mentions("drift", "parameters").any(axis=0)
+    shows |= system.equations.mentions("noise", "parameters").any(axis=0)
+    in_reward = system.equations.mentions("reward", "parameters")[0]
     for index in np.flatnonzero(~shows):
         parameter = model.parameters[index]
         where = "occurs only in the reward" if in_reward[index] else "occurs in no equation"

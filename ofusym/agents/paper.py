@@ -12,7 +12,7 @@ import numpy as np
 
 from ofusym.agents.regularity import regularity
 from ofusym.agents.situation import Situation
-from ofusym.estimation import ConfidenceSet, Watch
+from ofusym.estimation.online import ConfidenceSet, Watch
 from ofusym.runtime.system import System
 
 _RIM_POINTS = 16

@@ -9,8 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ofusym.estimation.layout import QUANTITIES
-from ofusym.estimation.search import spread_over
+from ofusym.estimation.optimise.search import spread_over
+from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 
 _POINTS, _THETAS = 256, 6
@@ -46,18 +46,18 @@ def regularity(system: System, radius: float) -> Regularity:
     least = np.where(np.isfinite(least), least, np.minimum(most, 0) - 1 - radius)
     most = np.where(np.isfinite(most), most, np.maximum(least + 1 + radius, 0) + 1 + radius)
     actions = spread_over(least, most, _POINTS, rng).T
-    dynamics, reward = system.code.kernel(*QUANTITIES), system.code.kernel("reward")
+    dynamics, reward = system.step.moments(has_slopes=True), system.step.kernel("reward", reads_records=True)
+    here, beside = (Records.of(system.step.rows, x, actions, x, system.eps).table for x in (states, nudged))
     found, sensitivities = np.zeros(5), np.zeros(len(box))
     for theta in (box.low, box.high, *spread_over(box.low, box.high, _THETAS - 2, rng)):
-        (f, noise, slopes, _), (r,) = dynamics(states, actions, theta), reward(states, actions, theta)
-        moved_f, moved_r = (
-            dynamics.packed(nudged, actions, theta)[: len(f)],
-            reward(nudged, actions, theta)[0],
+        (f, covariance, slopes, _), (r,) = dynamics(here, theta), reward(here, theta)
+        moved_f, moved_r = dynamics.packed(beside, theta)[: len(f)], reward(beside, theta)[0]
+        covariance = np.nan_to_num(
+            covariance[..., : 1 if system.has_additive_noise else None], posinf=0, neginf=0
         )
-        noise = np.nan_to_num(noise[..., : 1 if system.has_additive_noise else None], posinf=0, neginf=0)
         with np.errstate(all="ignore"):
             sizes = (
-                np.linalg.norm(noise, 2, axis=(0, 1)) if system.draws else np.zeros(1),
+                np.sqrt(np.linalg.eigvalsh(covariance.transpose(2, 0, 1))[:, -1]),
                 np.linalg.norm(moved_f - f, axis=0) / gaps,
                 np.abs(moved_r - r) / gaps,
                 np.linalg.norm(f, axis=0) / (1 + np.linalg.norm(states, axis=0)),

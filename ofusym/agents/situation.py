@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.estimation import Belief, ConfidenceSet
+from ofusym.estimation.online import Belief, ConfidenceSet
 from ofusym.planning import Planner, Solution
 from ofusym.runtime.system import System
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ofusym.agents.optimism import most_optimistic
 from ofusym.agents.situation import Situation
-from ofusym.estimation import ConfidenceSet, Watch
+from ofusym.estimation.online import ConfidenceSet, Watch
 
 _FIRST_BOLDNESS, _LEAST_BOLDNESS = 2.5, 0.8
 _USUAL_REPLANS = 4  # for each parameter and each doubling of the events

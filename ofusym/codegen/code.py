@@ -1,61 +1,82 @@
-"""The compiler's services to the numerical stages; `runtime.system.Code` describes each."""
+"""The equations as they are written. `runtime.kernels.Code` describes each service."""
 
-import hashlib
-import sys
-from functools import cache
-from types import ModuleType
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from ofusym.codegen.quantities import Quantities, nodes
-from ofusym.codegen.source import Writer, imports_for
+from ofusym.codegen.source import Output, Program, Writer
+from ofusym.language import Model
 from ofusym.language import functions as fn
-from ofusym.language.calculus import Degree, Evaluator
-from ofusym.runtime.cache import SOURCE
-from ofusym.runtime.jit import Routine
-from ofusym.runtime.system import Block, Kernel, scatter
-from ofusym.runtime.tape import Interpreted
+from ofusym.language.calculus import Degree, Evaluator, value_of
+from ofusym.runtime.kernels import Block, Kernel, scatter
+from ofusym.runtime.records import Rows
 
 
-class GeneratedCode:
-    def __init__(self, quantities: Quantities, writer: Writer) -> None:
-        self._quantities, self._writer = quantities, writer
-        self.numbers = np.array(list(writer.numbers.values()), dtype=float)
-        self._kernels: dict[tuple[str, ...], Kernel] = {}
-        self._stepping = cache(self._stepping_routine)
+class EquationCode:
+    def __init__(self, model: Model) -> None:
+        self.quantities = Quantities(model)
+        states, actions, parameters = self.quantities.groups.values()
+        self.inputs = {symbol: row for row, symbol in enumerate([*states, *actions])}
+        self.rows = Rows.of(len(states), len(actions), len(model.draws))
+        self.draws = [sp.Symbol(name) for name in model.draws]
+        formulas = [formula.expression for formula in (*(model.feedback or ()), model.reward) if formula]
+        for equation in model.equations:
+            formulas += [equation.drift, equation.mean, *equation.noise.values()]
+        used = {model.eps, *nodes(formulas)}
+        exact = {symbol: value for symbol, value in model.numbers.items() if symbol in used}
+        self.walls: dict[sp.Symbol, tuple[Any, sp.Symbol, sp.Symbol]] = {}
+        for state in model.states:
+            if (state.low, state.high) != (-sp.oo, sp.oo):
+                ends = sp.Symbol(f"{state.name} low"), sp.Symbol(f"{state.name} high")
+                exact.update(zip(ends, (state.low, state.high), strict=True))
+                self.walls[state.symbol] = (fn.WALLS[state.wall], *ends)
+        self.values = {symbol: value_of(value) for symbol, value in exact.items()}
+        self.numbers = np.array(list(self.values.values()), dtype=float)
+        self.writer = Writer(parameters, list(exact), x=states, u=actions, xi=self.draws)
+        self._kernels: dict[tuple[tuple[str, ...], bool], Kernel] = {}
 
-    def kernel(self, *quantities: str) -> Kernel:
-        if quantities not in self._kernels:
-            groups = self._quantities.groups
-            row = inputs = len(groups["states"]) + len(groups["actions"])
+    def program(self, name: str, quantities: Sequence[str], first_row: int) -> Program:
+        outputs: list[Output] = []
+        for quantity in quantities:
+            for index, expression in self.quantities[quantity].entries.items():
+                if quantity.endswith("/parameters") and _may_be_indeterminate(expression):
+                    expression = fn.ZeroIfNan(expression)
+                outputs.append(Output(first_row + len(outputs), expression, f"{quantity}{list(index) or ''}"))
+        return Program(name, self.inputs, outputs)
+
+    def kernel(self, *quantities: str, reads_records: bool = False) -> Kernel:
+        if (quantities, reads_records) not in self._kernels:
+            row = inputs = self.rows.draws if reads_records else len(self.inputs)
             blocks = {}
             for name in quantities:
-                blocks[name] = Block(row, self._quantities[name].shape, self.entries(name))
+                blocks[name] = Block(row, self.quantities[name].shape, self.entries(name))
                 row += len(blocks[name].entries)
-            tape = self._writer.kernel_tape(quantities)
-            routine = _interpreted(tape) if tape else _routine(self._writer.kernel("quantities", quantities))
-            self._kernels[quantities] = Kernel(routine, blocks, inputs, row, self.numbers)
-        return self._kernels[quantities]
+            routine = self.writer.routine(self.program("quantities", quantities, inputs))
+            self._kernels[quantities, reads_records] = Kernel(routine, blocks, inputs, row, self.numbers)
+        return self._kernels[quantities, reads_records]
 
     def value(self, quantity: str, state: Any, action: Any, theta: Any) -> np.ndarray:
-        point = dict(self._writer.numbers)
-        for symbols, values in zip(self._quantities.groups.values(), (state, action, theta), strict=True):
+        """Interpreted: nothing is compiled."""
+        point = dict(self.values)
+        for symbols, values in zip(self.quantities.groups.values(), (state, action, theta), strict=True):
             point.update(zip(symbols, map(float, values), strict=True))
-        plain, found = Evaluator(point), self._quantities[quantity]
+        plain, found = Evaluator(point), self.quantities[quantity]
         rows = np.array([plain(expression) for expression in found.entries.values()], dtype=float)
         return scatter(rows, found.shape, self.entries(quantity))
 
     def entries(self, quantity: str) -> np.ndarray:
-        found = self._quantities[quantity]
+        found = self.quantities[quantity]
         return np.array(list(found.entries), dtype=np.int64).reshape(len(found.entries), len(found.shape))
 
     def degree(self, quantity: str, *groups: str) -> float:
-        degree = Degree([symbol for group in groups for symbol in self._quantities.groups[group]])
-        return max(map(degree, self._quantities[quantity].entries.values()), default=0)
+        degree = Degree([symbol for group in groups for symbol in self.quantities.groups[group]])
+        return max(map(degree, self.quantities[quantity].entries.values()), default=0)
 
     def mentions(self, quantity: str, group: str) -> np.ndarray:
-        symbols, entries = self._quantities.groups[group], self._quantities[quantity].entries
+        symbols, entries = self.quantities.groups[group], self.quantities[quantity].entries
         column = {symbol: position for position, symbol in enumerate(symbols)}
         table = np.zeros((len(entries), len(symbols)), dtype=bool)
         for row, expression in zip(table, entries.values(), strict=True):
@@ -63,34 +84,14 @@ class GeneratedCode:
         return table
 
     def has_kinks(self, quantity: str, group: str) -> bool:
-        degree = Degree(self._quantities.groups[group])
+        degree = Degree(self.quantities.groups[group])
         return any(
             degree(node.args[0] if isinstance(node, fn.Where) else node) > 0
-            for node in nodes(self._quantities[quantity].entries.values())
+            for node in nodes(self.quantities[quantity].entries.values())
             if isinstance(node, fn.Abs | fn.Sign | fn.Min | fn.Max | fn.Where)
         )
 
-    def step(self) -> Routine:
-        return self._stepping(False)
 
-    def run(self) -> Routine:
-        return self._stepping(True)
-
-    def _stepping_routine(self, is_sequential: bool) -> Routine:
-        tape = self._writer.stepping_tape(is_sequential)
-        return _interpreted(tape) if tape else _routine(self._writer.stepping(is_sequential))
-
-
-# Like compiled code, a tape is kept for good, since its address may outlive the model.
-_interpreted = cache(Interpreted)
-
-
-@cache
-def _routine(function: str) -> Routine:
-    """Load generated text. The module is named by its content, since Numba's symbols are global."""
-    source = imports_for(function) + function
-    module = ModuleType(f"ofusym_generated_{hashlib.sha256(source.encode()).hexdigest()[:24]}")
-    sys.modules[module.__name__] = module
-    setattr(module, SOURCE, source)
-    exec(compile(source, "<generated>", "exec"), vars(module))
-    return next(value for value in vars(module).values() if isinstance(value, Routine))
+def _may_be_indeterminate(slope: sp.Expr) -> bool:
+    """Whether 0*inf can arise where the value itself is flat and finite, as for exp(-k/x) at x = 0."""
+    return any((node.is_Pow and node.exp < 0) or isinstance(node, fn.Exp) for node in nodes([slope]))

@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 import sympy as sp
 
-from ofusym.codegen.code import GeneratedCode
-from ofusym.codegen.quantities import Quantities, nodes
-from ofusym.codegen.source import Writer, imports_for
+from ofusym.codegen.euler import EulerStep
+from ofusym.codegen.quantities import nodes
+from ofusym.codegen.source import imports_for
 from ofusym.language import Model
 from ofusym.language.calculus import value_of
 from ofusym.language.model import State, Variable
@@ -28,9 +28,9 @@ the states and the actions. `step` makes one event in every lane; `run` chains i
 """
 '''
 _DEMO = """if __name__ == "__main__":
-    states, actions = [[x] for x in START], [[u] for u in ACTION]
-    print("dynamics: ", evaluate(dynamics, DYNAMICS_ROWS, states, actions, THETA, NUMBERS).ravel())
-    print("jacobians:", evaluate(jacobians, JACOBIANS_ROWS, states, actions, THETA, NUMBERS).ravel())
+    inputs = [[x] for x in START], [[u] for u in ACTION]
+    print("dynamics: ", evaluate(dynamics, DYNAMICS_ROWS, inputs, THETA, NUMBERS).ravel())
+    print("jacobians:", evaluate(jacobians, JACOBIANS_ROWS, inputs, THETA, NUMBERS).ravel())
 """
 
 
@@ -39,8 +39,7 @@ def compile_model(model: Model) -> System:
     """The numerical view of a model. Each kernel is compiled only when it is first used."""
     if folder := cache.folder():
         prune(folder)
-    quantities = Quantities(model)
-    code = GeneratedCode(quantities, Writer(model, quantities))
+    step = EulerStep(model)
     wall_codes = np.array([_wall_code(state) for state in model.states], dtype=np.int64)
     choices = tuple(None if action.choices is None else _values(action.choices) for action in model.actions)
     return System(
@@ -52,21 +51,22 @@ def compile_model(model: Model) -> System:
         eps=value_of(model.numbers[model.eps]),
         is_poisson=model.clock == "poisson",
         is_map=model.eps in set(nodes(equation.drift for equation in model.equations)),
-        numbers=code.numbers,
-        code=code,
+        numbers=step.numbers,
+        equations=step,
+        step=step,
     )
 
 
 def emit(model: Model) -> str:
     """The text of a module with the model's kernels. Run as a script, it evaluates them at the start."""
-    system, quantities = compile_model(model), Quantities(model)
-    writer = Writer(model, quantities)
+    system, code = compile_model(model), EulerStep(model)
+    quantities, writer = code.quantities, code.writer
     theta = [value_of((p.low + p.high) / 2 if p.truth is None else p.truth) for p in model.parameters]
     lists: dict[str, tuple[Iterable[sp.Symbol], Iterable[float]]] = {
         "START": (quantities.groups["states"], system.states.start),
         "ACTION": (quantities.groups["actions"], _idle_action(system.actions)),
         "THETA": (quantities.groups["parameters"], theta),
-        "NUMBERS": (writer.numbers, system.numbers),
+        "NUMBERS": (code.values, system.numbers),
     }
     data = ""
     for name, (symbols, values) in lists.items():
@@ -74,8 +74,9 @@ def emit(model: Model) -> str:
         data += f"{name} = [\n{''.join(rows)}]\n"
     for name, names in _EMITTED.items():
         data += f"{name.upper()}_ROWS = {sum(len(quantities[quantity].entries) for quantity in names)}\n"
-    kernels = [writer.kernel(name, names) for name, names in _EMITTED.items()]
-    body = "\n\n".join([data, *kernels, writer.stepping(False), writer.stepping(True), _DEMO])
+    programs = [code.program(name, names, len(code.inputs)) for name, names in _EMITTED.items()]
+    programs += [code.stepping(is_sequential=False), code.stepping(is_sequential=True)]
+    body = "\n\n".join([data, *map(writer.text, programs), _DEMO])
     return f"{_HEADER}\n{imports_for(body)}\n{body}"
 
 

@@ -12,6 +12,7 @@ from ofusym.language.functions import Elementary
 
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)
 _RENAMED = {"min": "minimum", "max": "maximum"}
+_QUICK = ("abs", "sign", "min", "max", "where", "clipped")
 _WIDEST = 70
 
 
@@ -87,7 +88,7 @@ class Printer:
         if isinstance(node, Elementary):
             arguments = [self._text(argument) for argument in node.args]
             wait = max(argument.wait for argument in arguments)
-            cost = 3 if node.label in ("abs", "sign", "min", "max", "where") else 50
+            cost = 3 if node.label in _QUICK else 50
             listed = ", ".join(argument.within(_SUM) for argument in arguments)
             return _Text(f"{_RENAMED.get(node.label, node.label)}({listed})", wait=wait and wait + cost)
         raise TypeError(f"cannot generate code for {type(node).__name__}")

@@ -1,5 +1,6 @@
 """Drift, noise and reward with their derivatives, as sparse arrays of expressions."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +42,9 @@ class Quantities:
         }
 
     def __getitem__(self, name: str) -> Quantity:
-        if name not in self._known:
+        if name == "covariance" and name not in self._known:
+            self._known[name] = _covariance(self["noise"])
+        elif name not in self._known:
             parent, group = name.rsplit("/", 1)
             self._known[name] = self._derivative(self[parent], group)
         return self._known[name]
@@ -55,6 +58,15 @@ class Quantities:
             for symbol, slope in gradient(expression).items()
         }
         return Quantity((*parent.shape, len(position)), dict(sorted(entries.items())))
+
+
+def _covariance(noise: Quantity) -> Quantity:
+    columns, products = defaultdict(list), defaultdict(list)
+    for (i, draw), scale in noise.entries.items():
+        columns[draw].append((i, scale))
+        for k, other in columns[draw]:
+            products[i, k].append(scale * other)
+    return Quantity((noise.shape[0],) * 2, {pair: sp.Add(*products[pair]) for pair in sorted(products)})
 
 
 def nodes(expressions: Iterable[sp.Expr]) -> Iterator[sp.Expr]:

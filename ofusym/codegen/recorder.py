@@ -50,9 +50,6 @@ class Recorder:
             self._known[node] = self._compute(node)
         return self._known[node]
 
-    def apply(self, function: str, *arguments: int) -> int:
-        return self._operate(FIRST_FUNCTION + FUNCTIONS.index(function), *arguments)
-
     def store(self, row: int, value: int) -> None:
         value = self._spread(value)
         self._program.append((STORE, row, (value,)))
@@ -65,7 +62,7 @@ class Recorder:
         if node.is_Symbol:
             return self._record(LOAD, (self._rows[node],), is_steady=False)
         if isinstance(node, Elementary):
-            return self.apply(node.label, *map(self.value, node.args))
+            return self._operate(FIRST_FUNCTION + FUNCTIONS.index(node.label), *map(self.value, node.args))
         if not (node.is_Add or node.is_Mul or node.is_Pow):
             raise TypeError(f"cannot generate code for {type(node).__name__}")
         pairs = [self._factors(term) for term in sp.Add.make_args(node)]

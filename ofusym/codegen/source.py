@@ -1,23 +1,27 @@
-"""The text of generated functions, or their tapes where the text would be too long to compile.
+"""Programs on tiles, as the text of a function or, where that would be too long to compile, as a tape.
 
 Every identifier that comes from a model has a prefix for its kind and holds only ASCII letters,
 digits and underscores, so a user's name can neither clash with ours nor be read as code.
 """
 
+import hashlib
 import re
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from types import ModuleType
+from typing import NamedTuple
 
 import sympy as sp
 
 from ofusym.codegen.printer import Printer
-from ofusym.codegen.quantities import Quantities, nodes
+from ofusym.codegen.quantities import nodes
 from ofusym.codegen.recorder import Recorder, is_too_long
-from ofusym.language import Model
-from ofusym.language import functions as fn
-from ofusym.language.calculus import value_of
-from ofusym.language.model import Equation
 from ofusym.runtime import elementary
-from ofusym.runtime.tape import Tape
+from ofusym.runtime.cache import SOURCE
+from ofusym.runtime.jit import Routine
+from ofusym.runtime.tape import Interpreted, Tape
 
 _IMPORTS = {
     "elementary": elementary.__all__,
@@ -27,148 +31,95 @@ _IMPORTS = {
 }
 
 
+class Output(NamedTuple):
+    row: int
+    expression: sp.Expr
+    remark: str
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    inputs: Mapping[sp.Symbol, int]  # the row of each
+    outputs: Sequence[Output]
+    # Inputs that are worked out first, and stored in their rows.
+    defined: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    # For a stepping loop: the first inputs, which take the outputs of the lane before.
+    carried: Sequence[sp.Symbol] = ()
+
+    @property
+    def expressions(self) -> list[sp.Expr]:
+        return [*self.defined.values(), *(output.expression for output in self.outputs)]
+
+
 class Writer:
-    def __init__(self, model: Model, quantities: Quantities) -> None:
-        self._quantities = quantities
-        self._states, self._actions, self._parameters = quantities.groups.values()
-        self._draws = [sp.Symbol(name) for name in model.draws]
-        self._next_row = len(self._states) + len(self._actions) + max(1, len(self._draws))
-        self._feedback = (
-            None if model.feedback is None else [formula.expression for formula in model.feedback]
-        )
-        self._moves = [
-            _move(equation, state.symbol, model.eps, self._draws)
-            for state, equation in zip(model.states, model.equations, strict=True)
-        ]
-        drifts = [equation.drift for equation in model.equations]
-        used = set(nodes([*self._moves, *drifts, quantities["reward"].entries[()], *(self._feedback or ())]))
-        exact = {symbol: value for symbol, value in model.numbers.items() if symbol in used}
-        self._walls: dict[sp.Symbol, tuple[str, sp.Symbol, sp.Symbol]] = {}
-        for state in model.states:
-            if (state.low, state.high) != (-sp.oo, sp.oo):
-                ends = sp.Symbol(f"{state.name} low"), sp.Symbol(f"{state.name} high")
-                exact.update(zip(ends, (state.low, state.high), strict=True))
-                self._walls[state.symbol] = (state.wall, *ends)
-        self.numbers = {symbol: value_of(value) for symbol, value in exact.items()}
-        self.names = _identifiers(
-            x=self._states, u=self._actions, p=self._parameters, xi=self._draws, c=list(self.numbers)
-        )
+    def __init__(
+        self, parameters: Sequence[sp.Symbol], numbers: Sequence[sp.Symbol], **inputs: Sequence
+    ) -> None:
+        """Each keyword is the prefix for a kind of input."""
+        self._parameters, self._numbers = parameters, numbers
+        self.names = _identifiers(**inputs, p=parameters, c=numbers)
 
-    def kernel(self, name: str, quantities: Sequence[str]) -> str:
-        inputs = [*self._states, *self._actions]
-        outputs = self._outputs(quantities)
-        expressions = [expression for _, _, expression in outputs]
-        used = set(nodes(expressions))
-        body = self._reads((row, symbol) for row, symbol in enumerate(inputs) if symbol in used)
-        show = Printer(self.names, inputs, expressions, body)
-        for row, (quantity, index, expression) in enumerate(outputs, start=len(inputs)):
-            code = show(expression)
-            if _may_be_indeterminate(quantity, expression):
-                code = f"zero_if_nan({code})"
-            body.append(f"{_cell(row)} = {code}  # {quantity}{list(index) or ''}")
-        return self._function("kernel", f"{name}(count, tile, theta, numbers)", used, [], body)
+    def routine(self, program: Program) -> Routine:
+        if is_too_long(program.expressions):
+            return _interpreted(self._tape(program))
+        return _loaded(self.text(program))
 
-    def stepping(self, is_sequential: bool) -> str:
-        """`run` if sequential, else `step`. Both do the same arithmetic, and so give the same bits."""
-        n, m = len(self._states), len(self._actions)
-        expressions = [*self._moves, *(self._feedback or ())]
-        before, body = [], self._reads(enumerate(self._states))
-        if is_sequential:
-            before = [f"{self.names[x]} = tile[{row} * LANES]" for row, x in enumerate(self._states)]
-            body = [f"{_cell(row)} = {self.names[x]}" for row, x in enumerate(self._states)]
-        show = Printer(self.names, [*self._states, *self._actions, *self._draws], expressions, body)
-        if self._feedback is None:
-            if is_sequential:
-                body += ["if law:", "    call(law, 1, at(tile, lane), law_data)"]
-            body += self._reads(enumerate(self._actions, start=n))
-        for row, (action, formula) in enumerate(
-            zip(self._actions, self._feedback or (), strict=False), start=n
-        ):
-            show.define(action, formula)
-            body.append(f"{_cell(row)} = {self.names[action]}")
-        body += self._reads(enumerate(self._draws, start=n + m))
-        for state, move in zip(self._states, self._moves, strict=True):
-            code = show(move)
-            if state in self._walls:
-                wall, low, high = self._walls[state]
-                code = f"{wall}({code}, {self.names[low]}, {self.names[high]})"
-            body.append(f"next_{self.names[state]} = {code}")
-        for row, state in enumerate(self._states, start=self._next_row):
-            carried = f"{self.names[state]} = " if is_sequential else ""
-            body.append(f"{_cell(row)} = {carried}next_{self.names[state]}")
-        used = {*nodes(expressions), *(end for _, *ends in self._walls.values() for end in ends)}
-        if is_sequential:
-            return self._function(
-                "stepping_loop", "run(count, tile, theta, numbers, law, law_data)", used, before, body
-            )
-        return self._function("kernel", "step(count, tile, theta, numbers)", used, before, body)
-
-    def kernel_tape(self, quantities: Sequence[str]) -> Tape | None:
-        """What `kernel` computes; None if that is short enough to compile."""
-        outputs = self._outputs(quantities)
-        if (recorder := self._recorder([expression for _, _, expression in outputs])) is None:
-            return None
-        for row, (quantity, _, expression) in enumerate(outputs, len(self._states) + len(self._actions)):
-            value = recorder.value(expression)
-            if _may_be_indeterminate(quantity, expression):
-                value = recorder.apply("zero_if_nan", value)
-            recorder.store(row, value)
-        return recorder.tape()
-
-    def stepping_tape(self, is_sequential: bool) -> Tape | None:
-        """What `stepping` computes; None if that is short enough to compile."""
-        if (recorder := self._recorder([*self._moves, *(self._feedback or ())])) is None:
-            return None
-        for row, formula in enumerate(self._feedback or (), start=len(self._states)):
-            recorder.store(row, recorder.value(formula))
-        for row, (state, move) in enumerate(zip(self._states, self._moves, strict=True), self._next_row):
-            value = recorder.value(move)
-            if state in self._walls:
-                wall, low, high = self._walls[state]
-                value = recorder.apply(wall, value, recorder.value(low), recorder.value(high))
-            recorder.store(row, value)
-        if is_sequential:
-            return recorder.tape((len(self._states), self._next_row), obeys_law=self._feedback is None)
-        return recorder.tape()
-
-    def _recorder(self, expressions: list[sp.Expr]) -> Recorder | None:
-        if not is_too_long(expressions):
-            return None
-        rows = {symbol: row for row, symbol in enumerate([*self._states, *self._actions, *self._draws])}
-        return Recorder(self._parameters, list(self.numbers), rows, expressions)
-
-    def _outputs(self, quantities: Sequence[str]) -> list[tuple[str, tuple[int, ...], sp.Expr]]:
-        return [
-            (quantity, index, expression)
-            for quantity in quantities
-            for index, expression in self._quantities[quantity].entries.items()
-        ]
-
-    def _reads(self, rows: Iterable[tuple[int, sp.Symbol]]) -> list[str]:
-        return [f"{self.names[symbol]} = {_cell(row)}" for row, symbol in rows]
-
-    def _function(
-        self, decorator: str, head: str, used: set[sp.Expr], before: list[str], body: list[str]
-    ) -> str:
-        loads = [
-            f"{self.names[symbol]} = {array}[{position}]"
-            for array, symbols in (("theta", self._parameters), ("numbers", self.numbers))
+    def text(self, program: Program) -> str:
+        """A stepping loop does the same arithmetic as a kernel, and so gives the same bits."""
+        names, rows, used = self.names, program.inputs, set(nodes(program.expressions))
+        before = [
+            f"{names[symbol]} = {array}[{position}]"
+            for array, symbols in (("theta", self._parameters), ("numbers", self._numbers))
             for position, symbol in enumerate(symbols)
             if symbol in used
         ]
-        lines = [*loads, *before, "for lane in range(count):", *(f"    {line}" for line in body or ["pass"])]
-        return f"@{decorator}\ndef {head}:\n" + "".join(f"    {line}\n" for line in lines)
+        before += [f"{names[x]} = tile[{rows[x]} * LANES]" for x in program.carried]
+        body = [f"{_cell(rows[x])} = {names[x]}" for x in program.carried]
+        if program.carried and not program.defined:
+            body += ["if law:", "    call(law, 1, at(tile, lane), law_data)"]
+        unread = {*program.carried, *program.defined}
+        body += [f"{names[x]} = {_cell(row)}" for x, row in rows.items() if x in used and x not in unread]
+        show = Printer(names, rows, program.expressions, body)
+        for symbol, expression in program.defined.items():
+            show.define(symbol, expression)
+            body.append(f"{_cell(rows[symbol])} = {names[symbol]}")
+        for row, expression, remark in program.outputs:
+            code = show(expression)
+            body.append(f"{_cell(row)} = {code}  # {remark}")
+        body += [
+            f"{names[x]} = {_cell(o.row)}" for x, o in zip(program.carried, program.outputs, strict=False)
+        ]
+        head = f"@kernel\ndef {program.name}(count, tile, theta, numbers):\n"
+        if program.carried:
+            head = f"@stepping_loop\ndef {program.name}(count, tile, theta, numbers, law, law_data):\n"
+        lines = [*before, "for lane in range(count):", *(f"    {line}" for line in body or ["pass"])]
+        return head + "".join(f"    {line}\n" for line in lines)
+
+    def _tape(self, program: Program) -> Tape:
+        recorder = Recorder(self._parameters, self._numbers, program.inputs, program.expressions)
+        for symbol, expression in program.defined.items():
+            recorder.store(program.inputs[symbol], recorder.value(expression))
+        for row, expression, _ in program.outputs:
+            recorder.store(row, recorder.value(expression))
+        if program.carried:
+            return recorder.tape((len(program.carried), program.outputs[0].row), not program.defined)
+        return recorder.tape()
 
 
-def _move(equation: Equation, state: sp.Symbol, eps: sp.Symbol, draws: list[sp.Symbol]) -> sp.Expr:
-    """The next state, before any wall."""
-    noise = [fn.Sqrt(eps) * scale * draws[j] for j, scale in equation.noise.items()]
-    terms = sp.Add.make_args(equation.drift)
-    slow = [term for term in terms if any(isinstance(node, fn.Elementary) for node in nodes([term]))]
-    if not slow or equation.mean != state + eps * equation.drift:
-        return sp.Add(equation.mean, *noise)
-    # The next event waits for these terms, so they join the sum last.
-    return sp.Add(state, eps * (equation.drift - sp.Add(*slow)), *(eps * term for term in slow), *noise)
+# Like compiled code, a tape is kept for good, since its address may outlive the model.
+_interpreted = cache(Interpreted)
+
+
+@cache
+def _loaded(function: str) -> Routine:
+    """The module is named by its content, since Numba's symbols are global."""
+    source = imports_for(function) + function
+    module = ModuleType(f"ofusym_generated_{hashlib.sha256(source.encode()).hexdigest()[:24]}")
+    sys.modules[module.__name__] = module
+    setattr(module, SOURCE, source)
+    exec(compile(source, "<generated>", "exec"), vars(module))
+    return next(value for value in vars(module).values() if isinstance(value, Routine))
 
 
 def imports_for(code: str) -> str:
@@ -183,14 +134,7 @@ def _cell(row: int) -> str:
     return f"tile[{row} * LANES + lane]"
 
 
-def _may_be_indeterminate(quantity: str, slope: sp.Expr) -> bool:
-    """Whether 0*inf can arise where the value itself is flat and finite, as for exp(-k/x) at x = 0."""
-    return quantity.endswith("/parameters") and any(
-        (node.is_Pow and node.exp < 0) or isinstance(node, fn.Exp) for node in nodes([slope])
-    )
-
-
-def _identifiers(**groups: list[sp.Symbol]) -> dict[sp.Symbol, str]:
+def _identifiers(**groups: Sequence[sp.Symbol]) -> dict[sp.Symbol, str]:
     names: dict[sp.Symbol, str] = {}
     taken = set()
     for prefix, symbols in groups.items():

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from ofusym.estimation.likelihood import Expansion, Likelihood
-from ofusym.estimation.sums import GRADIENT, LOSS
+from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.likelihood.channel import GRADIENT, LOSS
+from ofusym.estimation.quadratic import Expansion
 from ofusym.runtime.tiles import doubles
 
 # Up to this many transitions, a pass costs no more than the Python around it.
@@ -15,7 +17,7 @@ SMALL_SAMPLE = 2048
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The first columns of a `Transitions` table, in stretches that end at `ends`."""
+    """The first columns of a table of records, in stretches that end at `ends`."""
 
     table: np.ndarray
     ends: tuple[int, ...]
@@ -24,6 +26,9 @@ class Sample:
     @property
     def size(self) -> int:
         return self.ends[-1]
+
+    def sums(self, likelihood: Likelihood, thetas: np.ndarray, **options: Any) -> np.ndarray:
+        return likelihood.sums(self.table, thetas, range(self.size), weights=self.weights, **options)
 
     def thinned(self) -> "Sample":
         """A small weighted sample. Stretches get equal shares: a short one may be the only experiment."""
@@ -50,12 +55,12 @@ class Loss:
     centre: np.ndarray
     quadratic: Expansion
     sample: Sample | None = None
-    channel_weights: np.ndarray = field(default_factory=lambda: np.ones(1))
-    reference: np.ndarray = field(default_factory=lambda: np.empty(0))
+    part_weights: np.ndarray = field(default_factory=lambda: np.ones(1))
+    reference: np.ndarray | None = None
 
     @classmethod
-    def over(cls, likelihood: Likelihood, sample: Sample, channel_weights: np.ndarray) -> "Loss":
-        return cls(likelihood, likelihood.low, Expansion.zero(likelihood.parameters), sample, channel_weights)
+    def over(cls, likelihood: Likelihood, sample: Sample, part_weights: np.ndarray) -> "Loss":
+        return cls(likelihood, likelihood.low, Expansion.zero(likelihood.parameters), sample, part_weights)
 
     def __call__(self, theta: np.ndarray) -> Expansion:
         at = self.quadratic.moved(theta - self.centre)
@@ -73,14 +78,11 @@ class Loss:
         return float(self.values(theta[None])[0])
 
     def sums(self, thetas: np.ndarray, slopes: bool = True) -> np.ndarray:
-        """The sample's part at each row, its channels already weighed together."""
+        """The sample's part at each row, its parts already weighed together."""
         assert self.sample is not None
-        table, span, weights = self.sample.table, range(self.sample.size), self.sample.weights
-        sums = self.likelihood.sums(
-            table, thetas, span, slopes=slopes, weights=weights, reference=self.reference
-        )
+        sums = self.sample.sums(self.likelihood, thetas, slopes=slopes, reference=self.reference)
         with np.errstate(invalid="ignore", over="ignore"):
-            return sums[:, 0] if len(self.channel_weights) == 1 else self.channel_weights @ sums
+            return sums[:, 0] if len(self.part_weights) == 1 else self.part_weights @ sums
 
     def stepped(self, points: np.ndarray, is_free: np.ndarray) -> np.ndarray:
         """Each row after one Gauss-Newton step in its free parameters, kept in the box."""
@@ -106,7 +108,8 @@ class Loss:
 
     @property
     def is_quick(self) -> bool:
-        return self.sample is None or self.sample.size <= SMALL_SAMPLE
+        """Or as quick as can be: a filter cannot skip records."""
+        return self.sample is None or self.sample.size <= SMALL_SAMPLE or self.likelihood.has_memory
 
     def divergence_from(self, theta: np.ndarray) -> "Loss":
         """What the loss would rise by, on average, if `theta` were true."""

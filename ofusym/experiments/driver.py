@@ -28,7 +28,7 @@ from ofusym.files import PathLike
 from ofusym.language import Model
 from ofusym.planning import EQUATIONS
 from ofusym.results import ByName
-from ofusym.runtime.transitions import Transitions
+from ofusym.runtime.records import Records
 from ofusym.simulation.streams import Schedule
 
 _CHECK_SECONDS, _REPORT_CHECK_SECONDS = 2.0, 20.0
@@ -71,7 +71,7 @@ def learn(
         from ofusym.logs import read_log
 
         read = read_log(system, log, time, column, time_unit)
-        earlier, warnings = read.transitions, read.warnings
+        earlier, warnings = read.records, read.warnings
     elif time or column or time_unit:
         raise ModelError("--time, --column and --time-unit describe a log", cure="give one with --from")
     job = Job(Experiment(model, schedule, delta, equation, earlier), agents)
@@ -142,13 +142,13 @@ def _asked(experiment: Experiment, log: LogRecord | None) -> dict[str, Any]:
     }
 
 
-def _log_record(log: Any, transitions: Transitions) -> LogRecord:
+def _log_record(log: Any, records: Records) -> LogRecord:
     name = file_hash = None
     if isinstance(log, str | os.PathLike) and (path := Path(log)).is_file():
         with path.open("rb") as file:
             name, file_hash = path.name, hashlib.file_digest(file, "sha256").hexdigest()
-    numbers = np.ascontiguousarray(transitions.table, dtype="<f8")
-    return LogRecord(name, file_hash, transitions.size, hashlib.sha256(numbers.data).hexdigest())
+    numbers = np.ascontiguousarray(records.table, dtype="<f8")
+    return LogRecord(name, file_hash, records.size, hashlib.sha256(numbers.data).hexdigest())
 
 
 def _setting(

@@ -9,8 +9,8 @@ import numpy as np
 
 from ofusym.planning import Plan
 from ofusym.runtime.jit import compiled
+from ofusym.runtime.records import Records
 from ofusym.runtime.tiles import Controller
-from ofusym.runtime.transitions import Transitions
 
 POINTS = 8192
 # The most that a second difference may be: of the gap itself, and of the range of an action.
@@ -32,7 +32,7 @@ class GapTable:
         )
         self._table = np.where(np.pad(is_rough, 1, constant_values=True), np.nan, gaps)
 
-    def __call__(self, played: Transitions) -> np.ndarray:
+    def __call__(self, played: Records) -> np.ndarray:
         gaps = np.empty(played.size)
         _look_up(self._table, self._low, self._spacing, played.states[0], gaps)
         if (unknown := np.flatnonzero(np.isnan(gaps))).size:

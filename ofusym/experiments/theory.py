@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ofusym.agents.regularity import regularity
-from ofusym.estimation.layout import QUANTITIES
 from ofusym.experiments.results import Theory
+from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 from ofusym.simulation.recording import Trajectory
 
@@ -21,7 +21,7 @@ def theory_of(
     resolution = constants.resolution(system.eps, events) or system.eps / max(1, events)
     log_covering = constants.log_covering(resolution)
     counted, bound = _eluder_count(system, trajectory, estimate, resolution), None
-    if system.code.degree("drift", "parameters") <= 1:
+    if system.step.degree("drift", "parameters") <= 1:
         bound = _eluder_bound(len(estimate), math.hypot(*constants.sensitivities), resolution)
     shape = math.sqrt(counted * log_covering * horizon * max(1.0, math.log(horizon / delta)))
     return Theory(radius, resolution, log_covering, counted, bound, shape)
@@ -40,9 +40,9 @@ def _eluder_bound(size: int, sensitivity: float, resolution: float) -> float:
 def _eluder_count(system: System, trajectory: Trajectory, estimate: np.ndarray, resolution: float) -> int:
     """The length of a greedy sequence of visited points, each poorly predicted by those before it."""
     kept = slice(None, None, 1 + len(trajectory.times) // _COUNTED_POINTS)
-    slopes = system.code.kernel(*QUANTITIES)(trajectory.states[kept].T, trajectory.actions[kept].T, estimate)[
-        2
-    ]
+    states, actions = trajectory.states[kept].T, trajectory.actions[kept].T
+    records = Records.of(system.step.rows, states, actions, states, system.eps)
+    _, _, slopes, _ = system.step.moments(has_slopes=True)(records.table, estimate)
     width = system.parameters.high - system.parameters.low
     # Each row is whitened against all the points chosen so far, so its squared length is its leverage.
     rows = np.nan_to_num(slopes.transpose(2, 0, 1) * (width * system.eps / resolution), posinf=0, neginf=0)

@@ -16,8 +16,8 @@ from ofusym.experiments.results import Curve, Episodes, Run
 from ofusym.experiments.theory import theory_of
 from ofusym.language import Model
 from ofusym.planning import Plan, Planner, planner_for, solve
+from ofusym.runtime.records import Records
 from ofusym.runtime.tiles import Controller
-from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.plant import Plant, describe_break
 from ofusym.simulation.recording import Thinner
 from ofusym.simulation.streams import Schedule
@@ -38,7 +38,7 @@ class Experiment:
     schedule: Schedule
     delta: float
     equation: str
-    log: Transitions | None
+    log: Records | None
 
     @cached_property
     def optimum(self) -> Plan:
@@ -83,12 +83,8 @@ def run_trial(
         if isinstance(policy, np.ndarray):
             policy, count = policy[:, :count], min(count, policy.shape[1])
         stretch = plant.preview(policy, count)
-        count = learner.observe(stretch.transitions)
-        played = (
-            stretch.transitions
-            if count == stretch.transitions.size
-            else stretch.transitions.take(slice(count))
-        )
+        count = learner.observe(stretch.records)
+        played = stretch.records if count == stretch.records.size else stretch.records.take(slice(count))
         ledger.add(plant.events, policy, played, stretch.rewards[:count])
         thinner.add(played, stretch.rewards[:count])
         plant.accept(stretch, count)
@@ -133,16 +129,14 @@ class _Ledger:
         self.totals = np.zeros(2)
         self._table: GapTable | None = None
 
-    def _gaps(self, policy: Controller | np.ndarray, played: Transitions) -> np.ndarray:
-        if played.dimension > 1 or played.size < POINTS or isinstance(policy, np.ndarray):
+    def _gaps(self, policy: Controller | np.ndarray, played: Records) -> np.ndarray:
+        if len(played.states) > 1 or played.size < POINTS or isinstance(policy, np.ndarray):
             return self._optimum.gaps(played.states, played.actions)
         if self._table is None or self._table.policy is not policy:
             self._table = GapTable(self._optimum, policy)
         return self._table(played)
 
-    def add(
-        self, first: int, policy: Controller | np.ndarray, played: Transitions, rewards: np.ndarray
-    ) -> None:
+    def add(self, first: int, policy: Controller | np.ndarray, played: Records, rewards: np.ndarray) -> None:
         gaps = self._gaps(policy, played)
         position = 0
         with np.errstate(over="ignore", invalid="ignore"):

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ofusym.fitting.diagnosis import autocorrelation
+from ofusym.fitting.diagnostics.misfit import autocorrelation
+from ofusym.fitting.diagnostics.residuals import Residuals
 from ofusym.fitting.report import Fit
-from ofusym.fitting.residuals import Residuals
+from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
-from ofusym.runtime.transitions import Transitions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,22 +17,22 @@ _EQUATIONS, _PARAMETERS, _POINTS, _LAGS = 4, 16, 4000, 20
 
 
 def draw_fit(
-    figure: "Figure", system: System, transitions: Transitions, fit: Fit, equations: list[Residuals]
+    figure: "Figure", system: System, records: Records, fit: Fit, equations: list[Residuals]
 ) -> None:
     equations, shown = equations[:_EQUATIONS], min(len(fit.estimate), _PARAMETERS)
     heights = [2.2] * len(equations) + [0.6 + 0.25 * shown]
     figure.set_size_inches(11, sum(heights) + 0.4)
     grid = figure.add_gridspec(len(heights), 3, height_ratios=heights, width_ratios=(2, 2, 1))
     for row, residuals in enumerate(equations):
-        _draw_equation([figure.add_subplot(grid[row, k]) for k in range(3)], transitions, residuals)
+        _draw_equation([figure.add_subplot(grid[row, k]) for k in range(3)], records, residuals)
     _draw_intervals(figure.add_subplot(grid[-1, :]), system, fit, shown)
 
 
-def _draw_equation(axes: list[Any], transitions: Transitions, residuals: Residuals) -> None:
+def _draw_equation(axes: list[Any], records: Records, residuals: Residuals) -> None:
     path, scatter, bars = axes
-    size, scores = transitions.size, residuals.scores
+    size, scores = records.size, residuals.scores
     kept = np.union1d(np.arange(0, size, -(-size // _POINTS)), [scores.argmin(), scores.argmax()])
-    seen = transitions.next_states[residuals.state, kept]
+    seen = records.next_states[residuals.state, kept]
     path.plot(kept, seen, ".", markersize=2, label="logged")
     path.plot(kept, seen - residuals.errors[kept], linewidth=0.5, label="predicted one step ahead")
     path.set(xlabel="transition", ylabel=residuals.name)

@@ -91,6 +91,10 @@ Power: Any = _define(
     r"\left(%s\right)^{%s}",
 )
 
+# Only generated code holds these. A wall takes a state and the two ends of its range.
+ZeroIfNan: Any = _define("zero_if_nan", np.nan_to_num, lambda x: (1,))
+WALLS = {name: type(name, (Elementary,), {"label": name}) for name in ("clipped", "mirrored", "periodic")}
+
 # The functions that users call by name and that act on each entry alone.
 ELEMENTWISE: dict[str, Any] = {
     function.label: function

@@ -11,8 +11,8 @@ from ofusym.errors import ModelError, Place
 from ofusym.logs import clock
 from ofusym.logs.columns import Columns, Origin, from_memory
 from ofusym.logs.names import RUN, TIME, Wanted
+from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
-from ofusym.runtime.transitions import Transitions
 from ofusym.runtime.walls import PERIODIC
 
 # A state this far past its range, as a share of the end's size, was only rounded.
@@ -21,7 +21,7 @@ _ROUNDING = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    transitions: Transitions  # run by run, in time order
+    records: Records  # run by run, in time order
     dropped: int
     warnings: tuple[str, ...]
     origin: Origin = field(repr=False)
@@ -72,15 +72,14 @@ class _Pairing:
         if not self._is_kept.any():
             raise ModelError("the log has no usable transition", Place(self._origin.file), self._reasons())
         kept = slice(None) if self._is_kept.all() else self._is_kept
-        sources = [values[name][:-1] for name in (*system.states.names, *system.actions.names)]
-        sources += [values[name][1:] for name in system.states.names]
         rows = self._rows[:-1][kept]
-        table = np.empty((len(sources) + 1, len(rows)))
-        for target, source in zip(table, sources, strict=False):
-            target[:] = source[kept]
-        table[-1] = waits[kept] if waits is not None and clock.uses_waits(system) else system.eps
-        transitions = Transitions(table, len(system.states))
-        return Log(transitions, self._dropped, tuple(self._warnings), self._origin, rows)
+        records = Records.empty(system.step.rows, len(rows))
+        for i, name in enumerate(system.states.names):
+            records.states[i], records.next_states[i] = values[name][:-1][kept], values[name][1:][kept]
+        for i, name in enumerate(system.actions.names):
+            records.actions[i] = values[name][:-1][kept]
+        records.durations[:] = waits[kept] if waits is not None and clock.uses_waits(system) else system.eps
+        return Log(records, self._dropped, tuple(self._warnings), self._origin, rows)
 
     def _reasons(self) -> str:
         return "\n".join(self._warnings) or "each run needs at least two rows"

@@ -10,7 +10,7 @@ from ofusym.runtime.system import System
 
 class Form:
     def __init__(self, system: System) -> None:
-        self._code = code = system.code
+        self._code = code = system.step
         self.noise_axis, self.noise_draw = code.entries("noise").T
         self.owns = (self.noise_axis == np.arange(len(system.states))[:, None]).astype(float)
         self.is_shared = np.bincount(self.noise_draw, minlength=1)[self.noise_draw] > 1

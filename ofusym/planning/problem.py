@@ -32,7 +32,7 @@ class Problem:
         self.limits = np.stack([system.states.low, system.states.high], 1)
         self._menu: menu.Menu | None = None
         self.idle = menu.idle(system.actions)
-        self.form, self.kernel = form_of(system), system.code.kernel("drift", "noise", "reward")
+        self.form, self.kernel = form_of(system), system.step.kernel("drift", "noise", "reward")
 
     def menu_for(self, grid: Grid) -> menu.Menu:
         """It depends on the box alone, and refinement asks for the same box several times running."""

@@ -27,7 +27,7 @@ class Coefficients:
     """F, f0, H, g, r0 and S as one vector, with its Jacobian in theta."""
 
     def __init__(self, system: System) -> None:
-        self._system, code = system, system.code
+        self._system, code = system, system.equations
         n, m = len(system.states), len(system.actions)
         self._origin = np.zeros(n), np.zeros(m)
         sizes = np.cumsum([n * (n + m), n, (n + m) ** 2, n + m, 1, n * system.draws]).tolist()
@@ -47,13 +47,13 @@ class Coefficients:
     def interpreted(self, theta: np.ndarray) -> np.ndarray:
         vector = np.zeros(self._size)
         for name, place in self._places.items():
-            vector[place] = self._system.code.value(name, *self._origin, theta)
+            vector[place] = self._system.equations.value(name, *self._origin, theta)
         return vector
 
     @cached_property
     def _jacobian_index(self) -> tuple[list[str], np.ndarray, np.ndarray]:
         """The quantities that depend on theta, and where their derivatives' entries belong."""
-        code = self._system.code
+        code = self._system.equations
         names = [name for name in self._places if code.degree(name, "parameters") > 0]
         entries = [code.entries(f"{name}/parameters") for name in names]
         rows = [
@@ -66,7 +66,7 @@ class Coefficients:
     @cached_property
     def _centre(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """A theta, the vector there, and the Jacobian's entries if they are constant."""
-        code, box, names = self._system.code, self._system.parameters, self._jacobian_index[0]
+        code, box, names = self._system.equations, self._system.parameters, self._jacobian_index[0]
         theta = (box.low + box.high) / 2
         if any(code.degree(name, "parameters") > 1 for name in names):
             return theta, self.interpreted(theta), None
@@ -80,7 +80,7 @@ class Coefficients:
         if slopes is not None:
             return vector + np.bincount(rows, slopes * (theta - centre)[columns], self._size), slopes
         kernel, vector = (
-            self._system.code.kernel(*names, *(f"{name}/parameters" for name in names)),
+            self._system.equations.kernel(*names, *(f"{name}/parameters" for name in names)),
             vector.copy(),
         )
         packed = kernel.packed(self._origin[0][:, None], self._origin[1][:, None], theta)[:, 0]

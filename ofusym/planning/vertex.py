@@ -54,7 +54,7 @@ class Parabolas:
         problem, nodes, step = scheme.problem, scheme.grid.nodes, scheme.grid.step[:, None]
         self.theta, self._limits = theta, scheme.menu.limits
         zeros = np.zeros((len(self._limits), nodes.shape[1]))
-        kernel = problem.system.code.kernel("drift/actions", "reward/actions", "reward/actions/actions")
+        kernel = problem.system.equations.kernel("drift/actions", "reward/actions", "reward/actions/actions")
         (push, slope, bend), rows = kernel(nodes, zeros, theta), problem.kernel.packed(nodes, zeros, theta)
         cost = np.ascontiguousarray(-bend.diagonal().T)
         self._terms = (

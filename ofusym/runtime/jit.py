@@ -39,11 +39,18 @@ def reordered(function: Callable[..., Any]) -> Any:
     return _dispatcher(function, fastmath={"reassoc"}, **_NO_WRAPPERS)
 
 
+def for_types_of(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """A compiled function that skips finding its arguments' types, which can take longer than one step."""
+    return function.compile(tuple(map(numba.typeof, arguments)))
+
+
 class Routine:
     """A function with a C signature, compiled when its address is first needed.
 
     Compiled code reaches it with `tiles.call(address, ...)`, and so serves every model unchanged.
     """
+
+    work = 0  # operations for each lane, where they are too many to ignore
 
     def __init__(self, function: Callable[..., None], *arguments: Any) -> None:
         self._dispatcher = _dispatcher(function, no_cpython_wrapper=True)

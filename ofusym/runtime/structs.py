@@ -1,98 +1,81 @@
-"""Named fields that Python fills and compiled code reads, with one signature for all models.
+"""C structs with named fields, which Python fills and compiled code reads as `setup.axes[k].size`.
 
-    class Table(Struct):
-        size: int
-        values: Doubles   # compiled code sees a pointer, as it does for Integers
-        axes: list[Axis]  # a pointer to other structs: table.axes[k].origin
-
-A `Routine` declares such an argument as `Table.type`. Its caller passes `table.address` to `tiles.call`,
-or the struct itself if it is compiled code that already holds one. `Table.viewer()` makes a compiled
-function that turns an address into the struct.
+A struct's type does not depend on the model, so a routine that takes one is compiled once for all.
 """
 
-import operator
-from typing import Annotated, Any, ClassVar, dataclass_transform, get_args, get_origin
+import ctypes
+from functools import cache
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, models, register_model
 
-Doubles = Annotated[np.ndarray, types.float64]
-Integers = Annotated[np.ndarray, types.int64]
-_SCALARS = {int: types.int64, bool: types.int64, float: types.float64}
+DOUBLES, INTEGER, REAL = types.CPointer(types.float64), types.int64, types.float64
+INTEGERS = types.CPointer(INTEGER)
+address = ctypes.addressof
 
 
-class _Record(types.Record):
-    """Numba's own record refuses pointers, only because NumPy has no dtype for them."""
+class Struct(types.Record):
+    """A field is an INTEGER, a REAL, or refers to DOUBLES, INTEGERS, a struct or a `CPointer` of structs."""
+
+    def __init__(self, **fields: Any) -> None:
+        placed = [(name, {"type": kind, "offset": 8 * i}) for i, (name, kind) in enumerate(fields.items())]
+        super().__init__(placed, 8 * len(fields), aligned=True)
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype((np.void, self.size))
+        return np.dtype([(name, float if kind == REAL else np.int64) for name, kind in self.members])
+
+    def new(self, **values: Any) -> Any:
+        """An instance, which keeps alive whatever it refers to. Fields that are left out are zero."""
+        made = _c_type(self)()
+        held: list[Any] = [values]
+        made.held = held
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                held.append(np.ascontiguousarray(value, self.typeof(name).dtype.name))
+                value = held[-1].ctypes.data
+            elif isinstance(value, list):
+                held.append((ctypes.c_int64 * len(value))(*map(address, value)))
+                value = address(held[-1])
+            setattr(made, name, address(value) if isinstance(value, ctypes.Structure) else value)
+        return made
 
 
-class _Records(types.CPointer):
-    """Numba's own pointer would copy an item, and a record is used through its address."""
+@cache
+def _c_type(kind: Struct) -> Any:
+    fields = [(name, ctypes.c_double if own == REAL else ctypes.c_int64) for name, own in kind.members]
+    # A deep copy would point into the original's arrays without keeping them alive.
+    return type("Struct", (ctypes.Structure,), {"_fields_": fields, "__deepcopy__": lambda self, _: self})
 
 
-register_model(_Record)(models.RecordModel)
-register_model(_Records)(models.PointerModel)
+@register_model(Struct)
+class _ByReference(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Struct) -> None:
+        super().__init__(manager, kind, ir.ArrayType(ir.IntType(8), kind.size).as_pointer())
 
 
-@lower_builtin(operator.getitem, _Records, types.Integer)
-def _item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.gep(values[0], [values[1]])
+def viewer(*kind: Struct) -> Any:
+    """An intrinsic for the struct at an address or pointer. `kind` is a tuple so that the cache sees it."""
+
+    @intrinsic
+    def view(typing: Any, place: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            convert = builder.inttoptr if place == INTEGER else builder.bitcast
+            return convert(values[0], context.get_value_type(kind[0]))
+
+        return kind[0](place), lower
+
+    return view
 
 
-@dataclass_transform(kw_only_default=True)
-class Struct:
-    """Every field takes eight bytes. An instance keeps alive what it points to, and is filled only once."""
+@intrinsic
+def after(typing: Any, struct: Any) -> Any:
+    """The doubles that follow a struct in memory."""
 
-    type: ClassVar[Any]
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(builder.gep(values[0], [ir.IntType(64)(1)]), context.get_value_type(DOUBLES))
 
-    def __init_subclass__(cls) -> None:
-        fields = [
-            (name, {"type": _numba_type(annotation), "offset": 8 * position})
-            for position, (name, annotation) in enumerate(cls.__annotations__.items())
-        ]
-        cls.type = _Record(fields, 8 * len(fields), aligned=True)
-
-    @classmethod
-    def viewer(cls) -> Any:
-        kind = cls.type
-
-        @intrinsic
-        def view(typing: Any, address: Any) -> Any:
-            def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                return builder.inttoptr(values[0], context.get_value_type(kind))
-
-            return kind(types.int64), lower
-
-        return view
-
-    def __init__(self, **fields: Any) -> None:
-        vars(self).update(fields)
-        self._targets: list[np.ndarray] = []
-        self._words = np.array(
-            [self._word(fields[name], self.type.typeof(name)) for name in self.type.fields]
-        )
-        self.address: int = self._words.ctypes.data
-
-    def _word(self, value: Any, kind: Any) -> np.int64:
-        if kind == types.float64:
-            return np.float64(value).view(np.int64)
-        if kind == types.int64:
-            return np.int64(value)
-        if isinstance(kind.dtype, types.Record):
-            value = np.array([struct._words for struct in value])
-        elif value.dtype != kind.dtype.name or not value.flags.c_contiguous:
-            raise TypeError(f"a struct points only to contiguous arrays of {kind.dtype}")
-        self._targets.append(value)
-        return np.int64(value.ctypes.data)
-
-
-def _numba_type(annotation: Any) -> Any:
-    if get_origin(annotation) is list:
-        return _Records(get_args(annotation)[0].type)
-    if get_origin(annotation) is Annotated:
-        return types.CPointer(get_args(annotation)[1])
-    return _SCALARS[annotation]
+    return DOUBLES(struct), lower

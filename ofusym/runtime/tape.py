@@ -157,7 +157,7 @@ class Interpreted(Routine):
         sizes = tape.parameters, tape.numbers, len(tape.literals), tape.slots
         header = *sizes, len(tape.preamble), len(tape.program), *(tape.carried or (0, 0))
         self._words = np.array([*header, *tape.preamble, *tape.program], dtype=np.int32)
-        self.length = len(tape.program)
+        self.work = len(tape.program)
         self._literals = np.array(tape.literals, dtype=float)
         self._arguments, self._passed = 6 if tape.carried else 4, 6 if tape.obeys_law else 4
 

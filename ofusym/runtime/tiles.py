@@ -6,7 +6,7 @@ a constant stride, LLVM can vectorise across lanes with no aliasing checks.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ofusym.runtime.jit import Routine, compiled, inlined
+from ofusym.runtime.jit import Routine, compiled, inlined, internal, reordered
 
 LANES = 64
 
@@ -57,6 +57,26 @@ def copy(target: Any, source: Any, count: int) -> None:
         target[position] = source[position]
 
 
+@internal
+def clear(row: Any, count: int) -> None:
+    for lane in range(count):
+        row[lane] = 0.0
+
+
+@internal
+def multiply(product: Any, a: Any, b: Any, count: int) -> None:
+    for lane in range(count):
+        product[lane] = a[lane] * b[lane]
+
+
+@reordered
+def dot(a: Any, b: Any, count: int) -> float:
+    total = 0.0
+    for lane in range(count):
+        total += a[lane] * b[lane]
+    return total
+
+
 @inlined
 def load(tile: Any, row: int, columns: np.ndarray, first: int, count: int) -> None:
     """Copy `columns[:, first:first + count]`, of a C-contiguous array, to the tile from `row` on."""
@@ -76,7 +96,7 @@ def _sweep(
     address: int,
     tile: np.ndarray,
     states: np.ndarray,
-    actions: np.ndarray,
+    others: np.ndarray,
     theta: np.ndarray,
     numbers: np.ndarray,
     outputs: np.ndarray,
@@ -85,17 +105,19 @@ def _sweep(
     for first in range(0, states.shape[1], LANES):
         count = min(LANES, states.shape[1] - first)
         load(tile, 0, states, first, count)
-        load(tile, len(states), actions, first, count)
+        load(tile, len(states), others, first, count)
         if is_law:
             call(address, count, tile, theta)
         else:
             call(address, count, tile, theta, numbers)
-        store(tile, len(states) + len(actions), outputs, first, count)
+        store(tile, len(states) + len(others), outputs, first, count)
 
 
 @compiled
-def _apply(law: int, tile: np.ndarray, data: np.ndarray) -> None:
-    call(law, 1, tile, data)
+def _follow(law: int, tile: np.ndarray, data: np.ndarray, states: np.ndarray) -> None:
+    for step in range(states.shape[1]):
+        load(tile, 0, states, step, 1)
+        call(law, 1, tile, data)
 
 
 def doubles(values: Any) -> np.ndarray:
@@ -104,36 +126,43 @@ def doubles(values: Any) -> np.ndarray:
     return array if array.flags.behaved else array.copy()
 
 
-def evaluate(routine: Routine, rows: int, states: Any, actions: Any, theta: Any, numbers: Any) -> np.ndarray:
-    """A kernel's output rows at many points. States and actions have one column for each point."""
-    states, actions = doubles(states), doubles(actions)
-    outputs = np.empty((rows, states.shape[1]))
-    if actions.shape[1] != states.shape[1]:
+def evaluate(routine: Routine, rows: int, inputs: Sequence[Any], theta: Any, numbers: Any) -> np.ndarray:
+    """A kernel's output rows. `inputs` holds the states and the actions, or records: a column a point."""
+    first = doubles(inputs[0])
+    second = doubles(inputs[1]) if len(inputs) > 1 else first[:0]
+    if first.shape[1] != second.shape[1]:
         raise ValueError("states and actions need the same number of columns")
-    tile = np.empty((len(states) + len(actions) + rows) * LANES)
-    _sweep(routine.address, tile, states, actions, doubles(theta), doubles(numbers), outputs, False)
+    tile, outputs = np.empty((len(first) + len(second) + rows) * LANES), np.empty((rows, first.shape[1]))
+    _sweep(routine.address, tile, first, second, doubles(theta), doubles(numbers), outputs, False)
     return outputs
 
 
 @dataclass(frozen=True, eq=False)
 class Controller:
-    """A policy that compiled code can run: a control law, and the doubles that it reads."""
+    """A policy that compiled code can run: a control law, and the doubles that it reads.
+
+    The first `memory` rows of `data` are the law's to change, each lane for its own run.
+    """
 
     law: Routine
     data: np.ndarray
     actions: int
+    memory: int = 0
+
+    def started(self) -> "Controller":
+        """One for a new run, which remembers what this one does now."""
+        return replace(self, data=self.data.copy()) if self.memory else self
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        """The actions at many points, one column each."""
+        """The actions at many points, one column each. It is for a controller with no memory."""
         states = doubles(states)
         chosen, none = np.empty((self.actions, states.shape[1])), np.empty((0, 0))
         tile = np.empty((len(states) + self.actions) * LANES)
         _sweep(self.law.address, tile, states, none, self.data, self.data, chosen, True)
         return chosen
 
-    def at(self, state: Sequence[float]) -> np.ndarray:
-        """The action at one point, with as little overhead as can be."""
-        tile = np.empty((len(state) + self.actions, LANES))
-        tile[: len(state), 0] = state
-        _apply(self.law.address, tile, self.data)
-        return tile[len(state) :, 0].copy()
+    def follow(self, states: np.ndarray) -> np.ndarray:
+        """Show it the next states of a run, one column each, and get the action for the last."""
+        tile = np.empty((len(states) + self.actions, LANES))
+        _follow(self.law.address, tile, self.data, doubles(states))
+        return tile[len(states) :, 0].copy()

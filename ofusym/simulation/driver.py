@@ -160,23 +160,23 @@ class _Job:
         is_recorded = run < self.recorded_runs
         thinner = Thinner(self.system, plant.remaining, self.recorded_points) if is_recorded else None
         clock = Timestamps(self._schedule, run) if thinner or self.log else None
-        total, failure = 0.0, None
+        total, failure, controller = 0.0, None, self._controller and self._controller.started()
         while plant.remaining:
             count = min(plant.remaining, plant.longest_stretch)
-            policy = random_actions(self.system.actions, rng, count) if self._is_random else self._controller
+            policy = random_actions(self.system.actions, rng, count) if self._is_random else controller
             stretch = plant.preview(policy, count, total)
-            total, transitions = stretch.total, stretch.transitions
+            total, records = stretch.total, stretch.records
             if failure is None and not math.isfinite(total):
                 bad = int(np.argmax(np.nan_to_num(np.abs(stretch.rewards), nan=np.inf, posinf=np.inf)))
-                at = self._model.require_reward().place, total, plant.events + bad, transitions.states[:, bad]
+                at = self._model.require_reward().place, total, plant.events + bad, records.states[:, bad]
                 failure = describe_fault(self._model, "the reward", *at)
-            plant.accept(stretch, transitions.size)
+            plant.accept(stretch, records.size)
             if clock:
-                times = clock.next(count)[: transitions.size]
+                times = clock.next(count)[: records.size]
                 if thinner:
-                    thinner.add(transitions, stretch.rewards, times)
+                    thinner.add(records, stretch.rewards, times)
                 if self.log:
-                    self.log.add(run, times, transitions, stretch.rewards)
+                    self.log.add(run, times, records, stretch.rewards)
             self._report(count)
             if stretch.broken_state is not None:
                 failure = describe_break(self._model, stretch, plant)

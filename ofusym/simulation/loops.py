@@ -6,6 +6,8 @@ import numpy as np
 
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import compiled, inlined
+from ofusym.runtime.records import Rows
+from ofusym.runtime.step import Sampler
 from ofusym.runtime.tiles import LANES, at, call, copy, load, store
 
 
@@ -24,63 +26,55 @@ def _gather(target: Any, source: Any, stride: int, count: int) -> None:
 
 @compiled
 def advance_one(
-    addresses: tuple[int, int, int],
-    law_data: np.ndarray,
-    theta: np.ndarray,
-    numbers: np.ndarray,
+    sampler: Sampler,
+    rows: Rows,
     tile: np.ndarray,
+    law: int,
+    law_data: np.ndarray,
     start: np.ndarray,
     noise: np.ndarray,
-    states: np.ndarray,
-    actions: np.ndarray,
-    next_states: np.ndarray,
+    table: np.ndarray,
     rewards: np.ndarray,
     total: float,
 ) -> tuple[int, float]:
-    """Fill the arrays along one run, stopping after a state that is not finite.
+    """Fill records along one run, stopping after a state that is not finite.
 
-    With no law, `actions` is read. Returns the number of sound events, and `total` plus their rewards.
+    With no law, their actions are read. Returns the number of sound steps, and `total` plus their rewards.
     """
-    run, reward, law = addresses
-    n, events = states.shape
-    draws, draw_row = noise.shape[1], n + len(actions)
-    next_row = draw_row + max(1, draws)
-    for first in range(0, events, LANES):
-        count = min(LANES, events - first)
-        for i in range(n):
-            tile[i * LANES] = next_states[i, first - 1] if first else start[i]
-        load(tile, n, actions, first, count)
+    steps, draws = len(rewards), noise.shape[1]
+    for first in range(0, steps, LANES):
+        count = min(LANES, steps - first)
+        for i in range(len(start)):
+            tile[i, 0] = table[rows.next_states + i, first - 1] if first else start[i]
+        load(tile, rows.actions, table[rows.actions : rows.next_states], first, count)
         for j in range(draws):
-            _gather(at(tile, (draw_row + j) * LANES), at(noise, first * draws + j), draws, count)
-        call(run, count, tile, theta, numbers, law, law_data)
-        store(tile, 0, states, first, count)
-        store(tile, n, actions, first, count)
-        store(tile, next_row, next_states, first, count)
-        call(reward, count, tile, theta, numbers)
+            _gather(at(tile, (rows.draws + j) * LANES), at(noise, first * draws + j), draws, count)
+        call(sampler.move, count, tile, sampler.theta, sampler.numbers, law, law_data)
+        store(tile, 0, table[: rows.duration], first, count)
+        call(sampler.reward, count, tile, sampler.theta, sampler.numbers)
         sound = count
-        for i in range(n):
-            moved, limit = at(tile, (next_row + i) * LANES), sound
+        for row in range(rows.next_states, rows.duration):
+            moved, limit = at(tile, row * LANES), sound
             for lane in range(limit):
-                sound = min(sound, lane if moved[lane] - moved[lane] else limit)
-        paid = at(tile, draw_row * LANES)
+                sound = min(sound, lane if not abs(moved[lane]) < np.inf else limit)
+        paid = at(tile, rows.draws * LANES)
         copy(at(rewards, first), paid, count)
         for lane in range(sound):
             total += paid[lane]
         if sound < count:
             return first + sound, total
-    return events, total
+    return steps, total
 
 
 @compiled
 def advance_many(
-    addresses: tuple[int, int, int],
-    law_data: np.ndarray,
-    theta: np.ndarray,
-    numbers: np.ndarray,
+    sampler: Sampler,
+    rows: Rows,
     tile: np.ndarray,
-    layout: tuple[int, int, int],
+    law: int,
+    law_data: np.ndarray,
     noise: np.ndarray,
-    events: int,
+    steps: int,
     remaining: np.ndarray,
     totals: np.ndarray,
 ) -> None:
@@ -88,22 +82,19 @@ def advance_many(
 
     A run whose state stops being finite stands still, and its total becomes NaN.
     """
-    step, reward, law = addresses
-    n, m, draws = layout
-    lanes = len(totals)
-    paid = at(tile, (n + m) * LANES)
-    for event in range(events):
+    lanes, draws, paid = len(totals), rows.end - rows.draws, at(tile, rows.draws * LANES)
+    for step in range(steps):
         if law:
             call(law, lanes, tile, law_data)
         for j in range(draws):
-            _gather(at(paid, j * LANES), at(noise, event * draws + j), noise.shape[1], lanes)
-        call(step, lanes, tile, theta, numbers)
-        call(reward, lanes, tile, theta, numbers)
-        for i in range(n):
-            state, moved = at(tile, i * LANES), at(paid, (max(1, draws) + i) * LANES)
+            _gather(at(paid, j * LANES), at(noise, step * draws + j), noise.shape[1], lanes)
+        call(sampler.move, lanes, tile, sampler.theta, sampler.numbers)
+        call(sampler.reward, lanes, tile, sampler.theta, sampler.numbers)
+        for i in range(rows.actions):
+            state, moved = at(tile, i * LANES), at(tile, (rows.next_states + i) * LANES)
             for lane in range(lanes):
-                fault = moved[lane] - moved[lane]
-                state[lane] = select(fault == 0.0, moved[lane], state[lane])
-                paid[lane] += fault
+                is_finite = abs(moved[lane]) < np.inf
+                state[lane] = select(is_finite, moved[lane], state[lane])
+                paid[lane] = select(is_finite, paid[lane], np.nan)
         for lane in range(lanes):
-            totals[lane] += select(event < remaining[lane], paid[lane], 0.0)
+            totals[lane] += select(step < remaining[lane], paid[lane], 0.0)

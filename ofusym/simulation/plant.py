@@ -7,11 +7,9 @@ import numpy as np
 
 from ofusym.errors import Place
 from ofusym.language import Model
-from ofusym.runtime.jit import Routine
+from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
-from ofusym.runtime.tape import Interpreted
 from ofusym.runtime.tiles import LANES, Controller
-from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.loops import advance_many, advance_one, fill_with_normals
 from ofusym.simulation.streams import Purpose, Schedule
 
@@ -19,15 +17,16 @@ _NO_DATA = np.empty(0)
 # Enough work for each call to hide Python's overhead, and little enough to stay in cache.
 _VALUES_A_CALL = 2**16
 _DRAWS_A_LANE = 2**14
-# A few tenths of a second on a tape, after which Python can act on Ctrl-C.
-_WORDS_A_CALL = 10**8
+# A few tenths of a second of a slow step, after which Python can act on Ctrl-C.
+_WORK_A_CALL = 10**8
 
 
 @dataclass(frozen=True)
 class Stretch:
     """Consecutive events of one run."""
 
-    transitions: Transitions
+    records: Records
+    controller: Controller | None
     rewards: np.ndarray
     total: float  # of the rewards, added in order to the total that `preview` was given
     broken_state: int | None  # the state that the event after these would make NaN or infinite
@@ -41,13 +40,12 @@ class Plant:
     """
 
     def __init__(self, system: System, theta: np.ndarray, schedule: Schedule, run: int) -> None:
-        self._system, self._theta = system, theta
+        self._system, self._sampler = system, system.step.sampler(theta, is_sequential=True)
         self._rng = schedule.stream(run, Purpose.NOISE)
         self._unused_noise = np.empty((0, system.draws))
-        self._tile = _tile(system)
-        self.longest_stretch = max(
-            LANES, min(_VALUES_A_CALL * LANES // len(self._tile), _most_events(system, system.code.run()))
-        )
+        self._tile = system.step.rows.tile()
+        most = min(_VALUES_A_CALL // (len(self._tile) - 1), _WORK_A_CALL // (1 + self._sampler.work))
+        self.longest_stretch = max(LANES, most)
         self.state = system.states.start.copy()
         self.events, self.horizon_events = 0, schedule.events(run)
 
@@ -62,26 +60,24 @@ class Plant:
             fresh = np.empty((missing, system.draws))
             fill_with_normals(self._rng, fresh.reshape(-1))
             self._unused_noise = np.concatenate([self._unused_noise, fresh]) if missing < count else fresh
-        n = len(system.states)
-        transitions = Transitions(np.empty((2 * n + len(system.actions) + 1, count)), n)
-        states, actions, next_states = transitions.states, transitions.actions, transitions.next_states
-        transitions.steps[:] = system.eps
+        records, rewards = Records.empty(system.step.rows, count), np.empty(count)
+        records.durations[:] = system.eps
         if isinstance(policy, np.ndarray):
-            actions[:] = policy
-        rewards = np.empty(count)
-        code = _code(system, system.code.run(), None if isinstance(policy, np.ndarray) else policy)
-        inputs = self._theta, system.numbers, self._tile, self.state, self._unused_noise
-        sound, total = advance_one(*code, *inputs, states, actions, next_states, rewards, total)
+            records.actions[:], policy = policy, None
+        code = self._sampler, records.rows, self._tile, *_law(policy)
+        sound, total = advance_one(*code, self.state, self._unused_noise, records.table, rewards, total)
         if sound == count:
-            return Stretch(transitions, rewards, total, None)
-        broken = int(np.argmin(np.isfinite(next_states[:, sound])))
-        return Stretch(
-            transitions.take(slice(sound)), rewards[:sound], total, broken, next_states[broken, sound]
-        )
+            return Stretch(records, policy, rewards, total, None)
+        reached = records.next_states[:, sound]
+        broken = int(np.argmin(np.isfinite(reached)))
+        return Stretch(records.take(slice(sound)), policy, rewards[:sound], total, broken, reached[broken])
 
     def accept(self, stretch: Stretch, count: int) -> None:
+        """The controller's memory moves on only now, by what it really saw."""
         if count:
-            self.state = stretch.transitions.next_states[:, count - 1].copy()
+            self.state = stretch.records.next_states[:, count - 1].copy()
+        if stretch.controller and stretch.controller.memory:
+            stretch.controller.follow(stretch.records.states[:, :count])
         self._unused_noise = self._unused_noise[count:]
         self.events += count
 
@@ -95,14 +91,14 @@ def side_by_side(
     """
     streams = [schedule.stream(run, Purpose.NOISE) for run in runs]
     remaining = np.array([schedule.events(run) for run in runs])
-    tile, totals = _tile(system), np.zeros(len(runs))
-    tile.reshape(-1, LANES)[: len(system.states)] = system.states.start[:, None]
+    sampler, rows = system.step.sampler(theta, is_sequential=False), system.step.rows
+    tile, totals = rows.tile(), np.zeros(len(runs))
+    tile[: rows.actions] = system.states.start[:, None]
     longest = _DRAWS_A_LANE // max(system.draws, len(system.states))
-    longest = max(1, min(longest, _most_events(system, system.code.step()) // len(runs)))
+    longest = max(1, min(longest, _WORK_A_CALL // (1 + sampler.work) // len(runs)))
     # The padding keeps the rows from falling into the same cache sets.
     noise = np.empty((len(runs), min(longest, remaining.max()) * system.draws + 8))
-    layout = len(system.states), len(system.actions), system.draws
-    fixed = (*_code(system, system.code.step(), policy), theta, system.numbers, tile, layout, noise)
+    fixed = sampler, rows, tile, *_law(policy), noise
     yield 0, totals
     while (events := min(longest, int(remaining.max()))) > 0:
         for rng, row in zip(streams, noise, strict=True):
@@ -113,20 +109,8 @@ def side_by_side(
         yield int(made.sum()), totals
 
 
-def _most_events(system: System, mover: Routine) -> int:
-    routines = mover, system.code.kernel("reward").routine
-    return _WORDS_A_CALL // (1 + sum(r.length for r in routines if isinstance(r, Interpreted)))
-
-
-def _tile(system: System) -> np.ndarray:
-    return np.zeros((2 * len(system.states) + len(system.actions) + system.draws + 1) * LANES)
-
-
-def _code(
-    system: System, mover: Routine, policy: Controller | None
-) -> tuple[tuple[int, int, int], np.ndarray]:
-    law, data = (policy.law.address, policy.data) if policy and policy.actions else (0, _NO_DATA)
-    return (mover.address, system.code.kernel("reward").address, law), data
+def _law(policy: Controller | None) -> tuple[int, np.ndarray]:
+    return (policy.law.address, policy.started().data) if policy and policy.actions else (0, _NO_DATA)
 
 
 def describe_break(model: Model, stretch: Stretch, plant: Plant) -> str:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 
+from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
-from ofusym.runtime.transitions import Transitions
 from ofusym.simulation.streams import Schedule
 
 if TYPE_CHECKING:
@@ -31,12 +31,12 @@ class Thinner:
         self._states, self._eps = len(system.states), system.eps
         self._rows = [np.empty((0, 2 + len(system.states) + len(system.actions)))]
 
-    def add(self, transitions: Transitions, rewards: np.ndarray, times: np.ndarray | None = None) -> None:
+    def add(self, records: Records, rewards: np.ndarray, times: np.ndarray | None = None) -> None:
         """Without `times`, each event is taken to last eps."""
         kept = np.arange(-self._seen % self._stride, len(rewards), self._stride)
         if len(kept):
             stamps = (self._seen + kept) * self._eps if times is None else times[kept]
-            parts = stamps, transitions.states[:, kept], transitions.actions[:, kept], rewards[kept]
+            parts = stamps, records.states[:, kept], records.actions[:, kept], rewards[kept]
             self._rows.append(np.vstack(parts).T)
         self._seen += len(rewards)
 
@@ -54,8 +54,8 @@ class LogWriter:
         run, time, reward = (_unused(name, names) for name in ("run", "time", "reward"))
         self._writer.writerow([run, time, *names, reward])
 
-    def add(self, run: int, times: np.ndarray, transitions: Transitions, rewards: np.ndarray) -> None:
-        columns = np.vstack([times, transitions.states, transitions.actions, rewards]).tolist()
+    def add(self, run: int, times: np.ndarray, records: Records, rewards: np.ndarray) -> None:
+        columns = np.vstack([times, records.states, records.actions, rewards]).tolist()
         self._writer.writerows(zip([run] * len(times), *columns, strict=True))
 
     def finish(self, run: int, time: float, state: np.ndarray) -> None:
@@ -64,7 +64,7 @@ class LogWriter:
 
 def least_bytes(system: System, schedule: Schedule) -> float:
     """A low estimate of a log's size. A number takes four characters or more, and 18 if noise moves it."""
-    noisy = len(np.unique(system.code.entries("noise")[:, 0]))
+    noisy = len(np.unique(system.step.entries("noise")[:, 0]))
     row = 2 + 4 * (2 + len(system.states) + len(system.actions)) + 12 * noisy
     return row * schedule.runs * schedule.horizon / schedule.eps
 

@@ -12,7 +12,7 @@ from ofusym.agents.paper import beta
 from ofusym.codegen import compile_model
 from ofusym.experiments.gap_table import GapTable
 from ofusym.planning import planner_for
-from ofusym.runtime.transitions import Transitions
+from ofusym.runtime.records import Records, Rows
 
 MODELS = Path(__file__).parents[2] / "benchmarks" / "models"
 BENIGN, TRAP = (ofusym.load(MODELS / f"{name}.ofu") for name in ("benign", "trap"))
@@ -56,7 +56,7 @@ def test_tabulated_gaps_add_up_to_the_exact_ones(model):
     optimum, states = ofusym.solve(model), np.random.default_rng(0).normal(0.3, 1.5, (1, 200_000))
     for error in (0.3, 0.003):
         policy = planner_for(compile_model(model)).solve(model.truth() + error).controller
-        played = Transitions.of(states, policy(states), states, 0.1)
+        played = Records.of(Rows.of(1, 1, 1), states, policy(states), states, 0.1)
         exact = optimum.gaps(played.states, played.actions).sum()
         assert GapTable(optimum, policy)(played).sum() == pytest.approx(exact, rel=1e-4, abs=1e-12)
 

@@ -5,7 +5,6 @@ import pytest
 
 import ofusym
 from ofusym.codegen import compile_model, recorder
-from ofusym.runtime.tape import Interpreted
 
 WALLED = """
 state a in [0, 1] clipped = 0.5
@@ -35,7 +34,7 @@ def dense(states):
 def test_a_dense_model_follows_its_matrices():
     text, a, b = dense(35)
     model = ofusym.parse(text)
-    assert isinstance(compile_model(model).code.run(), Interpreted)
+    assert compile_model(model).step.sampler(model.truth(), is_sequential=True).work > 0
     path = ofusym.simulate(model, "random", horizon=20, record=True).runs[0].trajectory
     x, u = path.states[:-1], path.actions[:-1]
     np.testing.assert_allclose(path.states[1:], x + 0.1 * (x @ a.T - x + u @ b.T), rtol=0, atol=1e-14)

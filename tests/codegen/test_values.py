@@ -84,7 +84,7 @@ def test_random_expressions_and_their_jacobians(seed, count):
         "clock euler(1)",
     ]
     model = ofusym.parse("\n".join(lines + [f"d(x[{i}]) = ({text})*dt" for i, text in enumerate(texts)]))
-    code, points = compile_model(model).code, np.random.default_rng(seed).uniform(-2, 2, (count + 1, 70))
+    code, points = compile_model(model).equations, np.random.default_rng(seed).uniform(-2, 2, (count + 1, 70))
     theta = np.array([0.63, -1.1])
     drift, slopes = code.kernel("drift", "drift/parameters")(points[:-1], points[-1:], theta)
     assert isinstance(code.kernel("drift", "drift/parameters").routine, Interpreted) == (count > 25)
@@ -116,7 +116,9 @@ def test_elementary_functions_are_accurate_at_every_scale_and_keep_nan():
         [10 ** rng.uniform(-320, 14, 200), rng.uniform(0, 25, 300), [0, 709.7, 745, 800, math.pi]]
     )
     points = np.concatenate([sizes, -sizes, [np.nan]])
-    (values,) = compile_model(model).code.kernel("drift")(np.zeros((len(exact), len(points))), [points], [])
+    (values,) = compile_model(model).equations.kernel("drift")(
+        np.zeros((len(exact), len(points))), [points], []
+    )
     with mpmath.workprec(120):
         for row, (name, function) in zip(values, exact.items(), strict=True):
             expected = [float(function(mpmath.mpf(x))) for x in points[:-1]]
@@ -126,7 +128,8 @@ def test_elementary_functions_are_accurate_at_every_scale_and_keep_nan():
 def test_slopes_are_finite_where_the_textbook_form_is_not():
     model = ofusym.parse("state x = 0\nparam n in [0.5, 3]\nnext(x) = x^n + sqrt(n*x) + n")
     assert (
-        compile_model(model).code.kernel("drift/parameters")([[0.0]], np.empty((0, 1)), [0.7])[0].item() == 1
+        compile_model(model).equations.kernel("drift/parameters")([[0.0]], np.empty((0, 1)), [0.7])[0].item()
+        == 1
     )
 
 
@@ -168,5 +171,5 @@ def test_structure_is_found_and_the_truth_is_not_kept():
     )
     assert linear.is_linear_quadratic and linear.has_additive_noise
     assert not bent.is_linear_quadratic and not bent.has_additive_noise
-    assert linear.code.degree("drift", "parameters") == 1 < bent.code.degree("drift", "parameters")
+    assert linear.equations.degree("drift", "parameters") == 1 < bent.equations.degree("drift", "parameters")
     assert linear.numbers.tolist() == [1.0]

@@ -8,9 +8,10 @@ from scipy import optimize, stats
 
 import ofusym
 from ofusym.codegen import compile_model
-from ofusym.estimation import Estimator, Likelihood, Watch
-from ofusym.estimation.descent import newton_step
-from ofusym.estimation.likelihood import Expansion
+from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.online import Estimator, Watch
+from ofusym.estimation.optimise.descent import newton_step
+from ofusym.estimation.quadratic import Expansion
 from ofusym.simulation.plant import Plant
 from ofusym.simulation.streams import Purpose, Schedule, random_actions
 
@@ -28,7 +29,7 @@ def beliefs(name, run, events, delta):
     system = compile_model(model)
     schedule = Schedule.checked(system, events * system.eps, 1, 0)
     actions = random_actions(system.actions, schedule.stream(run, Purpose.POLICY), events)
-    data = Plant(system, model.truth(), schedule, run).preview(actions, events).transitions
+    data = Plant(system, model.truth(), schedule, run).preview(actions, events).records
     estimator, position = Estimator(Likelihood(system), delta, (0, run)), 0
     while position < events:
         yield (belief := estimator.belief())

@@ -8,7 +8,7 @@ from scipy import stats
 
 import ofusym
 from ofusym.codegen import compile_model
-from ofusym.estimation import Likelihood
+from ofusym.estimation.likelihood import Likelihood
 from ofusym.logs import read_log
 
 THETAS = np.array([[1.3, 1.0, 0.6], [0.4, 2.5, 1.5], [3.0, 0.2, 0.1]])
@@ -26,7 +26,7 @@ d(y) = (x - k*y - 0.3)*dt + 0.3*r*dW1 + 0.4*dW2
 
 def prepared(model, log):
     system = compile_model(model)
-    return Likelihood(system), read_log(system, log).transitions.table
+    return Likelihood(system), read_log(system, log).records.table
 
 
 def losses(likelihood, table, thetas):

@@ -5,17 +5,17 @@ from fitting.plants import EPS
 from scipy.optimize import lsq_linear
 
 from ofusym.codegen import compile_model
-from ofusym.estimation import Likelihood
-from ofusym.estimation.descent import newton_step
-from ofusym.estimation.likelihood import Expansion
+from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.loss import Loss, Sample
-from ofusym.estimation.search import THOROUGH, minima
+from ofusym.estimation.optimise.descent import newton_step
+from ofusym.estimation.optimise.search import THOROUGH, minima
+from ofusym.estimation.quadratic import Expansion
 from ofusym.logs import read_log
 
 
 def searched(plant, log):
     system = compile_model(plant.model)
-    table, likelihood = read_log(system, log).transitions.table, Likelihood(system)
+    table, likelihood = read_log(system, log).records.table, Likelihood(system)
     loss = Loss.over(likelihood, Sample(table, (table.shape[1],)), np.ones(1))
     return loss, minima(loss, [likelihood.high], np.random.default_rng(0), THOROUGH)[0]
 

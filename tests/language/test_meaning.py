@@ -14,7 +14,7 @@ from ofusym.language.upgrade import with_euler_clock
 
 def at_start(model, quantity, action=()):
     system = compile_model(model)
-    return system.code.value(quantity, system.states.start, action, model.truth())
+    return system.equations.value(quantity, system.states.start, action, model.truth())
 
 
 @pytest.mark.parametrize(

@@ -50,14 +50,14 @@ def stamped(*stamps):
 )
 def test_spellings_of_one_log(read, text):
     log = read(text)
-    np.testing.assert_allclose(log.transitions.table, TABLE)
+    np.testing.assert_allclose(log.records.table, TABLE)
     assert (log.dropped, log.warnings) == (0, ())
 
 
 def test_a_doubtful_number_follows_the_mark_shown_elsewhere(read):
-    assert read("x;u\n1.234;0,5\n2.000;0\n").transitions.states.item() == 1234
-    assert read('x,u\n"1,234",0.5\n2,0\n').transitions.states.item() == 1234
-    assert read("x;u\n1,234;0,5\n2;0\n").transitions.states.item() == 1.234
+    assert read("x;u\n1.234;0,5\n2.000;0\n").records.states.item() == 1234
+    assert read('x,u\n"1,234",0.5\n2,0\n').records.states.item() == 1234
+    assert read("x;u\n1,234;0,5\n2;0\n").records.states.item() == 1.234
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_doubtful_number_follows_the_mark_shown_elsewhere(read):
     ],
 )
 def test_spellings_of_dates(read, stamps):
-    assert read(stamped(*stamps), time_unit="12h").transitions.steps.tolist() == [1, 1]
+    assert read(stamped(*stamps), time_unit="12h").records.durations.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_refusals_name_the_cause(read, text, options, says):
 
 def test_a_bad_cell_or_a_gap_drops_only_what_it_touches(read):
     log = read("time,x,u\n0,0,0\n1,1,\n2,2,0\n3,#DIV/0!,0\n4,4,0\n5,5,0\n7,7,0\n8,8,0\n")
-    assert log.transitions.states.tolist() == [[0, 4, 7]]
+    assert log.records.states.tolist() == [[0, 4, 7]]
     assert (log.dropped, log.row(1)) == (4, "line 6")
     assert all(
         part in "\n".join(log.warnings) for part in ("line 5: '#DIV/0!'", "gap in time, first at line 7")
@@ -119,25 +119,25 @@ def test_a_bad_cell_or_a_gap_drops_only_what_it_touches(read):
 
 def test_without_times_an_empty_row_is_a_lost_reading(read):
     log = read("t,x,u\n0,0,0\n1,1,0\n\n3,3,0\n4,4,0\n\n")
-    assert (log.transitions.states.tolist(), log.dropped) == ([[0, 3]], 2)
+    assert (log.records.states.tolist(), log.dropped) == ([[0, 3]], 2)
     assert '--time "t"' in log.warnings[0]
 
 
 def test_events_move_by_eps_whatever_the_wait(read):
     waits = read(stamped(0, 0.01, 0.01, 2.5, 3, 500), system(clock="poisson(mean=0.5)"))
-    assert (waits.transitions.steps.tolist(), waits.dropped) == ([0.5] * 4, 1)
+    assert (waits.records.durations.tolist(), waits.dropped) == ([0.5] * 4, 1)
     jitter = read(stamped(0, 1.1, 2, 4, 5), system(move="next(x) = 0.5*x + u + dW"))
-    assert (jitter.transitions.steps.tolist(), jitter.dropped) == ([1] * 3, 1)
+    assert (jitter.records.durations.tolist(), jitter.dropped) == ([1] * 3, 1)
 
 
 def test_irregular_sampling_is_not_a_gap():
     times = np.random.default_rng(0).uniform(0.2, 2, 500).cumsum()
     log = read_log(PLAIN, {"time": times, "x": times, "u": 0 * times})
-    np.testing.assert_array_equal(log.transitions.steps, np.diff(times))
+    np.testing.assert_array_equal(log.records.durations, np.diff(times))
 
 
 def test_newest_first(read):
-    assert read(stamped(3, 2, 1)).transitions.table.tolist() == [[2, 1], [0, 0], [1, 0], [1, 1]]
+    assert read(stamped(3, 2, 1)).records.table.tolist() == [[2, 1], [0, 0], [1, 0], [1, 1]]
 
 
 @pytest.mark.parametrize(
@@ -145,33 +145,33 @@ def test_newest_first(read):
 )
 def test_no_transition_spans_two_runs(read, rows):
     log = read("run,time,x,u\n" + rows.replace(" ", ",0\n") + ",\n")
-    assert (log.transitions.table[[0, 2]].tolist(), log.dropped) == ([[1, 3], [2, 4]], 0)
+    assert (log.records.table[[0, 2]].tolist(), log.dropped) == ([[1, 3], [2, 4]], 0)
 
 
 def test_states_out_of_range():
     columns = {"x": [0.5, 1.00001, 0.5, -999, 0.25], "u": np.zeros(5)}
     log = read_log(system("state x in [0, 1] clipped = 0"), columns)
-    assert log.transitions.next_states.tolist() == [[1, 0.5]]
+    assert log.records.next_states.tolist() == [[1, 0.5]]
     assert "'x' is outside its range [0, 1], first at row 3" in log.warnings[0]
     angles = read_log(system("state x in [0, 1] periodic = 0"), {"x": [0.5, 1.25], "u": [0, 0]})
-    assert angles.transitions.next_states.item() == 0.25
+    assert angles.records.next_states.item() == 0.25
 
 
 def test_data_frames_and_mappings():
     index = pd.date_range("2024-03-31", periods=4, freq="h", tz="Europe/Paris")
     frame = pd.DataFrame({"Level": pd.array([1, 2, None, 4], dtype="Int64"), "u": True}, index=index)
     log = read_log(PLAIN, frame, column={"x": "level"}, time_unit="h")
-    assert (log.transitions.table.ravel().tolist(), log.dropped) == ([1, 1, 2, 1], 2)
+    assert (log.records.table.ravel().tolist(), log.dropped) == ([1, 1, 2, 1], 2)
     vector = system("state x[2] = 0", move="d(x) = -x*dt")
     log = read_log(vector, {"y": np.array([[1, 2], [3, 4]]), "u": [0, None]}, column={"x": "y"})
-    assert log.transitions.table.ravel().tolist() == [1, 2, 0, 3, 4, 1]
+    assert log.records.table.ravel().tolist() == [1, 2, 0, 3, 4, 1]
     with pytest.raises(ofusym.ModelError, match="x has 2, u has 1"):
         read_log(PLAIN, {"x": [1, 2], "u": [0]})
 
 
 def test_names_that_differ_in_case_or_clash_with_bookkeeping(read):
     clash = system("state time = 0\nstate U = 0", move="d(time) = dt\nd(U) = u*dt")
-    assert read("u,U,time,time_\n1,2,3,0\n4,5,6,1.25\n", clash).transitions.table.T.tolist() == [
+    assert read("u,U,time,time_\n1,2,3,0\n4,5,6,1.25\n", clash).records.table.T.tolist() == [
         [3, 2, 1, 6, 5, 1.25]
     ]
 
@@ -186,7 +186,7 @@ def test_any_text_gives_a_log_or_a_message(tmp_path_factory, pieces):
     path = tmp_path_factory.mktemp("log") / "log.csv"
     path.write_text("time,x,u\n" + "".join(pieces))
     try:
-        table = read_log(PLAIN, path, time_unit="s").transitions.table
+        table = read_log(PLAIN, path, time_unit="s").records.table
     except ofusym.ModelError as error:
         assert "log.csv" in str(error)
     else:

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ofusym.estimation.layout import END_SLOPE, FIRST_SLOPE
-from ofusym.fitting import intervals, thresholds
-from ofusym.fitting.optimum import Optimum
+from ofusym.estimation.optimise.reweighting import Optimum
+from ofusym.fitting.intervals import profile, thresholds
 
 _MOST_RESTARTS = 4
 
@@ -26,7 +25,7 @@ def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -
         for j in jumping:
             scans[j] = thresholds.scan(optimum, j, delta, rises[j])
             optimum = optimum.including([optimum.descended(point) for point in scans[j].points])
-        ends, is_profiled, lower_point = intervals.intervals(optimum, rises, is_smooth)
+        ends, is_profiled, lower_point = profile.intervals(optimum, rises, is_smooth)
         if lower_point is not None:
             optimum = optimum.including([optimum.descended(lower_point)])
         elif len(jumping) < 2 or optimum.best.at.loss > before - 0.01:
@@ -41,12 +40,13 @@ def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -
 
 def _rises(optimum: Optimum, size: int, delta: float) -> np.ndarray:
     likelihood = optimum.loss.likelihood
-    layout, is_held = likelihood.arguments[0], optimum.estimates_noise
-    if not (layout.has_unknown_noise or is_held):
-        return np.full(likelihood.parameters, intervals.allowed_rise(delta))
-    spans = layout.equations[:, [FIRST_SLOPE, END_SLOPE]]
-    fitted = max(int(np.count_nonzero(layout.slopes[first:end, 1])) for first, end in spans)
-    rise = intervals.allowed_rise_with_unknown_noise(delta, size, fitted, is_held)
+    steps, is_held = likelihood.steps, optimum.estimates_noise
+    if not (steps.has_unknown_noise or is_held):
+        return np.full(likelihood.parameters, profile.allowed_rise(delta))
+    fitted = int(
+        np.bincount(likelihood.system.equations.entries("drift/parameters")[:, 0], minlength=1).max()
+    )
+    rise = profile.allowed_rise_with_unknown_noise(delta, size, fitted, is_held)
     return np.where(
-        likelihood.is_in_noise, max(rise, intervals.allowed_rise_for_noise(delta, size, fitted)), rise
+        likelihood.is_in_noise, max(rise, profile.allowed_rise_for_noise(delta, size, fitted)), rise
     )

@@ -10,10 +10,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import chdtr, chdtrc, ndtri
 
-from ofusym.estimation.layout import END_SLOPE, FIRST_SLOPE
 from ofusym.estimation.likelihood import Likelihood
+from ofusym.fitting.diagnostics.residuals import Residuals
 from ofusym.fitting.report import ResidualSummary
-from ofusym.fitting.residuals import Residuals
 from ofusym.logs import Log
 from ofusym.runtime.walls import CLIPPED, MIRRORED
 
@@ -42,24 +41,21 @@ def summary(residuals: Residuals) -> ResidualSummary:
 
 def faults(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iterator[str]:
     """Each of these makes the intervals invalid."""
-    layout, size = likelihood.arguments[0], log.transitions.size
-    uses = np.zeros((len(equations), likelihood.parameters))
-    for used, (first, end) in zip(uses, layout.equations[:, [FIRST_SLOPE, END_SLOPE]], strict=True):
-        used[layout.slopes[first:end, 0]] = 1
+    uses, size = likelihood.steps.uses, log.records.size
     rows = (
         np.arange(size)
         if size <= _SAMPLED_ROWS
         else np.sort(np.random.default_rng(0).choice(size, _SAMPLED_ROWS, replace=False))
     )
     inputs = (*likelihood.system.states.names, *likelihood.system.actions.names)
-    shapes = _shapes(log.transitions.table[: len(inputs), rows])
+    shapes = _shapes(log.records.table[: len(inputs), rows])
     for residuals, used in zip(equations, uses, strict=True):
         if residuals.count and residuals.scores.any():
             in_time = _correlated_in_time(residuals, len(equations))
             yield from filter(None, [in_time or _dependent(residuals, rows, shapes, inputs, len(equations))])
         if residuals.count and residuals.stated_noise != 0:
             yield from filter(None, [_wrong_size(residuals, int(used.sum()), len(equations))])
-    yield from _correlated_together(equations, rows, np.triu(uses @ uses.T, 1) > 0)
+    yield from _correlated_together(equations, rows, np.triu(uses @ uses.T, 1))
 
 
 def remarks(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iterator[str]:
@@ -82,13 +78,13 @@ def remarks(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Ite
 
 
 def _shared_noise_at_walls(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iterator[str]:
-    box, (_, _, correlated_draws, _) = likelihood.system.states, likelihood.arguments
+    box = likelihood.system.states
     walled = [e for e in equations if box.walls[e.state] in (CLIPPED, MIRRORED) and e.stated_noise != 0]
-    if correlated_draws is None or len(walled) < 2:
+    if not likelihood.steps.is_correlated or len(walled) < 2:
         return
-    near = np.zeros(log.transitions.size, int)
+    near = np.zeros(log.records.size, int)
     for equation in walled:
-        seen, state = log.transitions.next_states[equation.state], equation.state
+        seen, state = log.records.next_states[equation.state], equation.state
         reach = equation.errors.std() if box.walls[state] == MIRRORED else 0.0
         near += np.minimum(seen - box.low[state], box.high[state] - seen) <= reach
     if (share := np.mean(near > 1)) > 0.01:

@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.estimation.bounded import minimise_in_box
-from ofusym.estimation.likelihood import Expansion
+from ofusym.estimation.optimise.active_set import minimise_in_box
+from ofusym.estimation.quadratic import Expansion
 from ofusym.runtime.tiles import doubles
 
 Objective = Callable[[np.ndarray], Expansion]

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ofusym.estimation.descent import newton_step
+from ofusym.estimation.likelihood.channel import GRADIENT, LOSS
 from ofusym.estimation.loss import Loss
-from ofusym.estimation.sums import GRADIENT, LOSS
-from ofusym.fitting.optimum import Optimum
+from ofusym.estimation.optimise.descent import newton_step
+from ofusym.estimation.optimise.lines import along
+from ofusym.estimation.optimise.reweighting import Optimum
 
 _TRANSITIONS_A_ROUND = 2 * 10**7
 # Between points of a scan, the walk may dip this far below them.
@@ -39,7 +40,7 @@ def _jumps(loss: Loss, theta: np.ndarray, j: int) -> bool:
     low, high = loss.likelihood.low[j], loss.likelihood.high[j]
     for _ in range(9):
         values = np.linspace(low, high, 17)
-        sums = loss.sums(_along(theta, j, values))
+        sums = loss.sums(along(theta, j, values))
         heights, slopes = sums[:, LOSS], sums[:, GRADIENT + j]
         with np.errstate(invalid="ignore", over="ignore"):
             surprise = np.abs(np.diff(heights) - np.diff(values) * (slopes[1:] + slopes[:-1]) / 2)
@@ -51,12 +52,6 @@ def _jumps(loss: Loss, theta: np.ndarray, j: int) -> bool:
     return True
 
 
-def _along(theta: np.ndarray, j: int, values: np.ndarray) -> np.ndarray:
-    points = np.tile(theta, (len(values), 1))
-    points[:, j] = values
-    return points
-
-
 def scan(optimum: Optimum, j: int, delta: float, least_rise: float) -> Scan:
     """Narrow a grid to where the profile is low. The interval ends at the first points outside it."""
     loss, theta = optimum.loss, optimum.best.theta
@@ -66,7 +61,7 @@ def scan(optimum: Optimum, j: int, delta: float, least_rise: float) -> Scan:
     low, high = loss.likelihood.low[j], loss.likelihood.high[j]
     for _ in range(_MOST_ROUNDS):
         values = np.unique([*np.linspace(low, high, count), theta[j]])
-        points, heights = _profiled(loss, _along(theta, j, values), j)
+        points, heights = _profiled(loss, along(theta, j, values), j)
         theta = points[heights.argmin()]
         width, (low, high) = high - low, _hull(values, heights <= heights.min() + rise + _UNSEEN_DIP)
         if high - low > 0.6 * width:

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ofusym.estimation.descent import newton_step
+from ofusym.estimation.optimise.descent import newton_step
+from ofusym.estimation.optimise.reweighting import Optimum
 from ofusym.fitting.curvature import Curvature
-from ofusym.fitting.diagnosis import beyond_chance
-from ofusym.fitting.optimum import Optimum
+from ofusym.fitting.diagnostics.misfit import beyond_chance
 from ofusym.logs.names import listed
 from ofusym.runtime.system import System
 
 
 def in_dynamics(system: System) -> np.ndarray:
-    mentions = [system.code.mentions(name, "parameters") for name in ("drift", "noise")]
+    mentions = [system.equations.mentions(name, "parameters") for name in ("drift", "noise")]
     return np.vstack(mentions).sum(axis=0) > 0
 
 
 def unused(system: System, is_fitted: np.ndarray) -> Iterator[str]:
     if is_fitted.all():
         return
-    is_in_reward = system.code.mentions("reward", "parameters").any(axis=0)
+    is_in_reward = system.equations.mentions("reward", "parameters").any(axis=0)
     for is_named, place in ((is_in_reward, "only in the reward"), (~is_in_reward, "in no equation")):
         if len(group := np.flatnonzero(is_named & ~is_fitted)):
             yield f"no estimate for what occurs {place}: {_names(system, group)}"

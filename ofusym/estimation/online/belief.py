@@ -5,10 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.estimation.descent import Minimum, descend, newton_step
-from ofusym.estimation.likelihood import Expansion, Likelihood
+from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.loss import Loss
-from ofusym.estimation.search import spread_over
+from ofusym.estimation.optimise.descent import Minimum, descend, newton_step
+from ofusym.estimation.optimise.lines import Walk, along
+from ofusym.estimation.optimise.search import spread_over
+from ofusym.estimation.quadratic import Expansion
 
 _TOLERANCE = 1e-3
 
@@ -98,25 +100,20 @@ class ConfidenceSet:
         floor = min(self.limit - self.slack, self.quick.value(start))
         if not (room := self.limit - floor) > 0:
             return None
-        strength, inside, outside, best = 1.0, 0.0, np.inf, None
-        theta = start
+        walk, strength, best = Walk(most_growth=1e3), 1.0, None
         for attempt in range(12):
-            theta = self._tilted(theta, self.penalty(theta) if attempt else at, strength * push)
+            theta = self._tilted(start, at, strength * push)
             rise = (self.quick.value(theta) - floor) / room
             if rise <= 1:
-                inside, best = strength, theta
+                best = theta
                 if strength == 1 or rise > 0.97:
                     break
-            else:
-                outside = strength
+                start, at = best, self.penalty(best)
             # The loss rises with the square of the push, until the box stops it.
-            strength *= np.sqrt(0.985 / max(rise, 1e-6))
+            strength = walk.after(strength, np.sqrt(max(rise, 0.0)), aim=np.sqrt(0.985))
             if not attempt:
                 reach = push @ np.linalg.solve(at.information, push)
                 strength = min(strength, np.sqrt(1.97 * room / max(reach, 1e-300)))
-            elif attempt > 2 or not inside < strength < outside:
-                strength = np.sqrt(inside * outside) if inside else min(strength, outside / 2)
-            theta = start if best is None else best
         return best
 
     def _tilted(self, start: np.ndarray, at: Expansion, push: np.ndarray) -> np.ndarray:
@@ -165,8 +162,8 @@ class ConfidenceSet:
 
     def _last_inside(self, member: np.ndarray, j: int, sign: int) -> np.ndarray:
         """Move one parameter to the edge of the set. This needs no derivative, so it also crosses jumps."""
-        points = np.tile(member, (80, 1))
-        points[:, j] += ((self.high if sign > 0 else self.low)[j] - member[j]) * 0.8 ** np.arange(80)
+        end = self.high[j] if sign > 0 else self.low[j]
+        points = along(member, j, member[j] + (end - member[j]) * 0.8 ** np.arange(80))
         inside = np.flatnonzero(self.quick.values(points) <= self.limit)
         return points[max(0, inside[0] - 1)] if len(inside) else member
 
@@ -176,8 +173,7 @@ class Belief:
     events: int
     likelihood_set: ConfidenceSet  # {L <= Lambda + log(1/delta)}
     predictive_loss: float  # Lambda
-    channel_weights: np.ndarray
-    sums: np.ndarray  # at the estimate, when these stand in for the history
+    part_weights: np.ndarray
     contradiction: str | None  # why no theta in range explains the data
 
     @property

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ofusym.estimation.descent import Minimum, descend, newton_step
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.loss import SMALL_SAMPLE, Loss, Sample
+from ofusym.estimation.optimise.descent import Minimum, descend, newton_step
+from ofusym.estimation.optimise.lines import along
 from ofusym.runtime.tiles import doubles
 
 # A basin this far above the best, in units of the loss, is of no interest to any confidence set.
@@ -28,11 +29,15 @@ class Effort(NamedTuple):
     descents: int
     tolerance: float
     most_steps: int
+    reweighings: int
+    steadiness: float  # weights that change by a smaller factor are settled
 
 
 # An agent searches afresh at every re-plan and keeps what it found, so each search can be light.
-ROUTINE = Effort(screened=32, descents=3, tolerance=1e-3, most_steps=30)
-THOROUGH = Effort(screened=1024, descents=10, tolerance=1e-11, most_steps=300)
+ROUTINE = Effort(screened=32, descents=3, tolerance=1e-3, most_steps=30, reweighings=3, steadiness=2.0)
+THOROUGH = Effort(
+    screened=1024, descents=10, tolerance=1e-11, most_steps=300, reweighings=40, steadiness=1.001
+)
 
 
 def minima(
@@ -98,7 +103,7 @@ def _searched(likelihood: Likelihood, effort: Effort) -> np.ndarray:
     if effort is ROUTINE or not likelihood.is_kinked:
         return likelihood.nonlinear_parameters
     # A parameter that has a slope and occurs in none is a plain coefficient, even beside a kink.
-    code = likelihood.system.code
+    code = likelihood.system.equations
     is_plain = code.mentions("drift/parameters", "parameters").sum(axis=0) == 0
     plain = np.intersect1d(np.flatnonzero(is_plain), code.entries("drift/parameters")[:, 1])
     return np.setdiff1d(likelihood.nonlinear_parameters, plain)
@@ -202,9 +207,8 @@ def _zoom(loss: Loss, best: Minimum, rng: np.random.Generator, effort: Effort) -
     for j in _searched(loss.likelihood, effort):
         theta, height, reach = best.theta, best.at.loss, (high[j] - low[j]) / count
         for _ in range(rounds):
-            points = np.tile(theta, (count, 1))
             offsets = (np.arange(count) + rng.random()) * 2 / count - 1
-            points[:, j] = np.clip(theta[j] + reach * offsets, low[j], high[j])
+            points = along(theta, j, np.clip(theta[j] + reach * offsets, low[j], high[j]))
             values = loss.values(points)
             if values.min() < height:
                 theta, height = points[values.argmin()], values.min()

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from ofusym.estimation.descent import Minimum, descend
-from ofusym.estimation.likelihood import Expansion
 from ofusym.estimation.loss import Loss
+from ofusym.estimation.optimise.descent import Minimum, descend
+from ofusym.estimation.optimise.lines import Walk
+from ofusym.estimation.optimise.reweighting import Optimum
+from ofusym.estimation.quadratic import Expansion
 from ofusym.fitting.curvature import Curvature
-from ofusym.fitting.optimum import Optimum
 
 # Relative errors in an interval's reach: within which it counts as Wald's, and to which it is found.
 _NEARLY_QUADRATIC, _PRECISION = 0.03, 0.005
@@ -62,17 +63,17 @@ def intervals(optimum: Optimum, rises: np.ndarray, wanted: np.ndarray) -> Interv
         is_long = loss.sample is not None and loss.sample.size > _LONG_LOG
         stand_in = loss.approximated(basin.theta, basin.at) if is_long else None
         for j in np.flatnonzero(wanted & (basin.at.loss < floor + rises)).tolist():
-            for side, sign in enumerate((-1, 1)):
-                walk = _Walk(loss, basin, j, sign * covariance[j], floor + rises[j] - basin.at.loss)
-                reach = walk.reach(stand_in)
-                ends[j, side] = (min, max)[side](ends[j, side], walk.end(reach))
-                is_profiled[j] |= not walk.is_wald(reach) or basin is not optimum.best
-                if walk.lowest < lowest:
-                    lowest, lower_point = walk.lowest, walk.lowest_point
+            for sign in (-1, 1):
+                profile = _Profile(loss, basin, j, sign * covariance[j], floor + rises[j] - basin.at.loss)
+                reach = profile.reach(stand_in)
+                ends[j] = min(ends[j, 0], profile.end(reach)), max(ends[j, 1], profile.end(reach))
+                is_profiled[j] |= not profile.is_wald(reach) or basin is not optimum.best
+                if profile.lowest < lowest:
+                    lowest, lower_point = profile.lowest, profile.lowest_point
     return Intervals(np.clip(ends, low[:, None], high[:, None]), is_profiled, lower_point)
 
 
-class _Walk:
+class _Profile:
     """From a basin along one parameter, to where the loss has risen by `room`.
 
     A height is the root of the rise over `room`: in a quadratic loss it is linear in the distance.
@@ -113,27 +114,19 @@ class _Walk:
 
     def _edge(self, loss: Loss) -> tuple[float, np.ndarray]:
         """The distance, by safeguarded secant steps, and the last point tried."""
-        inside, inside_height, point, slope = 0.0, 0.0, self._basin.theta, self._slope
-        outside, outside_height, distance = math.inf, math.inf, min(self._wald, self._farthest)
-        for trial in range(_MOST_TRIALS):
-            found, height = self._least(loss, point + (distance - inside) * slope, point)
+        # Growing by little at a time keeps the other parameters in their valley.
+        walk, point, slope = Walk(most_growth=3.3), self._basin.theta, self._slope
+        distance = min(self._wald, self._farthest)
+        for _ in range(_MOST_TRIALS):
+            found, height = self._least(loss, point + (distance - walk.inside) * slope, point)
             if abs(height - 1) < _PRECISION:
                 return min(distance / height, self._farthest), found
-            if height >= 1:
-                outside, outside_height = distance, height
-            elif distance == self._farthest:
+            if height < 1:
+                slope, point = (found - point) / (distance - walk.inside), found
+            distance = min(walk.after(distance, height), self._farthest)
+            if walk.inside == self._farthest or walk.outside - walk.inside < _PRECISION * walk.inside:
                 break
-            else:
-                slope = (found - point) / (distance - inside)
-                inside, inside_height, point = distance, height, found
-            if outside == math.inf:
-                distance = min(inside / max(height, 0.3), self._farthest)
-            elif outside - inside < _PRECISION * inside:
-                break
-            else:
-                share = (1 - inside_height) / (outside_height - inside_height) if trial % 3 != 2 else 0.5
-                distance = inside + (outside - inside) * min(max(share, 0.02), 0.98)
-        return min(outside, self._farthest), found
+        return min(walk.outside, self._farthest), found
 
     def _least(self, loss: Loss, guess: np.ndarray, fallback: np.ndarray) -> tuple[np.ndarray, float]:
         """Minimise over the other parameters."""

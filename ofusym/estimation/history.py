@@ -1,0 +1,133 @@
+"""What is kept of the records, which is all that the loss needs of them."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+
+from ofusym.arrays import stored_array
+from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.likelihood.channel import GRADIENT, LOSS
+from ofusym.estimation.loss import Loss, Sample
+
+
+class History(Protocol):
+    likelihood: Likelihood
+
+    def begin(self, theta: np.ndarray, sums: np.ndarray) -> None:
+        """An episode starts. The caller will add its records to `sums`, at `theta`."""
+
+    def add(self, columns: np.ndarray) -> None: ...
+
+    def sums_at(self, theta: np.ndarray) -> np.ndarray: ...
+
+    def loss(self, weights: np.ndarray, near: np.ndarray) -> Loss:
+        """With the parts so weighed. It is most accurate around `near`."""
+
+    def carry(self, thetas: np.ndarray) -> np.ndarray:
+        """What the likelihood carries into the next record, a row for each theta."""
+
+    def latest_losses(self, thetas: np.ndarray) -> np.ndarray:
+        """Of the present episode alone."""
+
+    def arrays(self) -> dict[str, np.ndarray]: ...
+
+    def restore(self, arrays: Mapping[str, np.ndarray], theta: np.ndarray, sums: np.ndarray) -> None:
+        """The reverse of `arrays`, within an episode. Raises ValueError if they do not fit the model."""
+
+
+class SufficientSums:
+    """For a loss that is quadratic in theta, which its sums at one point fix everywhere."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self.likelihood, self._theta = likelihood, likelihood.low
+        self._earlier = self._latest = np.zeros((likelihood.parts, likelihood.width))
+
+    def begin(self, theta: np.ndarray, sums: np.ndarray) -> None:
+        self._earlier, self._theta, self._latest = self.sums_at(theta), theta, sums
+
+    def add(self, columns: np.ndarray) -> None:
+        """The episode's sums hold them already."""
+
+    def sums_at(self, theta: np.ndarray) -> np.ndarray:
+        sums = self._earlier + self._latest
+        for part in sums:
+            moved = self.likelihood.expansion(part).moved(theta - self._theta)
+            part[LOSS], part[GRADIENT : GRADIENT + len(theta)] = moved.loss, moved.gradient
+        return sums
+
+    def loss(self, weights: np.ndarray, near: np.ndarray) -> Loss:
+        return Loss(
+            self.likelihood, self._theta, self.likelihood.expansion(weights @ (self._earlier + self._latest))
+        )
+
+    def carry(self, thetas: np.ndarray) -> np.ndarray:
+        return self.likelihood.start(thetas)
+
+    def latest_losses(self, thetas: np.ndarray) -> np.ndarray:
+        return Loss(self.likelihood, self._theta, self.likelihood.expansion(self._latest[0])).values(thetas)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"earlier_sums": self._earlier}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], theta: np.ndarray, sums: np.ndarray) -> None:
+        self._earlier, self._theta, self._latest = (
+            stored_array(arrays, "earlier_sums", sums.shape),
+            theta,
+            sums,
+        )
+
+
+class StoredRecords:
+    def __init__(self, likelihood: Likelihood, table: np.ndarray | None = None) -> None:
+        self.likelihood = likelihood
+        self._table = np.empty((likelihood.system.step.rows.draws, 0)) if table is None else table
+        self._size, self._starts = self._table.shape[1], [0]
+        self._known: tuple[tuple[int, bytes], np.ndarray] | None = None
+
+    def begin(self, theta: np.ndarray, sums: np.ndarray) -> None:
+        self._starts.append(self._size)
+
+    def add(self, columns: np.ndarray) -> None:
+        end = self._size + columns.shape[1]
+        if end > self._table.shape[1]:
+            # Room that is never written to takes no memory, so growing fourfold only saves copies.
+            kept, self._table = self._table[:, : self._size], np.empty((len(columns), 4 * end))
+            self._table[:, : self._size] = kept
+        self._table[:, self._size : end], self._size = columns, end
+
+    def sample(self) -> Sample:
+        return Sample(self._table, (*self._starts, self._size))
+
+    def sums_at(self, theta: np.ndarray) -> np.ndarray:
+        key = self._size, theta.tobytes()
+        if self._known is None or self._known[0] != key:
+            self._known = key, self.sample().sums(self.likelihood, theta[None])[0]
+        return self._known[1]
+
+    def loss(self, weights: np.ndarray, near: np.ndarray) -> Loss:
+        if self.likelihood.is_quadratic:
+            return Loss(self.likelihood, near, self.likelihood.expansion(weights @ self.sums_at(near)))
+        return Loss.over(self.likelihood, self.sample(), weights)
+
+    def carry(self, thetas: np.ndarray) -> np.ndarray:
+        carry = self.likelihood.start(thetas)
+        if self.likelihood.has_memory:
+            self.sample().sums(self.likelihood, thetas, slopes=False, carry=carry)
+        return carry
+
+    def latest_losses(self, thetas: np.ndarray) -> np.ndarray:
+        span = range(self._starts[-1], self._size)
+        return self.likelihood.sums(self._table, thetas, span, slopes=False)[:, 0, LOSS]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"records": self._table[:, : self._size], "episode_starts": np.array(self._starts)}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], theta: np.ndarray, sums: np.ndarray) -> None:
+        self._table = stored_array(arrays, "records", (len(self._table), None))
+        self._size, self._starts = (
+            self._table.shape[1],
+            stored_array(arrays, "episode_starts", (None,)).astype(int).tolist(),
+        )
+        if not self._starts or (np.diff([0, *self._starts, self._size]) < 0).any():
+            raise ValueError("its episodes are out of order")

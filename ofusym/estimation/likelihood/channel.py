@@ -1,0 +1,80 @@
+"""A channel is one kind of observation with its own density. Compiled passes add up all of a model's.
+
+Sums are kept by part. Part 0 is the likelihood proper. An equation with no noise of its own has a part
+to itself, holding a plain sum of squares that the caller weighs. A part is a row: the number of terms,
+the loss, the gradient, then the lower triangle of the information.
+"""
+
+from typing import Any
+
+from numba.types import CPointer
+
+from ofusym.runtime.jit import compiled
+from ofusym.runtime.structs import DOUBLES, INTEGER, Struct, viewer
+from ofusym.runtime.tiles import LANES, at, call
+
+COUNT, LOSS, GRADIENT = range(3)
+# What a channel is asked for: its loss; to remember its law at theta; the divergence from the law remembered.
+PLAIN, REFERENCE, DIVERGENCE = range(3)
+
+
+# Up to LANES consecutive records at one theta, and where their terms go.
+Batch = Struct(
+    count=INTEGER,
+    records=DOUBLES,
+    stride=INTEGER,  # between the rows of `records`
+    weights=DOUBLES,
+    purpose=INTEGER,
+    theta=DOUBLES,
+    parameters=INTEGER,
+    carry=DOUBLES,  # what the channel keeps from one record to the next, such as a filter
+    sums=DOUBLES,
+    width=INTEGER,  # of a part; GRADIENT if no slopes are wanted
+)
+
+Channel = Struct(
+    add=INTEGER,  # the address of a routine that takes `data` and a Batch
+    data=INTEGER,
+    carry=INTEGER,  # where its share of the carry starts
+)
+
+Channels = Struct(
+    size=INTEGER,
+    members=CPointer(Channel),
+    batch=Batch,  # which each pass fills in
+    ones=DOUBLES,
+)
+
+as_channels = viewer(Channels)
+
+
+@compiled
+def add_sums(
+    address: int,
+    table: Any,
+    first: int,
+    last: int,
+    weights: Any,
+    has_reference: bool,
+    thetas: Any,
+    carry: Any,
+    sums: Any,
+) -> None:
+    """Add columns `first` to `last` to `sums[k]` at `thetas[k]`, moving `carry[k]` on.
+
+    `weights` may be empty. With a reference, which is `thetas[0]` and has no sums, each loss is the
+    divergence from it.
+    """
+    channels = as_channels(address)
+    batch = channels.batch
+    batch.stride, batch.parameters, batch.width = table.shape[1], thetas.shape[1], sums.shape[2]
+    for start in range(first, last, LANES):
+        batch.count, batch.records = min(LANES, last - start), at(table, start)
+        batch.weights = at(weights, start) if len(weights) else channels.ones
+        for k in range(len(thetas)):
+            batch.purpose = (DIVERGENCE if k else REFERENCE) if has_reference else PLAIN
+            batch.theta = at(thetas, k * thetas.shape[1])
+            batch.sums = at(sums, (k - has_reference) * sums.shape[1] * sums.shape[2])
+            for c in range(channels.size):
+                batch.carry = at(carry, k * carry.shape[1] + channels.members[c].carry)
+                call(channels.members[c].add, channels.members[c].data, batch)

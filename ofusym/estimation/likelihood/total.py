@@ -1,0 +1,137 @@
+"""L(theta), the negative log-likelihood of records, with its gradient and Gauss-Newton curvature."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from ofusym.errors import ModelError, Place
+from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS, Batch, Channel, Channels, add_sums
+from ofusym.estimation.likelihood.gaussian import GaussianSteps
+from ofusym.estimation.quadratic import Expansion
+from ofusym.runtime.jit import Routine
+from ofusym.runtime.structs import address
+from ofusym.runtime.system import System
+from ofusym.runtime.tiles import LANES, doubles
+
+MOST_PARAMETERS = 400
+_NOTHING = np.empty(0)
+# Bounds the time of one compiled call, so that Ctrl-C is heard.
+_WORK_A_CALL = 2**26
+# Zero noise is a different model, so a parameter of the noise keeps this share of its range from the ends.
+_NOISE_MARGIN = 1e-6
+
+
+class Density(Protocol):
+    """What makes a channel."""
+
+    routine: Routine  # takes `data` and a Batch
+    data: Any  # a Struct
+
+    def start(self, thetas: np.ndarray) -> np.ndarray:
+        """What it carries into the first record, a row for each theta."""
+
+
+class Likelihood:
+    """Holds scratch space, so each thread needs its own. `is_unweighted` gives plain least squares."""
+
+    def __init__(
+        self,
+        system: System,
+        is_unweighted: bool = False,
+        noise_margin: float = _NOISE_MARGIN,
+        others: Sequence[Density] = (),
+    ) -> None:
+        box = system.parameters
+        if len(box) > MOST_PARAMETERS:
+            message = f"the model has {len(box)} parameters, and estimation has a limit of {MOST_PARAMETERS}"
+            raise ModelError(message, Place(system.file), "make the known ones 'const'")
+        self.system, self.is_unweighted = system, is_unweighted
+        self.steps = steps = GaussianSteps(system, is_unweighted)
+        self.parts, self.parameters, self.width = steps.parts, len(box), GRADIENT + len(box) * (1 + len(box))
+        self.is_gaussian = not (others or steps.has_walls or steps.has_unknown_noise)
+        self.is_quadratic = self.is_gaussian and system.step.degree("drift", "parameters") <= 1
+        self.is_in_noise = system.equations.mentions("noise", "parameters").any(axis=0)
+        margin = noise_margin * (box.high - box.low) * self.is_in_noise
+        self.low, self.high = box.low + margin, box.high - margin
+        self.stride = LANES * (1 + _WORK_A_CALL // (LANES * steps.work))
+        self._densities: list[Density] = [steps, *others]
+        carried = np.cumsum([0, *(density.start(self.low[None]).shape[1] for density in self._densities)])
+        members = [
+            Channel.new(add=density.routine.address, data=address(density.data), carry=first)
+            for density, first in zip(self._densities, carried, strict=False)
+        ]
+        self.has_memory = bool(carried[-1])
+        self._channels = Channels.new(
+            size=len(members), members=members, batch=Batch.new(), ones=np.ones(LANES)
+        )
+        self.address = address(self._channels)
+
+    @cached_property
+    def is_kinked(self) -> bool:
+        return any(self.system.equations.has_kinks(quantity, "parameters") for quantity in ("drift", "noise"))
+
+    @cached_property
+    def nonlinear_parameters(self) -> np.ndarray:
+        """Those in which the drift is not affine, even with the others held."""
+        code = self.system.equations
+        entries = code.entries("drift/parameters")
+        in_own_slope = code.mentions("drift/parameters", "parameters")[np.arange(len(entries)), entries[:, 1]]
+        if code.has_kinks("drift", "parameters"):
+            return np.flatnonzero(code.mentions("drift", "parameters").any(axis=0))
+        return np.unique(entries[in_own_slope, 1])
+
+    def start(self, thetas: np.ndarray) -> np.ndarray:
+        """The carry before any record, a row for each theta."""
+        if not self.has_memory:
+            return np.empty((len(thetas), 0))
+        return doubles(np.hstack([density.start(thetas) for density in self._densities]))
+
+    def sums(
+        self,
+        table: np.ndarray,
+        thetas: np.ndarray,
+        span: range | None = None,
+        *,
+        slopes: bool = True,
+        weights: np.ndarray = _NOTHING,
+        reference: np.ndarray | None = None,
+        carry: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """For each row of `thetas`, the sums by part over some columns of a table of records.
+
+        Given a `reference`, the loss is the divergence from it. A `carry` is moved on over the span.
+        """
+        span = range(table.shape[1]) if span is None else span
+        sums = np.zeros((len(thetas), self.parts, self.width if slopes else GRADIENT))
+        thetas = doubles(thetas if reference is None else np.concatenate([reference[None], thetas]))
+        carry = self.start(thetas) if carry is None else carry
+        stride = max(LANES, self.stride // max(1, len(sums)))
+        for first in span[::stride]:
+            last = min(first + stride, span.stop)
+            add_sums(self.address, table, first, last, weights, reference is not None, thetas, carry, sums)
+        return sums
+
+    def expansion(self, part: np.ndarray) -> Expansion:
+        """Unpack one part's sums, or a weighted sum of parts. Where undefined, the loss is infinite."""
+        size = self.parameters
+        if not np.isfinite(part).all():
+            return Expansion.zero(size)._replace(loss=np.inf)
+        lower = part[GRADIENT + size :].reshape(size, size)
+        information = lower + lower.T
+        information.flat[:: size + 1] *= 0.5
+        return Expansion(float(part[LOSS]), part[GRADIENT : GRADIENT + size], information)
+
+    def part_weights(self, sums: np.ndarray, resolution: float) -> np.ndarray:
+        """One over the variance to assume for each exact part.
+
+        That is the residuals' own, or if more, the variance from moving each parameter by
+        `resolution` times its range: an exact equation then counts heavily, but not infinitely.
+        """
+        weights = np.ones(self.parts)
+        for c in range(1, self.parts):
+            loss, _, information = self.expansion(sums[c])
+            spread = resolution**2 * information.diagonal() @ (self.high - self.low) ** 2
+            weights[c] = sums[c, COUNT] / max(2 * loss, spread) if spread > 0 else 0.0
+        return weights

@@ -1,0 +1,6 @@
+"""Estimation along one trajectory."""
+
+from ofusym.estimation.online.belief import Belief, ConfidenceSet
+from ofusym.estimation.online.estimator import Estimator, Watch
+
+__all__ = ["Belief", "ConfidenceSet", "Estimator", "Watch"]

@@ -1,0 +1,97 @@
+"""The least loss when equations with no noise are weighed by their own residuals, which depend on the fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ofusym.estimation.history import History
+from ofusym.estimation.likelihood.channel import COUNT, LOSS
+from ofusym.estimation.loss import Loss
+from ofusym.estimation.optimise.descent import Minimum, descend
+from ofusym.estimation.optimise.search import Effort, minima
+
+# A quadratic loss that falls this far for each term has lost digits that its minimum needs.
+_FAR = 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    loss: Loss
+    effort: Effort
+    basins: tuple[Minimum, ...]  # best first
+    weights: np.ndarray
+    exact_sums: np.ndarray  # of the exact parts, at the best
+    is_settled: bool  # the weights stopped changing
+
+    @property
+    def best(self) -> Minimum:
+        return self.basins[0]
+
+    @property
+    def estimates_noise(self) -> bool:
+        """For an equation that is written with none."""
+        counts = self.exact_sums[:, COUNT]
+        return bool(
+            (
+                np.isclose(2 * self.exact_sums[:, LOSS] * self.weights[1:], counts, rtol=0.01) & (counts > 0)
+            ).any()
+        )
+
+    def descended(self, start: np.ndarray) -> Minimum:
+        box = self.loss.likelihood
+        return descend(self.loss, start, box.low, box.high, self.effort.tolerance, self.effort.most_steps)
+
+    def including(self, found: Sequence[Minimum]) -> "Optimum":
+        return replace(self, basins=tuple(sorted([*self.basins, *found], key=lambda basin: basin.at.loss)))
+
+
+def find_optimum(
+    history: History,
+    known: list[np.ndarray],
+    resolution: float,
+    effort: Effort,
+    rng: np.random.Generator,
+    prior: Loss | None = None,
+) -> Optimum:
+    """The basins are those of the loss plus `prior`. `resolution` is as for `Likelihood.part_weights`."""
+    likelihood, is_searching = history.likelihood, True
+    sums = history.sums_at(known[0]) if likelihood.parts > 1 or likelihood.is_quadratic else np.zeros((1, 2))
+    weights = likelihood.part_weights(sums, resolution)
+    for _ in range(effort.reweighings):
+        loss = history.loss(weights, known[0])
+        target = loss.plus(prior.quadratic, prior.centre) if prior else loss
+        if is_searching or loss.sample is None:
+            basins = minima(target, known, rng, effort)
+        else:
+            basins = [
+                descend(
+                    target, known[0], likelihood.low, likelihood.high, effort.tolerance, effort.most_steps
+                )
+            ]
+        is_far = loss.sample is None and target.value(known[0]) - basins[0].at.loss > _FAR * (
+            1 + sums[:, COUNT].sum()
+        )
+        known = [basin.theta for basin in basins]
+        if sums[1:, COUNT].any():
+            sums = history.sums_at(known[0])
+        refined = likelihood.part_weights(sums, resolution)
+        is_steady = (
+            not is_far
+            and (np.maximum(refined, weights) <= effort.steadiness * np.minimum(refined, weights)).all()
+        )
+        optimum = Optimum(
+            loss,
+            effort,
+            tuple(basins),
+            weights,
+            sums[1:],
+            is_steady and (is_searching or loss.sample is None),
+        )
+        if optimum.is_settled:
+            break
+        weights, is_searching = (
+            refined,
+            is_steady,
+        )  # the whole box is searched again only once the weights are right
+    return optimum

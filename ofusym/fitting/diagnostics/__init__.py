@@ -1,0 +1,1 @@
+"""Whether the log bears the model out, and what it leaves open."""

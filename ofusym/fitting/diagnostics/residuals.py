@@ -1,0 +1,82 @@
+"""Residuals as scores: if the model is right, they are independent and standard normal.
+
+Near a wall, a score is the normal quantile of the observation's rank in its predicted law. A step
+that ends on a clipping wall has a range of ranks, and one of them is drawn at random.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.likelihood.walls import rank
+from ofusym.runtime.records import Records
+from ofusym.runtime.structs import address
+from ofusym.runtime.walls import CLIPPED, FREE
+
+# Errors this small beside the steps themselves are the rounding of a log's digits.
+_ROUNDED = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Those of one equation."""
+
+    name: str
+    state: int
+    scores: np.ndarray  # 0 where the transition has none
+    count: int  # of the transitions that have one
+    stated_noise: float  # NaN if it varies, and 0 if the equation has none
+    stray_noise: float  # the level that the steps show where the model has no noise, or 0
+    errors: np.ndarray
+
+
+def residuals(likelihood: Likelihood, records: Records, theta: np.ndarray) -> list[Residuals]:
+    steps = likelihood.steps
+    found = steps.residuals(records.table, theta, likelihood.stride)
+    rows = zip(steps.states.tolist(), steps.equations, *found, strict=True)
+    return [_of_equation(likelihood, records, *row) for row in rows]
+
+
+def _of_equation(
+    likelihood: Likelihood,
+    records: Records,
+    state: int,
+    equation: Any,
+    errors: np.ndarray,
+    variances: np.ndarray,
+) -> Residuals:
+    system, durations, seen = likelihood.system, records.durations, records.next_states[state]
+    name, is_constant = (
+        system.states.names[state],
+        system.has_additive_noise and not likelihood.steps.is_correlated,
+    )
+    stated, stray = float(np.sqrt(variances[0] / durations[0])) if is_constant else np.nan, 0.0
+    exact, deviations = np.flatnonzero(variances == 0), np.sqrt(variances, out=variances)
+    if equation.wall != FREE:
+        rank(address(equation), seen, errors, deviations, ranks := np.full(len(seen), np.nan))
+    if len(exact):
+        moves = np.linalg.norm(seen - records.states[state]) * np.sqrt(len(exact) / len(seen))
+        if np.linalg.norm(errors[exact]) > _ROUNDED * moves + 1e-14 * np.linalg.norm(seen[exact]):
+            stray = float(np.sqrt(np.mean(errors[exact] ** 2 / durations[exact])))
+        if len(exact) == len(errors):
+            scores = errors / (stray * np.sqrt(durations)) if stray else 0 * errors
+            return Residuals(name, state, scores, len(errors) if stray else 0, 0.0, stray, errors)
+        deviations[exact] = np.inf
+    scores = np.divide(errors, deviations, out=deviations)
+    if equation.wall == CLIPPED:
+        rng = np.random.default_rng(0)
+        for sign, is_on in ((1, seen <= equation.low), (-1, seen >= equation.high)):
+            is_on[exact] = False
+            drawn = ndtri(ndtr(depths := sign * scores[is_on]) * (1 - rng.random(len(depths))))
+            scores[is_on] = sign * np.where(np.isfinite(drawn), drawn, depths)
+    elif equation.wall != FREE:
+        near = np.flatnonzero(np.isfinite(ranks))
+        means = seen[near] - errors[near]
+        is_inside = (equation.low < means) & (means < equation.high)
+        # A reading exactly on a mirror, as rounding gives, is no outlier: its rank is kept from 0 and 1.
+        tail = ndtr(-np.abs(scores[near]) * is_inside).clip(1e-15, 0.5 / len(scores))
+        scores[near] = ndtri(np.clip(ranks[near], tail, 1 - tail))
+    return Residuals(name, state, scores, len(errors) - len(exact), stated, stray, errors)

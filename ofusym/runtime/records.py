@@ -1,0 +1,72 @@
+"""Steps of a plant, simulated or real, and the one description of where their parts lie."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ofusym.runtime.tiles import LANES, doubles
+
+
+class Rows(NamedTuple):
+    """The first row of each part of a step, in a table or a tile. The states come first, from row 0.
+
+    A record ends before `draws`. A kernel that reads records writes its outputs from there on.
+    """
+
+    actions: int
+    next_states: int
+    duration: int
+    draws: int
+    end: int
+
+    @classmethod
+    def of(cls, states: int, actions: int, draws: int) -> "Rows":
+        duration = 2 * states + actions
+        return cls(states, states + actions, duration, duration + 1, duration + 1 + draws)
+
+    def tile(self) -> np.ndarray:
+        """With room for the reward, which takes the place of the first draw."""
+        return np.zeros((self.end + 1, LANES))
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """One column for each step."""
+
+    table: np.ndarray
+    rows: Rows
+
+    @classmethod
+    def empty(cls, rows: Rows, size: int) -> "Records":
+        return cls(np.empty((rows.draws, size)), rows)
+
+    @classmethod
+    def of(cls, rows: Rows, states: Any, actions: Any, next_states: Any, durations: Any) -> "Records":
+        records = cls.empty(rows, np.shape(states)[1])
+        records.states[:], records.actions[:] = states, actions
+        records.next_states[:], records.durations[:] = next_states, durations
+        return records
+
+    @property
+    def size(self) -> int:
+        return self.table.shape[1]
+
+    @property
+    def states(self) -> np.ndarray:
+        return self.table[: self.rows.actions]
+
+    @property
+    def actions(self) -> np.ndarray:
+        return self.table[self.rows.actions : self.rows.next_states]
+
+    @property
+    def next_states(self) -> np.ndarray:
+        return self.table[self.rows.next_states : self.rows.duration]
+
+    @property
+    def durations(self) -> np.ndarray:
+        return self.table[self.rows.duration]
+
+    def take(self, columns: slice | np.ndarray) -> "Records":
+        return Records(doubles(self.table[:, columns]), self.rows)
