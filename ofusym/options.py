@@ -1,8 +1,11 @@
-"""Checks on the options that several entry points share."""
+"""Checks and defaults for the options that several entry points share."""
 
 import math
 import numbers
+import os
 from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ofusym.errors import ModelError, did_you_mean
@@ -27,3 +30,11 @@ def one_of(name: str, value: Any, known: Collection[str]) -> str:
         cure = did_you_mean(str(value), known) or f"choose from: {', '.join(known)}"
         raise ModelError(f"unknown {name} {value!r}", cure=cure)
     return value
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota, or "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores

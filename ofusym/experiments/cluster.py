@@ -5,21 +5,19 @@ import pickle
 import pkgutil
 import queue
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 
 import ofusym
 from ofusym.errors import ModelError
-from ofusym.experiments.job import Finish, Job, Progress, Task, one_blas_thread
+from ofusym.experiments.job import REPORT_SECONDS, Finish, Job, Progress, Task, one_blas_thread, throttled
 
 _CONNECT_SECONDS = 3
 _FIRST_WORKER_SECONDS = 10
 _LOST_WORKERS_SECONDS = 60
-_REPORT_SECONDS = 0.5
 # Runs share their model's scratch arrays and hold the GIL, so a worker's threads take turns.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -88,7 +86,7 @@ def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progre
             future.add_done_callback(ended.put)
         while waiting:
             try:
-                future = ended.get(timeout=_REPORT_SECONDS)
+                future = ended.get(timeout=REPORT_SECONDS)
             except queue.Empty:
                 _require_workers(client, _LOST_WORKERS_SECONDS)
             else:
@@ -137,25 +135,21 @@ def perform(version: str, topic: str, packed_job: bytes, index: int, agent: str,
     """A Dask worker's side."""
     from distributed import get_worker
 
-    worker, reported = get_worker(), 0.0
+    worker = get_worker()
     if version != ofusym.__version__:  # it joined after the first check
         raise ModelError(f"the Dask worker {worker.address} runs ofusym {ofusym.__version__}, not {version}")
 
+    @throttled
     def report(fraction: float) -> None:
-        nonlocal reported
-        if (now := time.monotonic()) > reported + _REPORT_SECONDS:
-            reported = now
-            # Dask cannot stop a thread, so a run that nobody waits for must notice and end itself.
-            if getattr(worker.state.tasks.get(f"{topic}-{index}"), "state", None) == "cancelled":
-                raise concurrent.futures.CancelledError
-            worker.log_event(topic, (index, fraction))
+        # Dask cannot stop a thread, so a run that nobody waits for must notice and end itself.
+        if getattr(worker.state.tasks.get(f"{topic}-{index}"), "state", None) == "cancelled":
+            raise concurrent.futures.CancelledError
+        worker.log_event(topic, (index, fraction))
 
-    with _ONE_AT_A_TIME, one_blas_thread():
-        try:
-            report(0.0)
-            return pickle.dumps(_unpacked(packed_job).perform(Task(agent, run), report))
-        except concurrent.futures.CancelledError:
-            return b""
+    with _ONE_AT_A_TIME, one_blas_thread(), suppress(concurrent.futures.CancelledError):
+        report(0.0)
+        return pickle.dumps(_unpacked(packed_job).perform(Task(agent, run), report))
+    return b""
 
 
 @lru_cache(maxsize=2)

@@ -18,9 +18,9 @@ from ofusym.agents.strategy import Strategy
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
 from ofusym.experiments import cluster
-from ofusym.experiments.crew import Crew, usable_cores
 from ofusym.experiments.job import Job, Progress, Task, one_blas_thread
-from ofusym.experiments.results import Learning, LogRecord, ModelRecord, Run
+from ofusym.experiments.pool import Pool
+from ofusym.experiments.results import Learning, LogRecord, ModelRecord, Trial
 from ofusym.experiments.storage.folder import Folder
 from ofusym.experiments.trial import ORACLE, Experiment
 from ofusym.experiments.verdicts import verdicts_on
@@ -64,7 +64,7 @@ def learn(
     equation = options.one_of("equation", equation, EQUATIONS)
     if workers is not None and scheduler is not None:
         raise ModelError("--workers is for this machine, and cannot be combined with --scheduler")
-    workers = usable_cores() if workers is None else options.whole("workers", workers, 1)
+    workers = options.usable_cores() if workers is None else options.whole("workers", workers, 1)
     earlier = None
     warnings: tuple[str, ...] = ()
     if log is not None:
@@ -81,7 +81,7 @@ def learn(
     with ExitStack() as stack:
         client = None if scheduler is None else stack.enter_context(cluster.connected(scheduler))
         folder = None if out is None else stack.enter_context(Folder(Path(out), asked, agents).claimed())
-        done: dict[Task, Run] = folder.runs if folder else {}
+        done: dict[Task, Trial] = folder.runs if folder else {}
         missing = [task for task in tasks if task not in done]
         if folder:
             folder.require_room_for(missing)
@@ -107,7 +107,7 @@ def learn(
         if client and missing:
             cluster.work_on(client, job, missing, finish, advance)
         else:
-            Crew(job, missing, workers, finish, advance).work()
+            Pool(job, missing, workers, finish, advance).work()
         if folder:
             _publish(folder, job.experiment)
     return setting.with_runs({task: done[task] for task in tasks})

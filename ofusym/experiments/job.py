@@ -1,5 +1,6 @@
 """The unit of work that this process, a worker process and a cluster all run in the same way."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,10 +10,11 @@ from typing import NamedTuple
 from threadpoolctl import ThreadpoolController
 
 from ofusym.agents.strategy import Strategy
-from ofusym.experiments.results import Run
+from ofusym.experiments.results import Trial
 from ofusym.experiments.trial import Experiment, run_trial
 
 Progress = Callable[[float], None]
+REPORT_SECONDS = 0.25  # between messages from a worker: often enough for a bar to move
 
 
 class Task(NamedTuple):
@@ -23,7 +25,7 @@ class Task(NamedTuple):
         return f"run {self.run} of {self.agent}"
 
 
-Finish = Callable[[Task, Run], None]
+Finish = Callable[[Task, Trial], None]
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Job:
     experiment: Experiment
     agents: Mapping[str, str | Strategy]
 
-    def perform(self, task: Task, progress: Progress | None = None) -> Run:
+    def perform(self, task: Task, progress: Progress | None = None) -> Trial:
         return run_trial(self.experiment, self.agents[task.agent], task.run, progress)
 
     def packed(self) -> bytes:
@@ -39,6 +41,18 @@ class Job:
         import cloudpickle
 
         return cloudpickle.dumps(Job(replace(self.experiment), self.agents))
+
+
+def throttled(progress: Progress) -> Progress:
+    due = 0.0
+
+    def report(fraction: float) -> None:
+        nonlocal due
+        if (now := time.monotonic()) > due:
+            due = now + REPORT_SECONDS
+            progress(fraction)
+
+    return report
 
 
 @contextmanager

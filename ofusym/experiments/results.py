@@ -50,7 +50,9 @@ class Episodes:
 
 
 @dataclass(frozen=True)
-class Run:
+class Trial:
+    """One run of one agent."""
+
     run: int
     regret: float
     expected_regret: float
@@ -90,10 +92,10 @@ class AgentResult:
     coverage: float
     replans: float  # the mean
     failures: int
-    runs: tuple[Run, ...]
+    runs: tuple[Trial, ...]
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "AgentResult":
+    def of(cls, runs: Sequence[Trial]) -> "AgentResult":
         return cls(
             regret=Spread.of([run.regret for run in runs]),
             expected_regret=Spread.of([run.expected_regret for run in runs]),
@@ -154,9 +156,9 @@ class Learning:
     log: LogRecord | None = field(repr=False)
     verdicts: Verdicts = field(repr=False)
 
-    def with_runs(self, runs: Mapping["Task", Run]) -> "Learning":
+    def with_runs(self, runs: Mapping["Task", Trial]) -> "Learning":
         """Fill in an experiment that has no agents yet. They come in the order of their first run here."""
-        grouped: dict[str, list[Run]] = {}
+        grouped: dict[str, list[Trial]] = {}
         for task, run in runs.items():
             grouped.setdefault(task.agent, []).append(run)
         agents = ByName(

@@ -12,7 +12,7 @@ from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy
 from ofusym.codegen import compile_model
 from ofusym.experiments.gap_table import POINTS, GapTable
-from ofusym.experiments.results import Curve, Episodes, Run
+from ofusym.experiments.results import Curve, Episodes, Trial
 from ofusym.experiments.theory import theory_of
 from ofusym.language import Model
 from ofusym.planning import Plan, Planner, planner_for, solve
@@ -62,7 +62,7 @@ class Experiment:
 
 def run_trial(
     experiment: Experiment, agent: str | Strategy, run: int, progress: Callable[[float], None] | None = None
-) -> Run:
+) -> Trial:
     model, schedule = experiment.model, experiment.schedule
     system, truth = compile_model(model), model.truth()
     plant = Plant(system, truth, schedule, run)
@@ -103,7 +103,7 @@ def run_trial(
     covered = diary.is_covered
     diary.note(plant.events * system.eps, final, learner)
     curve = ledger.curve()
-    return Run(
+    return Trial(
         run=run,
         regret=np.inf if failure else float(curve.regret[-1]),
         expected_regret=np.inf if failure else float(curve.expected_regret[-1]),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ofusym.errors import ModelError
 from ofusym.experiments.results import Verdicts
-from ofusym.experiments.storage.records import verdicts_from
+from ofusym.experiments.storage.records import from_record
 from ofusym.files import replacing
 from ofusym.language import Model
 from ofusym.results import as_json
@@ -24,7 +24,7 @@ def verdicts_on(model: Model, seconds: float) -> Verdicts:
     path = (home := folder()) and home / f"verdicts-{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     with suppress(OSError, ValueError, LookupError, TypeError):
         if path and (stored := json.loads(path.read_bytes()))["effort"] >= seconds / 2:
-            return verdicts_from(stored)
+            return from_record(Verdicts, stored)
     verdicts, effort = _proved(model, seconds)
     if path:
         with suppress(ModelError), replacing(path, durable=False) as temporary:
@@ -39,7 +39,7 @@ def _proved(model: Model, seconds: float) -> tuple[Verdicts, float]:
 
     start = time.thread_time()
     found = check(model, timeout=seconds)
-    verdicts = verdicts_from({**as_json(found), "notes": found.notes()})
+    verdicts = from_record(Verdicts, {**as_json(found), "notes": found.notes()})
     was_cut_short = any(str(OutOfTime()) in verdict.reason for verdict in found.conditions.values())
     return verdicts, time.thread_time() - start if was_cut_short else math.inf
 

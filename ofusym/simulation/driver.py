@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-import numba
 import numpy as np
 
 from ofusym import options
@@ -87,7 +86,7 @@ def simulate(
     require_distinct(model=model.source.file, output=out, picture=plot)
     system = compile_model(model)
     schedule = Schedule.checked(system, horizon, runs, seed)
-    threads = options.whole("threads", numba.config.NUMBA_NUM_THREADS if threads is None else threads, 1)
+    threads = options.whole("threads", options.usable_cores() if threads is None else threads, 1)
     with ExitStack() as stack:
         figure = stack.enter_context(figure_file(plot))
         path = (

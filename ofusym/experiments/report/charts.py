@@ -17,7 +17,7 @@ from ofusym.experiments.report.style import (
     plain,
     tame,
 )
-from ofusym.experiments.results import AgentResult, Learning, Run
+from ofusym.experiments.results import AgentResult, Learning, Trial
 from ofusym.experiments.trial import ORACLE
 
 SHOWN_PARAMETERS, SHOWN_STATES, SHOWN_ACTIONS = 24, 4, 3
@@ -99,7 +99,7 @@ def _medians(panel: Panel, result: Learning) -> dict[str, Any]:
     return handles
 
 
-def _shape(run: Run, times: np.ndarray, result: Learning) -> np.ndarray:
+def _shape(run: Trial, times: np.ndarray, result: Learning) -> np.ndarray:
     """With the dimension and the covering number held at their final values."""
     complexity = run.theory.eluder_counted * run.theory.log_covering
     return np.sqrt(complexity * times * np.maximum(1, np.log(times / result.delta)))

@@ -14,10 +14,10 @@ import ofusym
 from ofusym.agents.strategy import Strategy
 from ofusym.errors import ModelError, Place
 from ofusym.experiments.job import Task
-from ofusym.experiments.results import Learning, Run
+from ofusym.experiments.results import Learning, Trial
 from ofusym.experiments.storage import tables
 from ofusym.experiments.storage.fingerprint import fingerprint
-from ofusym.experiments.storage.records import FORMAT, VERSION, Record, record_of, run_from, setting_from
+from ofusym.experiments.storage.records import FORMAT, VERSION, Record, record_of, setting_from, trial_from
 from ofusym.files import PathLike, replacing
 from ofusym.results import as_json
 
@@ -48,7 +48,7 @@ class Folder:
         self._root, self._identity = root, _identity(record_of(asked))
         self._agents = {name: fingerprint(agent) for name, agent in agents.items()}
         self._manifest: Record = {}
-        self.runs: dict[Task, Run] = {}
+        self.runs: dict[Task, Trial] = {}
 
     @contextmanager
     def claimed(self) -> Iterator["Folder"]:
@@ -116,7 +116,7 @@ class Folder:
             except OSError as error:
                 raise ModelError(f"cannot write here: {error.strerror}", Place(str(home))) from None
 
-    def store(self, task: Task, run: Run) -> None:
+    def store(self, task: Task, run: Trial) -> None:
         record = {"experiment": _digest(self._identity), "agent": task.agent, **record_of(run)}
         _write(_home(self._root, task.agent) / f"{task.run}.json", _json(record))
         self.runs[task] = run
@@ -171,7 +171,7 @@ def _manifest(root: Path) -> Record:
         return {**record, "agents": dict(record["agents"])}
 
 
-def _stored_runs(root: Path, manifest: Record) -> dict[Task, Run]:
+def _stored_runs(root: Path, manifest: Record) -> dict[Task, Trial]:
     runs, model, digest = {}, setting_from(manifest).model, _digest(_identity(manifest))
     for agent in manifest["agents"]:
         for path in _home(root, agent).glob("*.json"):
@@ -180,7 +180,7 @@ def _stored_runs(root: Path, manifest: Record) -> dict[Task, Run]:
                 with _reading(path, "a stored run", "move it away, and learn will run it again") as record:
                     if (record["experiment"], record["agent"], record["run"]) != (digest, *task):
                         raise ValueError("it belongs elsewhere")
-                    runs[task] = run_from(record, model)
+                    runs[task] = trial_from(record, model)
     return runs
 
 

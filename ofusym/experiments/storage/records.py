@@ -1,30 +1,19 @@
-"""Format 1 of the stored records, as strict JSON.
+"""Results as strict JSON, with a key for each field of their dataclasses.
 
-Every later release must read what this wrote. So the readers name each key, and need neither the
-model's language nor a solver: a new key may be added with a default, but none may change its meaning.
+Every later release must read what this wrote, with neither the model's language nor a solver. So a
+field may be added, with a default, but none may change its name or its meaning.
 Numbers keep every bit. Those that JSON lacks are the strings "inf", "-inf" and "nan".
 """
 
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 import numpy as np
 
-from ofusym.experiments.results import (
-    Condition,
-    Curve,
-    Episodes,
-    Learning,
-    LogRecord,
-    ModelRecord,
-    Run,
-    Theory,
-    Verdicts,
-)
-from ofusym.results import ByName
-from ofusym.simulation.recording import Trajectory
+from ofusym.experiments.results import Learning, ModelRecord, Trial
 
 FORMAT, VERSION = "ofusym experiment", 1
 Record = Mapping[str, Any]
@@ -42,75 +31,33 @@ def record_of(value: Any) -> Any:
     return str(float(value)) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def setting_from(record: Record) -> Learning:
+def from_record(kind: Any, record: Any) -> Any:
+    """The inverse of `record_of`, led by the annotations."""
+    container, inner = get_origin(kind), get_args(kind)
+    if container is UnionType:  # X | None
+        return None if record is None else from_record(inner[0], record)
+    if container is tuple:
+        return tuple(from_record(inner[0], entry) for entry in record)
+    if container:
+        return container((key, from_record(inner[-1], entry)) for key, entry in record.items())
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        stored = [field for field in dataclasses.fields(kind) if field.name in record]
+        return kind(**{field.name: from_record(field.type, record[field.name]) for field in stored})
+    if kind is np.ndarray:
+        return np.array(record, dtype=float)
+    return float(record) if kind is float and not isinstance(record, int) else record
+
+
+def setting_from(manifest: Record) -> Learning:
     """An experiment without its runs."""
-    model, log = record["model"], record["log"]
-    return Learning(
-        gain=float(record["gain"]),
-        gain_error=float(record["gain_error"]),
-        converged=record["converged"],
-        truth=ByName((name, float(value)) for name, value in record["truth"].items()),
-        horizon=float(record["horizon"]),
-        seed=record["seed"],
-        delta=float(record["delta"]),
-        equation=record["equation"],
-        conclusion=record["verdicts"]["conclusion"],
-        warnings=tuple(record["warnings"]),
-        agents=ByName(),
-        ofusym=record["ofusym"],
-        model=ModelRecord(
-            model["file"], model["text"], dict(model["set"]), tuple(model["states"]), tuple(model["actions"])
-        ),
-        log=log and LogRecord(log["file"], log["sha256"], log["transitions"], log["transitions_sha256"]),
-        verdicts=verdicts_from(record["verdicts"]),
-    )
+    return from_record(Learning, {**manifest, "agents": {}})
 
 
-def verdicts_from(record: Record) -> Verdicts:
-    conditions = ByName(
-        (name, Condition(c["status"], c["reason"])) for name, c in record["conditions"].items()
-    )
-    return Verdicts(record["conclusion"], conditions, tuple(record["notes"]))
-
-
-def run_from(record: Record, model: ModelRecord) -> Run:
-    theory, path = record["theory"], record["trajectory"]
-    return Run(
-        run=record["run"],
-        regret=float(record["regret"]),
-        expected_regret=float(record["expected_regret"]),
-        estimate=ByName((name, float(value)) for name, value in record["estimate"].items()),
-        interval=ByName(
-            (name, (float(low), float(high))) for name, (low, high) in record["interval"].items()
-        ),
-        covered=record["covered"],
-        replans=record["replans"],
-        events=record["events"],
-        failure=record["failure"],
-        contradiction=record["contradiction"],
-        theory=Theory(
-            radius=float(theory["radius"]),
-            resolution=float(theory["resolution"]),
-            log_covering=float(theory["log_covering"]),
-            eluder_counted=theory["eluder_counted"],
-            eluder_bound=float(bound) if isinstance(bound := theory["eluder_bound"], str) else bound,
-            bound_shape=float(theory["bound_shape"]),
-        ),
-        curve=Curve(**_arrays(record["curve"], "times", "regret", "expected_regret")),
-        episodes=Episodes(**_arrays(record["episodes"], "times", "estimates", "lows", "highs", "played")),
-        trajectory=path and _trajectory_from(path, model),
-    )
-
-
-def _trajectory_from(record: Record, model: ModelRecord) -> Trajectory:
-    times, states, actions, rewards = _arrays(record, "times", "states", "actions", "rewards").values()
-    # An empty list does not show its number of columns.
-    states, actions = (
-        states.reshape(len(times), len(model.states)),
-        actions.reshape(len(times), len(model.actions)),
-    )
-    return Trajectory(record["stride"], times, states, actions, rewards)
-
-
-def _arrays(record: Record, *keys: str) -> dict[str, np.ndarray]:
-    return {key: np.array(record[key], dtype=float) for key in keys}
+def trial_from(record: Record, model: ModelRecord) -> Trial:
+    trial: Trial = from_record(Trial, record)
+    if (path := trial.trajectory) and not len(path.times):  # an empty list does not show its columns
+        states, actions = np.empty((0, len(model.states))), np.empty((0, len(model.actions)))
+        return dataclasses.replace(
+            trial, trajectory=dataclasses.replace(path, states=states, actions=actions)
+        )
+    return trial

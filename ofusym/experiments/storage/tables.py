@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.experiments.results import Learning, Run, Theory
+from ofusym.experiments.results import Learning, Theory, Trial
 from ofusym.experiments.storage.records import FORMAT, VERSION
 from ofusym.files import replacing
 
@@ -35,7 +35,7 @@ def _cell(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _each_run(result: Learning) -> Iterator[tuple[str, Run]]:
+def _each_run(result: Learning) -> Iterator[tuple[str, Trial]]:
     return ((name, run) for name, agent in result.agents.items() for run in agent.runs)
 
 
