@@ -1,11 +1,15 @@
 """An experiment's result as tables of text, which the terminal, notebooks and the report share."""
 
+from __future__ import annotations
+
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ofusym.experiments.results import Learning, Spread
 from ofusym.results import table
+
+if TYPE_CHECKING:
+    from ofusym.experiments.results import Learning, Spread
 
 _SHOWN_PARAMETERS = 40
 

@@ -1,13 +1,18 @@
 """A model as mathematics, for notebooks and reports."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 import sympy as sp
 from sympy.printing.latex import LatexPrinter
 
 from ofusym.language.calculus import Substitution, value_of
-from ofusym.language.model import Model, Variable
 from ofusym.language.scope import PI
+
+if TYPE_CHECKING:
+    from ofusym.language.model import Model, Variable
 
 
 class _Printer(LatexPrinter):

@@ -1,5 +1,6 @@
 """The front end's driver: text in, `Model` out."""
 
+import copyreg
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -76,3 +77,7 @@ def from_source(source: Source) -> Model:
         lyapunov=formula(scope, of_kind("lyapunov"), "lyapunov", ("action", "parameter", "dt", "noise")),
         feedback=None if source.policy is None else feedback(scope, source.policy, declared.actions),
     )
+
+
+# A model travels as its text.
+copyreg.pickle(Model, lambda model: (from_source, (model.source,)))

@@ -8,7 +8,7 @@ of constant arrays are written in.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import sympy as sp
@@ -131,8 +131,3 @@ class Model:
         from ofusym.language.display import latex
 
         return f"$${latex(self)}$$"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from ofusym.language.loading import from_source
-
-        return from_source, (self.source,)

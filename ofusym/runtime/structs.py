@@ -1,81 +1,132 @@
-"""C structs with named fields, which Python fills and compiled code reads as `setup.axes[k].size`.
+"""Named fields that Python fills and compiled code reads, with one signature for all models.
 
-A struct's type does not depend on the model, so a routine that takes one is compiled once for all.
+    class Table(Struct):
+        size: int
+        values: Doubles   # compiled code sees a pointer, as it does for Integers
+        axes: list[Axis]  # a pointer to other structs: table.axes[k].origin
+        menu: Menu        # another struct, held in place
+
+A `Routine` declares such an argument as `Table.type`. Its caller passes `table.address` to `tiles.call`,
+or the struct itself if it is compiled code that already holds one. `Table.viewer()` makes a compiled
+function that turns an address or a pointer into the struct.
 """
 
-import ctypes
-from functools import cache
-from typing import Any
+import operator
+import struct
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform, get_args, get_origin
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
+Doubles = Annotated[np.ndarray, types.float64]
+Integers = Annotated[np.ndarray, types.int64]
 DOUBLES, INTEGER, REAL = types.CPointer(types.float64), types.int64, types.float64
-INTEGERS = types.CPointer(INTEGER)
-address = ctypes.addressof
+_SCALARS = {int: types.int64, bool: types.int64, float: types.float64}
 
 
-class Struct(types.Record):
-    """A field is an INTEGER, a REAL, or refers to DOUBLES, INTEGERS, a struct or a `CPointer` of structs."""
-
-    def __init__(self, **fields: Any) -> None:
-        placed = [(name, {"type": kind, "offset": 8 * i}) for i, (name, kind) in enumerate(fields.items())]
-        super().__init__(placed, 8 * len(fields), aligned=True)
+class _Record(types.Record):
+    """Numba's own record refuses pointers, only because NumPy has no dtype for them."""
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype([(name, float if kind == REAL else np.int64) for name, kind in self.members])
-
-    def new(self, **values: Any) -> Any:
-        """An instance, which keeps alive whatever it refers to. Fields that are left out are zero."""
-        made = _c_type(self)()
-        held: list[Any] = [values]
-        made.held = held
-        for name, value in values.items():
-            if isinstance(value, np.ndarray):
-                held.append(np.ascontiguousarray(value, self.typeof(name).dtype.name))
-                value = held[-1].ctypes.data
-            elif isinstance(value, list):
-                held.append((ctypes.c_int64 * len(value))(*map(address, value)))
-                value = address(held[-1])
-            setattr(made, name, address(value) if isinstance(value, ctypes.Structure) else value)
-        return made
+        return np.dtype((np.void, self.size))
 
 
-@cache
-def _c_type(kind: Struct) -> Any:
-    fields = [(name, ctypes.c_double if own == REAL else ctypes.c_int64) for name, own in kind.members]
-    # A deep copy would point into the original's arrays without keeping them alive.
-    return type("Struct", (ctypes.Structure,), {"_fields_": fields, "__deepcopy__": lambda self, _: self})
+class _Records(types.CPointer):
+    """Numba's own pointer would copy an item, and a record is used through its address."""
 
 
-@register_model(Struct)
-class _ByReference(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Struct) -> None:
-        super().__init__(manager, kind, ir.ArrayType(ir.IntType(8), kind.size).as_pointer())
+register_model(_Record)(models.RecordModel)
+register_model(_Records)(models.PointerModel)
 
 
-def viewer(*kind: Struct) -> Any:
-    """An intrinsic for the struct at an address or pointer. `kind` is a tuple so that the cache sees it."""
+@lower_builtin(operator.getitem, _Records, types.Integer)
+def _item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.gep(values[0], [values[1]])
 
-    @intrinsic
-    def view(typing: Any, place: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            convert = builder.inttoptr if place == INTEGER else builder.bitcast
-            return convert(values[0], context.get_value_type(kind[0]))
 
-        return kind[0](place), lower
+@dataclass_transform(kw_only_default=True)
+class Struct:
+    """An instance keeps alive what it points to, and is filled only once. A field left out is zero."""
 
-    return view
+    type: ClassVar[Any]
+    _format: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        fields, size = [], 0
+        for name, annotation in cls.__annotations__.items():
+            kind = _numba_type(annotation)
+            fields.append((name, {"type": kind, "offset": size}))
+            size += getattr(kind, "size", 8)
+        cls.type = _Record(fields, size, aligned=True)
+        cls._format = "".join(
+            f"{kind.size}s" if isinstance(kind, _Record) else "d" if kind == REAL else "q"
+            for _, kind in cls.type.members
+        )
+
+    @classmethod
+    def blank(cls) -> Self:
+        """All zeros, for compiled code to fill in."""
+        return cls()
+
+    @classmethod
+    def viewer(cls) -> Any:
+        kinds = (cls.type,)  # The cache's key sees what a tuple holds.
+
+        @intrinsic
+        def view(typing: Any, place: Any) -> Any:
+            def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                convert = builder.bitcast if isinstance(place, types.CPointer) else builder.inttoptr
+                return convert(values[0], context.get_value_type(kinds[0]))
+
+            return kinds[0](place), lower
+
+        return view
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+        self._targets: list[np.ndarray] = []
+        words = [self._word(name, fields.get(name, 0)) for name in self.type.fields]
+        self._bytes = struct.pack(self._format, *words)
+        self.address = self._hold(np.frombuffer(bytearray(self._bytes)))
+
+    def __deepcopy__(self, memo: Any) -> "Struct":
+        """A copy would point into the original's arrays without keeping them alive."""
+        return self
+
+    def _word(self, name: str, value: Any) -> Any:
+        if isinstance(value, Struct):
+            return value._bytes
+        if isinstance(value, list):
+            return self._hold(np.frombuffer(bytearray().join(item._bytes for item in value)))
+        if not isinstance(value, np.ndarray):
+            return value
+        kind = self.type.typeof(name).dtype
+        if value.dtype != kind.name or not value.flags.c_contiguous:
+            raise TypeError(f"a struct points only to contiguous arrays of {kind}")
+        return self._hold(value)
+
+    def _hold(self, array: np.ndarray) -> int:
+        self._targets.append(array)
+        return array.ctypes.data
 
 
 @intrinsic
-def after(typing: Any, struct: Any) -> Any:
+def after(typing: Any, record: Any) -> Any:
     """The doubles that follow a struct in memory."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(builder.gep(values[0], [ir.IntType(64)(1)]), context.get_value_type(DOUBLES))
+        return builder.bitcast(
+            builder.gep(values[0], [context.get_constant(INTEGER, 1)]), context.get_value_type(DOUBLES)
+        )
 
-    return DOUBLES(struct), lower
+    return DOUBLES(record), lower
+
+
+def _numba_type(annotation: Any) -> Any:
+    if get_origin(annotation) is list:
+        return _Records(get_args(annotation)[0].type)
+    if get_origin(annotation) is Annotated:
+        return types.CPointer(get_args(annotation)[1])
+    return annotation.type if issubclass(annotation, Struct) else _SCALARS[annotation]

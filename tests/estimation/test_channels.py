@@ -10,9 +10,11 @@ from ofusym.estimation.likelihood.channel import LOSS, PLAIN, Batch
 from ofusym.estimation.online import Estimator, Watch
 from ofusym.logs import read_log
 from ofusym.runtime.jit import Routine
-from ofusym.runtime.structs import REAL, Struct
+from ofusym.runtime.structs import Struct
 
-Smoothing = Struct(rate=REAL)
+
+class Smoothing(Struct):
+    rate: float
 
 
 def add_smoothed(smoothing, batch):
@@ -25,7 +27,7 @@ def add_smoothed(smoothing, batch):
 
 
 class Smoothed:
-    routine, data = Routine(add_smoothed, Smoothing, Batch), Smoothing.new(rate=0.1)
+    routine, data = Routine(add_smoothed, Smoothing.type, Batch.type), Smoothing(rate=0.1)
 
     def start(self, thetas):
         return thetas[:, :1]

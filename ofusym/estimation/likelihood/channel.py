@@ -7,10 +7,8 @@ the loss, the gradient, then the lower triangle of the information.
 
 from typing import Any
 
-from numba.types import CPointer
-
 from ofusym.runtime.jit import compiled
-from ofusym.runtime.structs import DOUBLES, INTEGER, Struct, viewer
+from ofusym.runtime.structs import Doubles, Struct
 from ofusym.runtime.tiles import LANES, at, call
 
 COUNT, LOSS, GRADIENT = range(3)
@@ -18,34 +16,35 @@ COUNT, LOSS, GRADIENT = range(3)
 PLAIN, REFERENCE, DIVERGENCE = range(3)
 
 
-# Up to LANES consecutive records at one theta, and where their terms go.
-Batch = Struct(
-    count=INTEGER,
-    records=DOUBLES,
-    stride=INTEGER,  # between the rows of `records`
-    weights=DOUBLES,
-    purpose=INTEGER,
-    theta=DOUBLES,
-    parameters=INTEGER,
-    carry=DOUBLES,  # what the channel keeps from one record to the next, such as a filter
-    sums=DOUBLES,
-    width=INTEGER,  # of a part; GRADIENT if no slopes are wanted
-)
+class Batch(Struct):
+    """Up to LANES consecutive records at one theta, and where their terms go."""
 
-Channel = Struct(
-    add=INTEGER,  # the address of a routine that takes `data` and a Batch
-    data=INTEGER,
-    carry=INTEGER,  # where its share of the carry starts
-)
+    count: int
+    records: Doubles
+    stride: int  # between the rows of `records`
+    weights: Doubles
+    purpose: int
+    theta: Doubles
+    parameters: int
+    carry: Doubles  # what the channel keeps from one record to the next, such as a filter
+    sums: Doubles
+    width: int  # of a part; GRADIENT if no slopes are wanted
 
-Channels = Struct(
-    size=INTEGER,
-    members=CPointer(Channel),
-    batch=Batch,  # which each pass fills in
-    ones=DOUBLES,
-)
 
-as_channels = viewer(Channels)
+class Channel(Struct):
+    add: int  # the address of a routine that takes `data` and a Batch
+    data: int
+    carry: int  # where its share of the carry starts
+
+
+class Channels(Struct):
+    size: int
+    members: list[Channel]
+    batch: Batch  # each pass fills it in
+    ones: Doubles
+
+
+as_channels = Channels.viewer()
 
 
 @compiled

@@ -153,4 +153,4 @@ def _condition(steps: Any, count: int, has_slopes: int, is_fixed: int) -> None:
                     _eliminate(steps, p, i, count, steps.equations[i].size * has_slopes)
 
 
-condition = Routine(_condition, Steps, INTEGER, INTEGER, INTEGER)
+condition = Routine(_condition, Steps.type, INTEGER, INTEGER, INTEGER)

@@ -1,13 +1,11 @@
 """The channel of the states: each step is Gaussian, and then meets the walls."""
 
-from typing import Any
-
 import numpy as np
 
 from ofusym.estimation.likelihood import conditioning, terms, walls
 from ofusym.estimation.likelihood.steps import RANK_TOLERANCE, Equation, Moment, Steps, Terms
 from ofusym.runtime.jit import Routine
-from ofusym.runtime.structs import address
+from ofusym.runtime.structs import Struct
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, doubles
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED
@@ -42,12 +40,12 @@ class GaussianSteps:
         kernel = step.moments(has_slopes=True)
         self._tile, self._zeros = np.zeros((kernel.rows, LANES)), np.zeros(LANES)
         self._rows = {name: block.rows() for name, block in kernel.blocks.items()}
-        self._values: list[Any] = []
-        self._slopes: list[Any] = []
+        self._values: list[Moment] = []
+        self._slopes: list[Moment] = []
         exact_parts = may_be_exact * may_be_exact.cumsum()
         self.equations = list(map(self._equation, self.states.tolist(), self.uses, exact_parts))
         self.routine: Routine = terms.add
-        self.data = self._steps(is_unweighted)
+        self.data: Struct = self._steps(is_unweighted)
         self.work = kernel.rows + kernel.routine.work + len(self._slopes) * len(system.parameters)
 
     def start(self, thetas: np.ndarray) -> np.ndarray:
@@ -60,7 +58,7 @@ class GaussianSteps:
         errors, variances = np.empty((2, len(self.states), size))
         for first in range(0, size, stride):
             last = min(first + stride, size)
-            terms.fill_residuals(address(self.data), table, first, last, doubles(theta), errors, variances)
+            terms.fill_residuals(self.data.address, table, first, last, doubles(theta), errors, variances)
         return errors, variances
 
     def _may_be_exact(self) -> np.ndarray:
@@ -73,7 +71,7 @@ class GaussianSteps:
         is_singular = len(noisy) > 0 and not np.linalg.eigvalsh(correlations)[0] > 10 * RANK_TOLERANCE
         return ~(sizes > 0) | is_singular | (not self._system.has_additive_noise)
 
-    def _equation(self, state: int, uses: np.ndarray, exact_part: int) -> Any:
+    def _equation(self, state: int, uses: np.ndarray, exact_part: int) -> Equation:
         box, parameters, unit = (
             self._system.states,
             np.flatnonzero(uses),
@@ -85,11 +83,11 @@ class GaussianSteps:
         if self._is_noisy[state]:
             for other, rows in zip([state, *earlier], moments[1:], strict=True):
                 self._link(rows, parameters, "covariance", state, other)
-        return Equation.new(
+        return Equation(
             next_row=self._system.step.rows.next_states + state,
             size=len(parameters),
             parameters=parameters,
-            is_noisy=int(self._is_noisy[state]),
+            is_noisy=bool(self._is_noisy[state]),
             exact_part=exact_part,
             wall=self._walls[state],
             low=box.low[state],
@@ -107,12 +105,12 @@ class GaussianSteps:
         sources = [self._rows[quantity].get(index), *(slopes.get((*index, j)) for j in parameters.tolist())]
         for position, (row, source) in enumerate(zip(rows, sources, strict=True)):
             if source is not None or self.is_correlated:
-                moment = Moment.new(target=row, source=self._zeros if source is None else self._tile[source])
+                moment = Moment(target=row, source=self._zeros if source is None else self._tile[source])
                 (self._slopes if position else self._values).append(moment)
 
-    def _steps(self, is_unweighted: bool) -> Any:
+    def _steps(self, is_unweighted: bool) -> Steps:
         step = self._system.step
-        return Steps.new(
+        return Steps(
             values=step.moments(has_slopes=False).address,
             slopes=step.moments(has_slopes=True).address,
             numbers=self._system.numbers,
@@ -125,9 +123,9 @@ class GaussianSteps:
             moments=self._values + self._slopes,
             value_moments=len(self._values),
             all_moments=len(self._values) + len(self._slopes),
-            has_unknown_noise=int(self.has_unknown_noise),
+            has_unknown_noise=bool(self.has_unknown_noise),
             is_unweighted=is_unweighted,
-            terms=Terms.new(**{name: np.zeros(LANES) for name in Terms.fields}),
+            terms=Terms(**{name: np.zeros(LANES) for name in Terms.type.fields}),
             directions=np.zeros((2 * len(self._system.parameters), LANES)),
             condition=conditioning.condition.address if self.is_correlated else 0,
             meet_wall=walls.meet_wall.address if self.has_walls else 0,

@@ -10,11 +10,10 @@ from ofusym.estimation.likelihood.steps import Steps
 from ofusym.runtime.elementary import log
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, compiled, internal
-from ofusym.runtime.structs import viewer
 from ofusym.runtime.tiles import LANES, at, call, copy, dot, multiply
 from ofusym.runtime.walls import FREE
 
-as_steps = viewer(Steps)
+as_steps = Steps.viewer()
 
 
 @internal
@@ -157,4 +156,4 @@ def _add(steps: Any, batch: Any) -> None:
             )
 
 
-add = Routine(_add, Steps, Batch)
+add = Routine(_add, Steps.type, Batch.type)

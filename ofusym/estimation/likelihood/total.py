@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS, Batch, C
 from ofusym.estimation.likelihood.gaussian import GaussianSteps
 from ofusym.estimation.quadratic import Expansion
 from ofusym.runtime.jit import Routine
-from ofusym.runtime.structs import address
+from ofusym.runtime.structs import Struct
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, doubles
 
@@ -27,7 +27,7 @@ class Density(Protocol):
     """What makes a channel."""
 
     routine: Routine  # takes `data` and a Batch
-    data: Any  # a Struct
+    data: Struct
 
     def start(self, thetas: np.ndarray) -> np.ndarray:
         """What it carries into the first record, a row for each theta."""
@@ -59,14 +59,14 @@ class Likelihood:
         self._densities: list[Density] = [steps, *others]
         carried = np.cumsum([0, *(density.start(self.low[None]).shape[1] for density in self._densities)])
         members = [
-            Channel.new(add=density.routine.address, data=address(density.data), carry=first)
+            Channel(add=density.routine.address, data=density.data.address, carry=first)
             for density, first in zip(self._densities, carried, strict=False)
         ]
         self.has_memory = bool(carried[-1])
-        self._channels = Channels.new(
-            size=len(members), members=members, batch=Batch.new(), ones=np.ones(LANES)
+        self._channels = Channels(
+            size=len(members), members=members, batch=Batch.blank(), ones=np.ones(LANES)
         )
-        self.address = address(self._channels)
+        self.address = self._channels.address
 
     @cached_property
     def is_kinked(self) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from ofusym.estimation.likelihood.steps import Equation, Terms
 from ofusym.runtime.elementary import exp
 from ofusym.runtime.jit import Routine, compiled, inlined, internal
-from ofusym.runtime.structs import DOUBLES, INTEGER, REAL, viewer
+from ofusym.runtime.structs import DOUBLES, INTEGER, REAL
 from ofusym.runtime.tiles import LANES
 from ofusym.runtime.walls import CLIPPED, MIRRORED, PERIODIC, mirrored
 
@@ -22,7 +22,7 @@ _NEGLIGIBLE = 37.0
 # Further out, erfc underflows, and the tail's own expansion is exact to rounding.
 _FAR_TAIL = 25.0
 _ROOT_TWO_PI = math.sqrt(2.0 * math.pi)
-as_equation = viewer(Equation)
+as_equation = Equation.viewer()
 
 
 @inlined
@@ -130,8 +130,8 @@ def _free_step(equation: Any, seen: float, error: float, scale: float, moments: 
         )
 
 
-meet_wall = Routine(_meet_wall, INTEGER, Equation, Terms, DOUBLES, DOUBLES, INTEGER)
-free_step = Routine(_free_step, Equation, REAL, REAL, REAL, DOUBLES)
+meet_wall = Routine(_meet_wall, INTEGER, Equation.type, Terms.type, DOUBLES, DOUBLES, INTEGER)
+free_step = Routine(_free_step, Equation.type, REAL, REAL, REAL, DOUBLES)
 
 
 @compiled

@@ -1,7 +1,9 @@
 """Regret, intervals and trajectories. Each function sets the height of its figure."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,8 +19,10 @@ from ofusym.experiments.report.style import (
     plain,
     tame,
 )
-from ofusym.experiments.results import AgentResult, Learning, Trial
 from ofusym.experiments.trial import ORACLE
+
+if TYPE_CHECKING:
+    from ofusym.experiments.results import AgentResult, Learning, Trial
 
 SHOWN_PARAMETERS, SHOWN_STATES, SHOWN_ACTIONS = 24, 4, 3
 _SHAPE = "theorem's shape"

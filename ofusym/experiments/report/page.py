@@ -1,10 +1,12 @@
 """The HTML report, and the shorter view that notebooks show."""
 
+from __future__ import annotations
+
 import io
 import warnings
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import matplotlib
@@ -15,11 +17,13 @@ from ofusym.experiments import summary
 from ofusym.experiments.report import charts
 from ofusym.experiments.report.policies import Comparison
 from ofusym.experiments.report.style import Canvas
-from ofusym.experiments.results import Learning
 from ofusym.experiments.storage.records import VERSION
 from ofusym.experiments.trial import Experiment
 from ofusym.figures import new_figure
 from ofusym.language.mathml import mathml
+
+if TYPE_CHECKING:
+    from ofusym.experiments.results import Learning
 
 # Text stays text, in the reader's fonts; and the same result gives the same bytes.
 _SETTINGS: Any = {

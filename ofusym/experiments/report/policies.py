@@ -1,6 +1,8 @@
 """The policies that the agents ended on, against the optimal one."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,9 +20,11 @@ from ofusym.experiments.report.style import (
     plain,
     tame,
 )
-from ofusym.experiments.results import Learning
 from ofusym.experiments.trial import ORACLE, Experiment
 from ofusym.runtime.tiles import Controller, doubles
+
+if TYPE_CHECKING:
+    from ofusym.experiments.results import Learning
 
 _LINE_POINTS, _MAP_POINTS, _LABELLED_GAINS = 401, 121, 6
 

@@ -5,15 +5,14 @@ that ends on a clipping wall has a range of ranks, and one of them is drawn at r
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.likelihood.steps import Equation
 from ofusym.estimation.likelihood.walls import rank
 from ofusym.runtime.records import Records
-from ofusym.runtime.structs import address
 from ofusym.runtime.walls import CLIPPED, FREE
 
 # Errors this small beside the steps themselves are the rounding of a log's digits.
@@ -44,7 +43,7 @@ def _of_equation(
     likelihood: Likelihood,
     records: Records,
     state: int,
-    equation: Any,
+    equation: Equation,
     errors: np.ndarray,
     variances: np.ndarray,
 ) -> Residuals:
@@ -56,7 +55,7 @@ def _of_equation(
     stated, stray = float(np.sqrt(variances[0] / durations[0])) if is_constant else np.nan, 0.0
     exact, deviations = np.flatnonzero(variances == 0), np.sqrt(variances, out=variances)
     if equation.wall != FREE:
-        rank(address(equation), seen, errors, deviations, ranks := np.full(len(seen), np.nan))
+        rank(equation.address, seen, errors, deviations, ranks := np.full(len(seen), np.nan))
     if len(exact):
         moves = np.linalg.norm(seen - records.states[state]) * np.sqrt(len(exact) / len(seen))
         if np.linalg.norm(errors[exact]) > _ROUNDED * moves + 1e-14 * np.linalg.norm(seen[exact]):
