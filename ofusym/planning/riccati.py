@@ -15,8 +15,8 @@ import numpy as np
 
 from ofusym.planning import laws
 from ofusym.planning.algebraic import stabilising_solution, stationary_covariance
+from ofusym.planning.saved import read
 from ofusym.planning.shaping import Shape
-from ofusym.planning.solution import read
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
 

@@ -13,9 +13,9 @@ from ofusym.planning.grid import Grid
 from ofusym.planning.howard import scheme_for, solve_on
 from ofusym.planning.policy import Layer, controller
 from ofusym.planning.problem import Problem
+from ofusym.planning.saved import read
 from ofusym.planning.scheme import Field, Scheme
 from ofusym.planning.shaping import Shape
-from ofusym.planning.solution import read
 from ofusym.planning.survey import PRIZES, sustainable, trial_actions
 from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import FREE, PERIODIC
@@ -206,19 +206,11 @@ def restored(problem: Problem, arrays: Mapping[str, np.ndarray]) -> GridSolution
         rows = read(arrays, "shape", (problem.dimension, problem.dimension + 2))
         shape = Shape(rows[:, 0].copy(), rows[:, 1].copy(), rows[:, 2:].copy())
     scheme = scheme_for(problem, grid, bool(read(arrays, "is_monotone", ())), shape)
-    stage = Stage(
-        scheme,
-        stage_theta,
-        ceiling,
-        floor,
-        edge,
-        bool(is_rough),
-        read(arrays, "least_variance", (problem.dimension,)),
-        read(arrays, "prizes", (problem.dimension, PRIZES)) if "prizes" in arrays else None,
-    )
-    return GridSolution(
-        theta, gain, Field(scheme, theta, gain, bias, actions, reward, mass, residual, defect, scale), stage
-    )
+    least_variance = read(arrays, "least_variance", (problem.dimension,))
+    prizes = read(arrays, "prizes", (problem.dimension, PRIZES)) if "prizes" in arrays else None
+    stage = Stage(scheme, stage_theta, ceiling, floor, edge, bool(is_rough), least_variance, prizes)
+    field = Field(scheme, theta, gain, bias, actions, reward, mass, residual, defect, scale)
+    return GridSolution(theta, gain, field, stage)
 
 
 def _read_grid(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Grid:
