@@ -13,27 +13,14 @@ from typing import Any
 import numpy as np
 
 from ofusym.planning.grid import Grid, along, dense
-from ofusym.planning.layout import (
-    ACTIONS,
-    AXES,
-    AXIS,
-    DOUBLES,
-    INTEGER,
-    MIXING,
-    NOISE_FROM,
-    NOISE_TO,
-    PER_UNIT,
-    STATES,
-    VALUE,
-)
+from ofusym.planning.layout import Axis, Pair
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Scheme
-from ofusym.planning.search import EVALUATE
+from ofusym.planning.search import EVALUATE, scorer
 from ofusym.planning.shaping import Shape
 from ofusym.planning.vertex import Parabolas
 from ofusym.runtime.intrinsics import select
-from ofusym.runtime.jit import Routine
-from ofusym.runtime.tiles import LANES, at
+from ofusym.runtime.tiles import LANES, at, doubles
 from ofusym.runtime.walls import FREE, PERIODIC
 
 
@@ -84,58 +71,53 @@ def _matrices(size: int, low_end: int, high_end: int, is_monotone: bool) -> np.n
     return np.array([dense(index, rows, size) for rows in weights])
 
 
-def _score(count: int, tile: Any, first: int, setup: Any, table: Any) -> None:
-    """The table holds its number of points, then a row of each difference, in cells."""
-    d, points, value = int(setup[STATES]), int(table[0]), at(tile, int(setup[VALUE]) * LANES)
+def _score(count: int, first: int, points: int, tile: Any, setup: Any, table: Any) -> None:
+    """The table holds a row of each difference, in cells."""
+    d, value = setup.states, at(tile, setup.value * LANES)
+    noise = at(tile, (2 * d + setup.actions) * LANES)
     for lane in range(count):
         value[lane] = value[lane - LANES]
     for k in range(d):
-        axis, fields = at(setup, AXES + k * AXIS), at(table, 1 + 3 * k * points + first)
-        drift, per_unit = at(tile, (d + int(setup[ACTIONS]) + k) * LANES), axis[PER_UNIT]
+        axis, fields = setup.axes[k], at(table, 3 * k * points + first)
+        drift, per_unit = at(noise, (k - d) * LANES), axis.per_unit
         for lane in range(count):
             f, a = drift[lane] * per_unit, 0.0
-            for row in range(int(axis[NOISE_FROM]), int(axis[NOISE_TO])):
-                a += tile[row * LANES + lane] * tile[row * LANES + lane] * per_unit * per_unit
+            for row in range(axis.noise_from, axis.noise_to):
+                a += noise[row * LANES + lane] * noise[row * LANES + lane] * per_unit * per_unit
             value[lane] += f * fields[lane] + 0.5 * a * fields[points + lane]
             value[lane] += select(abs(f) > a, abs(f) - a, 0.0) * fields[2 * points + lane]
-    for index in range(int(setup[int(setup[MIXING])])):
-        pair = at(setup, int(setup[MIXING]) + 1 + 4 * index)
-        left, right = at(tile, int(pair[0]) * LANES), at(tile, int(pair[1]) * LANES)
+    for index in range(setup.pair_count):
+        pair = setup.pairs[index]
+        left, right = at(noise, pair.left * LANES), at(noise, pair.right * LANES)
+        mixed, per_area = at(table, pair.row * points + first), pair.per_area
         for lane in range(count):
-            value[lane] += (
-                pair[3] * left[lane] * right[lane] * table[1 + int(pair[2]) * points + first + lane]
-            )
+            value[lane] += per_area * left[lane] * right[lane] * mixed[lane]
 
 
-score = Routine(_score, INTEGER, DOUBLES, INTEGER, DOUBLES, DOUBLES)
+score = scorer(_score)
 
 
 class Diffusion(Scheme):
     def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:
         super().__init__(problem, grid, is_monotone, shape)
-        d, row, owner = problem.dimension, problem.kernel.blocks["noise"].row, problem.form.noise_axis
+        d, owner, starts = problem.dimension, problem.form.noise_axis, problem.form.noise_starts
         self.kinds = [
             (size, *ends, is_monotone) for size, ends in zip(grid.shape, grid.ends.tolist(), strict=True)
         ]
-        axes = np.zeros((d, AXIS))
-        axes[:, PER_UNIT] = 1 / grid.step
-        axes[:, NOISE_FROM] = row + np.searchsorted(owner, np.arange(d))
-        axes[:, NOISE_TO] = row + np.searchsorted(owner, np.arange(d), "right")
+        axes = [
+            Axis(per_unit=1 / step, noise_from=starts[k], noise_to=starts[k + 1])
+            for k, step in enumerate(grid.step)
+        ]
         # Mixed differences have negative weights, so the monotone variant does without them.
         is_pair = (problem.form.noise_draw[:, None] == problem.form.noise_draw) & (owner[:, None] < owner)
-        self.pairs = np.argwhere(is_pair & (not is_monotone)).tolist()
-        self.crossed = sorted({(owner[i], owner[j]) for i, j in self.pairs})
-        mixing = [
-            (
-                row + i,
-                row + j,
-                3 * d + self.crossed.index((owner[i], owner[j])),
-                1 / grid.step[owner[[i, j]]].prod(),
-            )
-            for i, j in self.pairs
+        pairs = np.argwhere(is_pair & (not is_monotone)).tolist()
+        self.crossed = sorted({(owner[i], owner[j]) for i, j in pairs})
+        rows = [3 * d + self.crossed.index((owner[i], owner[j])) for i, j in pairs]
+        self.pairs = [
+            Pair(left=i, right=j, row=row, per_area=1 / grid.step[owner[[i, j]]].prod())
+            for (i, j), row in zip(pairs, rows, strict=True)
         ]
-        self.mixing = np.array(mixing).reshape(-1, 4)
-        self.setup = self._pack(score.address, 0, axes, np.append(len(mixing), self.mixing))
+        self.setup = self._setup(score=score.address, axes=axes, pair_count=len(pairs), pairs=self.pairs)
         # The monotone upwind term is large, and bounds then upset the closed form's choice of its side.
         is_bounded = np.isfinite([problem.system.actions.low, problem.system.actions.high]).any()
         self._has_closed_form = problem.form.has_closed_form and not (is_monotone and is_bounded)
@@ -147,12 +129,11 @@ class Diffusion(Scheme):
 
     def table(self, bias: np.ndarray) -> np.ndarray:
         d, size = self.problem.dimension, len(bias)
-        table = np.empty(1 + (3 * d + len(self.crossed)) * size)
-        table[0], fields = size, table[1:].reshape(-1, size)
+        fields = np.empty((3 * d + len(self.crossed), size))
         if d == 1:
             index, weights = _differences(*self.kinds[0])
             fields[:] = ((bias[index] - bias[:, None]) * weights).sum(-1)
-            return table
+            return fields
         for k, (matrices, count) in enumerate(zip(self.matrices, self.grid.shape, strict=True)):
             if k == d - 1:
                 np.matmul(
@@ -165,13 +146,10 @@ class Diffusion(Scheme):
             fields[row] = along(
                 self.matrices[other][0], fields[3 * k].reshape(self.grid.shape), other
             ).ravel()
-        return table
+        return fields
 
     def table_on(self, bias: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
-        fields = self.grid.resample(
-            self.table(bias)[1:].reshape(-1, len(bias)), axes, 2 if self.is_monotone else 4
-        )
-        return np.append(fields.shape[1], fields)
+        return doubles(self.grid.resample(self.table(bias), axes, 2 if self.is_monotone else 4))
 
     def improve(self, theta: np.ndarray, bias: np.ndarray, actions: np.ndarray, slack: float) -> np.ndarray:
         table = self.table(bias)
@@ -180,7 +158,7 @@ class Diffusion(Scheme):
             if parabolas is None or parabolas.theta is not theta:
                 self._parabolas = parabolas = Parabolas(self, theta)
             if parabolas.are_concave:
-                parabolas.maximise(self._with_shape(table[1:].reshape(-1, len(bias))), actions)
+                parabolas.maximise(self._with_shape(table), actions)
                 slack = EVALUATE
         return self.maximise(theta, table, self.grid.nodes, actions, slack)
 
@@ -202,18 +180,16 @@ class Differences:
 
     def __init__(self, scheme: Diffusion, outputs: np.ndarray) -> None:
         self._scheme, problem, step = scheme, scheme.problem, scheme.grid.step[:, None]
-        d, inputs = problem.dimension, problem.kernel.inputs
+        d = problem.dimension
         drift, variances = outputs[:d] / step, problem.variances(outputs) / step**2
         self._factors = factors = np.zeros((3 * d + len(scheme.crossed), scheme.grid.size))
         factors[: 3 * d : 3], factors[1 : 3 * d : 3] = drift, variances / 2
         factors[2 : 3 * d : 3] = np.maximum(np.abs(drift) - variances, 0)
-        for left, right, row, scale in scheme.mixing:
-            factors[int(row)] += scale * outputs[int(left) - inputs] * outputs[int(right) - inputs]
+        for pair in scheme.pairs:
+            factors[pair.row] += pair.per_area * outputs[d + pair.left] * outputs[d + pair.right]
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return np.einsum(
-            "fp,fp->p", self._factors, self._scheme.table(values)[1:].reshape(self._factors.shape)
-        )
+        return np.einsum("fp,fp->p", self._factors, self._scheme.table(values))
 
     def transposed(self, mass: np.ndarray) -> np.ndarray:
         scheme = self._scheme

@@ -13,6 +13,7 @@ class Form:
         self._code = code = system.code
         self.noise_axis, self.noise_draw = code.entries("noise").T
         self.owns = (self.noise_axis == np.arange(len(system.states))[:, None]).astype(float)
+        self.noise_starts = np.searchsorted(self.noise_axis, np.arange(len(system.states) + 1)).tolist()
         self.is_shared = np.bincount(self.noise_draw, minlength=1)[self.noise_draw] > 1
         mentions = [code.mentions("noise", group) for group in ("states", "actions", "parameters")]
         self.noise_varies = np.asarray(np.hstack(mentions).any(1))

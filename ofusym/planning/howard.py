@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.planning import line, search
+from ofusym.planning.diffusion import Diffusion
 from ofusym.planning.grid import Grid, holds
 from ofusym.planning.jump import Jump
+from ofusym.planning.layout import PROGRESS
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Field, Scheme
 from ofusym.planning.shaping import Shape
@@ -41,8 +43,6 @@ COLD, CAUTIOUS = Pace(1.0, 0.25, 100), Pace(2.0, 0.7, 80)
 def scheme_for(problem: Problem, grid: Grid, is_monotone: bool = False, shape: Shape | None = None) -> Scheme:
     if problem.eps:
         return Jump(problem, grid, is_monotone, shape)
-    from ofusym.planning.diffusion import Diffusion
-
     return Diffusion(problem, grid, is_monotone, shape)
 
 
@@ -92,33 +92,36 @@ def iterate(
     if pace.damping:
         outputs = scheme.improve(theta, bias, actions.copy(), search.EVALUATE)
         damping = pace.damping * scheme.crossing_rates(outputs).sum()
-    state = np.array([0.0, hint.scale, math.inf, math.inf, damping, pace.easing, tolerance, slack, floor])
+    progress = np.zeros(1, PROGRESS)
+    state = progress[0]
+    state["scale"], state["damping"], state["easing"] = hint.scale, damping, pace.easing
+    state["tolerance"], state["slack"], state["floor"] = tolerance, slack, floor
     if isinstance(scheme, Jump) and scheme.problem.dimension == 1:
-        reward, mass = _on_line(scheme, theta, state, bias, actions, pace.iterations)
+        reward, mass = _on_line(scheme, theta, progress, bias, actions, pace.iterations)
     else:
         from ofusym.planning.newton import iterate_anywhere
 
         reward, mass = iterate_anywhere(scheme, theta, state, bias, actions, pace.iterations, hint.mass)
-    gain, scale, residual, defect = state[: line.DAMPING].tolist()
+    gain, residual, defect, scale = (float(state[name]) for name in ("gain", "residual", "defect", "scale"))
     return Field(scheme, theta, gain, bias, actions, reward, mass, residual, defect, scale)
 
 
 def _on_line(
     scheme: Jump,
     theta: np.ndarray,
-    state: np.ndarray,
+    progress: np.ndarray,
     bias: np.ndarray,
     actions: np.ndarray,
     iterations: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     n, expansion = len(bias), scheme.expansions[0]
     outputs, mass = np.empty((scheme.rows, n)), np.empty(n)
-    arrays = scheme.setup, expansion, scheme.grid.nodes, theta, state, bias, actions, outputs, mass
-    tile, work = np.zeros(scheme.tile_size), np.zeros(n * (n + 2) + len(expansion))
-    per_call = iterations if n <= 300 else 1
+    arrays = scheme.setup.address, expansion, scheme.grid.nodes, theta, progress, bias, actions
+    tile, work = scheme.tile(), np.zeros(n * (n + 2) + len(expansion))
+    state, per_call = progress[0], iterations if n <= 300 else 1
     for _ in range(iterations // per_call):
-        is_final = state[line.DAMPING] == 0 and state[line.SLACK] >= 0
-        line.iterate(search.maximise.address, per_call, scheme.start, *arrays, tile, work)
-        if math.isnan(state[line.RESIDUAL]) or (is_final and state[line.RESIDUAL] <= state[line.TOLERANCE]):
+        is_final = state["damping"] == 0 and state["slack"] >= 0
+        line.iterate(search.maximise.address, per_call, scheme.start, *arrays, outputs, mass, tile, work)
+        if math.isnan(state["residual"]) or (is_final and state["residual"] <= state["tolerance"]):
             break
     return outputs[-2], mass

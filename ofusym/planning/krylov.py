@@ -17,6 +17,7 @@ from ofusym.runtime.tiles import at
 
 Operator = Callable[[np.ndarray], np.ndarray]
 _BASIS_BYTES = 400e6
+_AXIS = np.dtype([("nodes", np.int64), ("stride", np.int64), ("step", float), ("is_periodic", np.int64)])
 
 
 def gmres(
@@ -63,21 +64,21 @@ def gmres(
 
 @compiled
 def _factor(
-    shape: np.ndarray, drift: np.ndarray, variances: np.ndarray, rates: np.ndarray, pivots: np.ndarray
+    axes: np.ndarray, drift: np.ndarray, variances: np.ndarray, rates: np.ndarray, pivots: np.ndarray
 ) -> None:
-    """`shape` has a row (nodes, stride, step, is periodic) for each axis, and `pivots` starts as the shift.
+    """`pivots` starts as the shift.
 
     `rates` receives, for each node and axis, the rates down and up, then the same for the transpose.
     """
-    n, d = len(pivots), len(shape)
+    n, d = len(pivots), len(axes)
     for k in range(d):
-        nodes, stride, per_unit = int(shape[k, 0]), int(shape[k, 1]), 1.0 / shape[k, 2]
+        nodes, stride, per_unit = axes[k].nodes, axes[k].stride, 1.0 / axes[k].step
         index = within = 0
         for i in range(n):
             push = 0.5 * drift[k, i] * per_unit
             spread = max(0.5 * variances[k, i] * per_unit * per_unit, abs(push))
             down, up = (spread - push) * (index > 0), (spread + push) * (index < nodes - 1)
-            pivots[i] += 2.0 * spread if shape[k, 3] else down + up
+            pivots[i] += 2.0 * spread if axes[k].is_periodic else down + up
             rates[0, 0, k, i], rates[0, 1, k, i] = down, up
             rates[1, 1, k, i - stride], rates[1, 0, k, i + stride - n] = down, up
             within += 1
@@ -86,14 +87,14 @@ def _factor(
     for i in range(n):
         pivot = pivots[i]
         for k in range(d):
-            pivot -= rates[0, 0, k, i] * rates[1, 0, k, i] * pivots[i - int(shape[k, 1])]
+            pivot -= rates[0, 0, k, i] * rates[1, 0, k, i] * pivots[i - axes[k].stride]
         pivots[i] = 1.0 / pivot
 
 
 @compiled
-def _sweeps(shape: np.ndarray, rates: np.ndarray, pivots: np.ndarray, x: np.ndarray) -> None:
+def _sweeps(axes: np.ndarray, rates: np.ndarray, pivots: np.ndarray, x: np.ndarray) -> None:
     """Solve with both triangles, a line at a time: only the last axis has to go node by node."""
-    last, length = len(shape) - 1, int(shape[len(shape) - 1, 0])
+    last, length = len(axes) - 1, axes[-1].nodes
     for direction in range(2):
         for count in range(len(x) // length):
             first = len(x) - (count + 1) * length if direction else count * length
@@ -102,12 +103,12 @@ def _sweeps(shape: np.ndarray, rates: np.ndarray, pivots: np.ndarray, x: np.ndar
                 for j in range(length):
                     line[j] *= scale[j]
             for k in range(last):
-                other = first + (2 * direction - 1) * int(shape[k, 1])
+                other = first + (2 * direction - 1) * axes[k].stride
                 if 0 <= other < len(x):
-                    rate, known = at(rates, (direction * len(shape) + k) * len(x) + first), at(x, other)
+                    rate, known = at(rates, (direction * len(axes) + k) * len(x) + first), at(x, other)
                     for j in range(length):
                         line[j] += scale[j] * rate[j] * known[j]
-            rate, carried = at(rates, (direction * len(shape) + last) * len(x) + first), 0.0
+            rate, carried = at(rates, (direction * len(axes) + last) * len(x) + first), 0.0
             for step in range(length):
                 j = length - 1 - step if direction else step
                 line[j] = carried = fma(scale[j] * rate[j], carried, line[j])
@@ -118,12 +119,12 @@ class Preconditioner:
         self, grid: Grid, drift: np.ndarray, variances: np.ndarray, eps: float, shift: np.ndarray
     ) -> None:
         strides = [math.prod(grid.shape[k + 1 :]) for k in range(len(grid.shape))]
-        self._shape = np.array([grid.shape, strides, grid.step, grid.is_periodic]).T.copy()
+        self._axes = np.array(list(zip(grid.shape, strides, grid.step, grid.is_periodic, strict=True)), _AXIS)
         self._rates, self._pivots, self._eps = np.empty((2, 2, *drift.shape)), shift, eps
-        _factor(self._shape, drift, variances, self._rates, shift)
+        _factor(self._axes, drift, variances, self._rates, shift)
 
     def __call__(self, vector: np.ndarray, is_transposed: bool = False) -> np.ndarray:
         """Overwrites the vector."""
         direct = self._eps * vector if self._eps else None
-        _sweeps(self._shape, self._rates[int(is_transposed)], self._pivots, vector)
+        _sweeps(self._axes, self._rates[int(is_transposed)], self._pivots, vector)
         return vector if direct is None else vector + direct

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ofusym.planning.search import within
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import control_law, inlined
 from ofusym.runtime.tiles import LANES, at
@@ -17,11 +18,6 @@ from ofusym.runtime.tiles import LANES, at
 NEXT, STATES, ACTIONS, RECORDS = range(4)
 ORIGIN, PER_UNIT, CELLS, TURN, AXIS = range(5)  # TURN is the period in cells, or 0
 LOW, HIGH, JUMP, SLOPES = range(4)  # and a slope per cell for each axis
-
-
-@inlined
-def _within(x: float, low: float, high: float) -> float:
-    return select(x > low, select(x < high, x, high), low)
 
 
 @inlined
@@ -43,7 +39,7 @@ def on_line(count: int, tile: Any, data: Any) -> None:
                 axis = at(axis, int(axis[NEXT - RECORDS]))
                 t = inside = _position(axis, tile[lane])
             else:
-                inside = _within(t, 0.0, axis[CELLS] - 1e-6)
+                inside = within(t, 0.0, axis[CELLS] - 1e-6)
         cell, part = int(inside), inside - np.floor(inside)
         for action in range(m):
             limits, pair = at(axis, AXIS + action * (SLOPES + 1)), at(axis, AXIS + m * (SLOPES + 1) + action)
@@ -53,12 +49,8 @@ def on_line(count: int, tile: Any, data: Any) -> None:
                 select(part < 0.5, left, right),
                 left + part * (right - left),
             )
-            if t != inside:
-                value = (
-                    _within(value + limits[SLOPES] * (t - inside), limits[LOW], limits[HIGH])
-                    if limits[SLOPES]
-                    else value
-                )
+            if t != inside and limits[SLOPES]:
+                value = within(value + limits[SLOPES] * (t - inside), limits[LOW], limits[HIGH])
             tile[(1 + action) * LANES + lane] = value
 
 
@@ -78,7 +70,7 @@ def _locate(table: Any, tile: Any, k: int, d: int) -> tuple[int, float, float, i
         return 0, 0.0, 0.0, 1
     axis = at(table, RECORDS + k * AXIS)
     t = _position(axis, tile[k * LANES])
-    inside = _within(t, 0.0, axis[CELLS] - 1e-6)
+    inside = within(t, 0.0, axis[CELLS] - 1e-6)
     return int(inside), inside - int(inside), t - inside, int(axis[CELLS]) + 1
 
 
@@ -112,7 +104,7 @@ def in_space(count: int, tile: Any, data: Any) -> None:
             value = select(most - least >= limits[JUMP], nearest, mean)
             for k in range(d):
                 value += select(limits[SLOPES + k] != 0.0, limits[SLOPES + k] * places[k][2], 0.0)
-            point[(d + action) * LANES] = _within(value, limits[LOW], limits[HIGH])
+            point[(d + action) * LANES] = within(value, limits[LOW], limits[HIGH])
 
 
 @control_law

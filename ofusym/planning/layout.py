@@ -1,25 +1,85 @@
-"""Where compiled code finds things in the flat arrays of doubles that Python prepares for it.
+"""The structs through which Python describes a scheme to compiled code."""
 
-Flat arrays keep each routine to one signature, so that it is compiled once for all models.
-"""
+import numpy as np
 
-from numba import types
+from ofusym.runtime.structs import Doubles, Struct
 
-DOUBLES, INTEGER, REAL = types.CPointer(types.float64), types.int64, types.float64
 
-# A `setup` describes one scheme. KERNEL, SCORE and FILL are addresses, and VALUE is the first tile row after
-# the kernel's own. NUMBERS to SHAPING are offsets into the setup. A record for each axis starts at AXES.
-KERNEL, SCORE, FILL, STATES, ACTIONS, VALUE, EPS, NUMBERS, MENU, MIXING, SHAPING, AXES = range(12)
+class Axis(Struct):
+    origin: float = 0
+    per_unit: float = 0
+    size: int = 0  # of the array that is read
+    stride: int = 0
+    low_end: int = 0
+    high_end: int = 0
+    is_monotone: bool = False
+    noise_from: int = 0  # the entries of the noise that are still to be averaged over
+    noise_to: int = 0
+    fold: int = 0  # the wall that first folds the mean into the next two, in cells
+    fold_low: float = 0
+    fold_high: float = 0
 
-# An axis record. SIZE counts the nodes of the array that is read, STRIDE is its stride, and the
-# tile rows NOISE_FROM to NOISE_TO hold the noise that is still to be averaged over.
-ORIGIN, PER_UNIT, SIZE, STRIDE, LOW_END, HIGH_END, IS_MONOTONE, NOISE_FROM, NOISE_TO = range(9)
-# The mean is first folded into [FOLD_LOW, FOLD_HIGH], in cells, by the wall FOLD.
-FOLD, FOLD_LOW, FOLD_HIGH, AXIS = range(9, 13)
 
-# A menu: the number of candidates, the rounds of polishing, whether to try the neighbours' actions,
-# then (low, high, step) for each action, then the candidates.
-CANDIDATES, ROUNDS, BORROWS, RANGES = range(4)
+class Scan(Struct):
+    count: int
+    candidates: Doubles
+    borrows: bool  # the neighbours' actions
+    rounds: int  # of polishing
+    limits: Doubles
+    step: Doubles
 
-# A stencil: weights for COUNT consecutive nodes from FIRST on.
-FIRST, COUNT, WEIGHTS = range(3)
+
+class Quadratic(Struct):
+    add: int  # an address, or 0
+    centre: Doubles
+    slope: Doubles
+    curvature: Doubles
+    weights: Doubles  # of each product of two entries of the noise
+
+
+class Pair(Struct):
+    """Two entries of the noise with one draw, and the row of their mixed difference."""
+
+    left: int
+    right: int
+    row: int
+    per_area: float
+
+
+class Setup(Struct):
+    kernel: int  # an address, like the next two
+    score: int
+    fill: int
+    states: int
+    actions: int
+    entries: int  # of the noise
+    value: int  # the first tile row after the kernel's own
+    eps: float
+    numbers: Doubles
+    menu: Scan
+    shape: Quadratic
+    axes: list[Axis]
+    pair_count: int
+    pairs: list[Pair]
+    copies: int
+    rule: Doubles
+
+
+class Stencil(Struct):
+    """The weights of `count` consecutive nodes follow it."""
+
+    first: int
+    count: int
+
+
+HEADER = Stencil.type.size // 8  # in doubles
+as_setup, as_stencil = Setup.viewer(), Stencil.viewer()
+
+# What policy iteration finds, then the settings that it reads and updates.
+_PROGRESS = "gain", "scale", "residual", "defect", "damping", "easing", "tolerance", "slack", "floor"
+PROGRESS = np.dtype([(name, float) for name in _PROGRESS])
+
+
+def headers(stencils: np.ndarray) -> np.ndarray:
+    """A view of `first` and `count`, for stencils that are stored one a row."""
+    return stencils[:, :HEADER].view(np.int64).T

@@ -9,69 +9,50 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.layout import (
-    ACTIONS,
-    AXES,
-    COUNT,
-    DOUBLES,
-    EPS,
-    FILL,
-    FIRST,
-    INTEGER,
-    IS_MONOTONE,
-    NOISE_FROM,
-    NOISE_TO,
-    ORIGIN,
-    PER_UNIT,
-    SIZE,
-    VALUE,
-    WEIGHTS,
-)
-from ofusym.planning.search import scratch
+from ofusym.planning.layout import as_setup, as_stencil
+from ofusym.planning.search import scorer, scratch
 from ofusym.planning.stencil import is_plain, quintic
 from ofusym.runtime.intrinsics import select
-from ofusym.runtime.jit import Routine, compiled, internal
+from ofusym.runtime.jit import compiled, internal
+from ofusym.runtime.structs import after
 from ofusym.runtime.tiles import LANES, at, call
-
-# The entries of `state`, which `iterate` reads and updates.
-GAIN, SCALE, RESIDUAL, DEFECT, DAMPING, EASING, TOLERANCE, SLACK, FLOOR, STATE = range(10)
-
 
 SCRATCH = 8 * LANES  # what `score` needs beside room for a stencil
 
 
-def _score(count: int, tile: Any, first: int, setup: Any, table: Any) -> None:
+def _score(count: int, first: int, points: int, tile: Any, setup: Any, table: Any) -> None:
     """The first loops are vectorised across the lanes; the last reads the table."""
-    drift, value = at(tile, (1 + int(setup[ACTIONS])) * LANES), at(tile, int(setup[VALUE]) * LANES)
-    axis, eps, work = at(setup, AXES), setup[EPS], scratch(setup, tile)
-    origin, per_unit, last, stencil = axis[ORIGIN], axis[PER_UNIT], axis[SIZE] - 1.0, at(work, SCRATCH)
+    drift, value = at(tile, (1 + setup.actions) * LANES), at(tile, setup.value * LANES)
+    axis, eps, work = setup.axes[0], setup.eps, scratch(setup, tile)
+    origin, per_unit, last = axis.origin, axis.per_unit, axis.size - 1.0
+    stencil = as_stencil(at(work, SCRATCH))
     for lane in range(count):
         work[lane], work[LANES + lane] = (tile[lane] - origin + eps * drift[lane]) * per_unit, 0.0
-    for row in range(int(axis[NOISE_FROM]), int(axis[NOISE_TO])):
+    for row in range(axis.noise_from, axis.noise_to):
         for lane in range(count):
-            noise = tile[row * LANES + lane] * per_unit
+            noise = drift[(1 + row) * LANES + lane] * per_unit
             work[LANES + lane] += eps * noise * noise
     for lane in range(count):
         w = quintic(work[lane] - np.floor(work[lane]), work[LANES + lane])
         work[2 * LANES + lane], work[3 * LANES + lane], work[4 * LANES + lane] = w[0], w[1], w[2]
         work[5 * LANES + lane], work[6 * LANES + lane], work[7 * LANES + lane] = w[3], w[4], w[5]
-    rate, is_high_order = 1.0 / eps, axis[IS_MONOTONE] == 0.0
+    rate, is_high_order = 1.0 / eps, not axis.is_monotone
     for lane in range(count):
         t, v, total = work[lane], work[LANES + lane], 0.0
         if is_high_order & is_plain(t, v, last):
             for slot in range(6):
                 total += work[(2 + slot) * LANES + lane] * table[int(t) - 2 + slot]
         else:
-            call(int(setup[FILL]), axis, t, v, stencil)
-            total = _dot(at(stencil, WEIGHTS), at(table, int(stencil[FIRST])), int(stencil[COUNT]))
+            call(setup.fill, axis, t, v, stencil)
+            total = _dot(after(stencil), at(table, stencil.first), stencil.count)
         value[lane] = value[lane - LANES] + total * rate
 
 
-score = Routine(_score, INTEGER, DOUBLES, INTEGER, DOUBLES, DOUBLES)
+score = scorer(_score)
 
 
 @compiled
-def stencils(fill: int, axis: np.ndarray, means: np.ndarray, variance: float, rows: np.ndarray) -> None:
+def stencils(fill: int, axis: int, means: np.ndarray, variance: float, rows: np.ndarray) -> None:
     for row in range(len(means)):
         call(fill, axis, means[row], variance, at(rows, row * rows.shape[1]))
 
@@ -93,23 +74,23 @@ def _dot(left: Any, right: Any, count: int) -> float:
 @internal
 def _stencil_at(setup: Any, x: Any, drift: Any, stride: int, stencil: Any) -> None:
     """The rows of noise follow `drift`, `stride` apart."""
-    axis, variance = at(setup, AXES), 0.0
-    for entry in range(1, 1 + int(axis[NOISE_TO] - axis[NOISE_FROM])):
+    axis, variance = setup.axes[0], 0.0
+    for entry in range(1, 1 + axis.noise_to):
         variance += drift[entry * stride] * drift[entry * stride]
-    mean = (x[0] - axis[ORIGIN] + setup[EPS] * drift[0]) * axis[PER_UNIT]
-    call(int(setup[FILL]), axis, mean, variance * setup[EPS] * axis[PER_UNIT] * axis[PER_UNIT], stencil)
+    mean = (x[0] - axis.origin + setup.eps * drift[0]) * axis.per_unit
+    call(setup.fill, axis, mean, variance * setup.eps * axis.per_unit * axis.per_unit, stencil)
 
 
 @internal
 def _assemble(row: Any, span: Any, n: int, stencil: Any, expansion: Any, width: int, rate: float) -> None:
     """Subtract `rate` times one row of the transition matrix, and widen the row's span to hold it."""
-    for slot in range(int(stencil[COUNT])):
-        entry = at(expansion, (int(stencil[FIRST]) + slot) * width)
-        first, count, factor = int(entry[FIRST]), int(entry[COUNT]), -rate * stencil[WEIGHTS + slot]
+    for slot in range(stencil.count):
+        entry = as_stencil(at(expansion, (stencil.first + slot) * width))
+        first, count, factor = entry.first, entry.count, -rate * after(stencil)[slot]
         wrapped = first + count - n if first + count > n else 0
-        _add(at(row, first), factor, at(entry, WEIGHTS), count - wrapped)
+        _add(at(row, first), factor, after(entry), count - wrapped)
         if wrapped:
-            _add(row, factor, at(entry, WEIGHTS + count - wrapped), wrapped)
+            _add(row, factor, at(after(entry), count - wrapped), wrapped)
             first, count = 0, n
         span[0] = select(first < span[0], first, span[0])
         span[1] = select(first + count > span[1], first + count, span[1])
@@ -168,12 +149,12 @@ def _measure(state: Any, n: int, mass: Any, reward: Any, values: Any) -> None:
         spread += mass[i] * (reward[i] - gain) * (reward[i] - gain)
         defect += abs(mass[i] * values[i])
     scale = math.sqrt(select(spread > gain * gain, spread, gain * gain))
-    scale = select(scale > state[FLOOR], scale, state[FLOOR])
+    scale = select(scale > state.floor, scale, state.floor)
     for i in range(n):
         relative = abs(values[i]) / (scale + abs(reward[i] - gain))
         residual = select(relative > residual, relative, residual)
-    state[GAIN], state[SCALE], state[DEFECT] = gain, scale, defect
-    state[RESIDUAL] = residual + (gain - gain)
+    state.gain, state.scale, state.defect = gain, scale, defect
+    state.residual = residual + (gain - gain)
 
 
 @compiled
@@ -181,11 +162,11 @@ def iterate(
     maximise: int,
     iterations: int,
     start: int,
-    setup: np.ndarray,
+    setup_at: int,
     expansion: np.ndarray,
     nodes: np.ndarray,
     theta: np.ndarray,
-    state: np.ndarray,
+    progress: np.ndarray,
     bias: np.ndarray,
     actions: np.ndarray,
     outputs: np.ndarray,
@@ -194,37 +175,38 @@ def iterate(
     work: np.ndarray,
 ) -> None:
     """`work` holds zeros at first: the matrix, two ends for each row, then the table."""
-    n, width, rate = len(bias), expansion.shape[1], 1.0 / setup[EPS]
+    setup, state, stencil = as_setup(setup_at), progress[0], as_stencil(at(tile, 0))
+    n, width, rate = len(bias), expansion.shape[1], 1.0 / setup.eps
     matrix, spans, table = at(work, 0), at(work, n * n), at(work, n * n + 2 * n)
     reward, values = at(outputs, (len(outputs) - 2) * n), at(outputs, (len(outputs) - 1) * n)
     for _ in range(iterations):
         for row in range(len(expansion)):
-            entry, total = at(expansion, row * width), 0.0
-            for slot in range(int(entry[COUNT])):
-                node = int(entry[FIRST]) + slot
-                total += entry[WEIGHTS + slot] * bias[node if node < n else node - n]
+            entry, total = as_stencil(at(expansion, row * width)), 0.0
+            for slot in range(entry.count):
+                node = entry.first + slot
+                total += after(entry)[slot] * bias[node if node < n else node - n]
             table[row] = total
-        call(maximise, 0, n, n, nodes, actions, outputs, tile, setup, theta, table, state[SLACK])
+        call(maximise, 0, n, n, nodes, actions, outputs, tile, setup, theta, table, state.slack)
         for i in range(n):
             for column in range(int(spans[2 * i]), int(spans[2 * i + 1])):
                 matrix[i * n + column] = 0.0
             spans[2 * i], spans[2 * i + 1] = i, i + 1
-            matrix[i * n + i] = rate * (1.0 + 1e-12) + state[DAMPING]
-            _stencil_at(at(setup, 0), at(nodes, i), at(outputs, i), n, at(tile, 0))
-            _assemble(at(matrix, i * n), at(spans, 2 * i), n, at(tile, 0), at(expansion, 0), width, rate)
+            matrix[i * n + i] = rate * (1.0 + 1e-12) + state.damping
+            _stencil_at(setup, at(nodes, i), at(outputs, i), n, stencil)
+            _assemble(at(matrix, i * n), at(spans, 2 * i), n, stencil, at(expansion, 0), width, rate)
             _eliminate(matrix, spans, n, i)
             values[i] -= rate * bias[i]
         _occupancy(matrix, spans, n, start, at(mass, 0))
-        _measure(at(state, 0), n, at(mass, 0), reward, values)
+        _measure(state, n, at(mass, 0), reward, values)
         _solve(matrix, spans, n, values)
         _add(at(bias, 0), 1.0, values, n)
         level = _dot(at(mass, 0), at(bias, 0), n)
         for i in range(n):
             bias[i] -= level
-        is_final = state[SLACK] >= 0.0 and state[DAMPING] == 0.0
-        if not state[RESIDUAL] > state[TOLERANCE]:
-            if is_final or state[RESIDUAL] != state[RESIDUAL]:
+        is_final = state.slack >= 0.0 and state.damping == 0.0
+        if not state.residual > state.tolerance:
+            if is_final or state.residual != state.residual:
                 return
-            state[DAMPING] = 0.0
-        state[DAMPING] *= state[EASING] * (state[DAMPING] > 1e-12 * rate)
-        state[SLACK] = 1e-2 * state[TOLERANCE] * state[SCALE]
+            state.damping = 0.0
+        state.damping *= state.easing * (state.damping > 1e-12 * rate)
+        state.slack = 1e-2 * state.tolerance * state.scale

@@ -8,7 +8,6 @@ import numpy as np
 
 from ofusym.planning.diffusion import Differences
 from ofusym.planning.krylov import Preconditioner, gmres
-from ofusym.planning.line import DAMPING, DEFECT, EASING, FLOOR, GAIN, RESIDUAL, SCALE, SLACK, TOLERANCE
 from ofusym.planning.scheme import SOLVED, Generator, Scheme
 
 _MOST_PRODUCTS = 240
@@ -23,13 +22,8 @@ class Chain:
     """
 
     def __init__(self, scheme: Scheme, outputs: np.ndarray) -> None:
-        self._scheme, self._size, self._leak, self._centre = (
-            scheme,
-            scheme.grid.size,
-            scheme.leak,
-            scheme.centre,
-        )
-        self._outputs = outputs
+        self._scheme, self._outputs = scheme, outputs
+        self._size, self._leak, self._centre = scheme.grid.size, scheme.leak, scheme.centre
         self.rate = float(scheme.crossing_rates(outputs[:, :: 1 if self._size < 200 else 7]).sum())
 
     @cached_property
@@ -45,13 +39,9 @@ class Chain:
     def _inverse(self, discount: float) -> Preconditioner:
         problem, shift = self._scheme.problem, np.full(self._size, discount + _SHIFT * self.rate)
         drift, variances = self._outputs[: problem.dimension], problem.variances(self._outputs)
-        return Preconditioner(
-            self._scheme.grid,
-            drift,
-            variances,
-            problem.eps,
-            shift if self._leak is None else shift + self._leak,
-        )
+        if self._leak is not None:
+            shift += self._leak
+        return Preconditioner(self._scheme.grid, drift, variances, problem.eps, shift)
 
     def step(
         self, residual: np.ndarray, anchor: int, damping: float, weights: np.ndarray, rtol: float
@@ -111,7 +101,7 @@ class Chain:
         return source / source.sum()
 
 
-class _Progress:
+class _Stalls:
     """Notices when the residual has stopped falling."""
 
     def __init__(self, scheme: Scheme) -> None:
@@ -141,15 +131,15 @@ def _leniency(mass: np.ndarray | None, tolerance: float) -> np.ndarray | float:
 def iterate_anywhere(
     scheme: Scheme,
     theta: np.ndarray,
-    state: np.ndarray,
+    state: Any,
     bias: np.ndarray,
     actions: np.ndarray,
     iterations: int,
     mass: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Updates `state`, `bias` and `actions` as `line.iterate` does. Returns the reward and the mass."""
-    scale, damping, easing, tolerance, slack = state[[SCALE, DAMPING, EASING, TOLERANCE, SLACK]].tolist()
-    gain, progress, leniency = math.nan, _Progress(scheme), _leniency(mass, tolerance)
+    scale, damping, tolerance, slack = state["scale"], state["damping"], state["tolerance"], state["slack"]
+    gain, progress, leniency = math.nan, _Stalls(scheme), _leniency(mass, tolerance)
     for remaining in range(iterations, -1, -1):
         outputs = scheme.improve(theta, bias, actions, slack)
         reward, values = outputs[-2:]
@@ -157,12 +147,12 @@ def iterate_anywhere(
         if scheme.leak is not None:
             values += scheme.leak * (bias[scheme.centre] - bias)
         if not math.isfinite(values.sum()):
-            state[[GAIN, RESIDUAL]] = math.nan
+            state["gain"] = state["residual"] = math.nan
             return reward, np.full(len(bias), math.nan)
         if math.isnan(gain):
             gain = float(values[anchor] if mass is None else mass @ values)
         weights = np.abs(reward - gain)
-        weights = leniency * (weights + max(scale, abs(gain), 1e-3 * weights.mean(), state[FLOOR]))
+        weights = leniency * (weights + max(scale, abs(gain), 1e-3 * weights.mean(), state["floor"]))
         residual, chain = float((np.abs(values - gain) / weights).max()), Chain(scheme, outputs)
         is_damped = damping > 1e-3 * chain.rate
         if not remaining or (
@@ -173,14 +163,14 @@ def iterate_anywhere(
         change, rise = chain.step(values - gain, anchor, damping, weights, rtol)
         bias += change
         gain += rise
-        damping = max(damping * easing, 1e-7 * chain.rate) if damping or progress.stalls else 0.0
+        damping = max(damping * state["easing"], 1e-7 * chain.rate) if damping or progress.stalls else 0.0
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
     if residual < SOLVED:
         mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else min(tolerance / 10, 1e-3), mass)
     else:
         mass = chain.occupancy(scheme.start, 1e-3 * chain.rate, 1e-6)
     bias -= mass @ bias
-    state[GAIN] = gain = mass @ values
-    state[SCALE] = max(abs(gain), math.sqrt(max(mass @ (reward - gain) ** 2, 0)), state[FLOOR])
-    state[RESIDUAL], state[DEFECT] = residual + (gain - gain), np.abs(mass) @ np.abs(values - gain)
+    state["gain"] = gain = mass @ values
+    state["scale"] = max(abs(gain), math.sqrt(max(mass @ (reward - gain) ** 2, 0)), state["floor"])
+    state["residual"], state["defect"] = residual + (gain - gain), np.abs(mass) @ np.abs(values - gain)
     return reward, mass

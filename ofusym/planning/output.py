@@ -2,7 +2,7 @@
 
 import csv
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,17 +11,15 @@ from ofusym.planning.grid import lattice
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from ofusym.planning.plan import Plan
-
 _MOST_ACTIONS = 4
 _TABLE_POINTS = (401, 101, 31, 15)  # along each axis, by number of states
 
 
-def write(plan: "Plan", path: Path) -> None:
+def write(plan: Any, path: Path) -> None:
     """A row for each point of a lattice; with too many states for that, a row for each action's feedback."""
     states, actions = plan.system.states.names, plan.system.actions.names
     if len(states) <= len(_TABLE_POINTS):
-        points = lattice([np.linspace(*ends, _TABLE_POINTS[len(states) - 1]) for ends in plan.box.values()]).T
+        points = lattice([np.linspace(a, b, _TABLE_POINTS[len(states) - 1]) for a, b in plan.box.values()]).T
         header = [*states, *actions]
         header += [name + "_" * (name in header) for name in ("bias", "density")]
         rows = np.column_stack(
@@ -35,9 +33,9 @@ def write(plan: "Plan", path: Path) -> None:
         csv.writer(file).writerows([header, *rows])
 
 
-def draw(plan: "Plan", figure: "Figure") -> None:
+def draw(plan: Any, figure: "Figure") -> None:
     names = list(plan.box)
-    axes = [np.linspace(*ends, 601 if len(names) == 1 else 161) for ends in plan.box.values()]
+    axes = [np.linspace(a, b, 601 if len(names) == 1 else 161) for a, b in plan.box.values()]
     points = lattice(axes).T
     actions = zip(plan.system.actions.names[:_MOST_ACTIONS], plan.policy(points).T, strict=False)
     panels = [*((f"optimal {name}", values) for name, values in actions), ("bias", plan.bias(points))]

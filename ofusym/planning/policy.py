@@ -117,12 +117,8 @@ class Layer:
             outputs = problem.kernel.packed(grid.nodes, field.actions, field.theta)
             spread = np.sqrt(problem.eps * problem.variances(outputs) @ np.abs(field.mass)) / grid.step
             nodes = np.minimum(grid.shape, np.maximum(1.5 * np.array(grid.shape) / np.maximum(spread, 1), 48))
-            scheme = scheme_for(
-                problem,
-                replace(grid, shape=tuple(nodes.astype(int).tolist())),
-                scheme.is_monotone,
-                scheme.shape,
-            )
+            coarser = replace(grid, shape=tuple(nodes.astype(int).tolist()))
+            scheme = scheme_for(problem, coarser, scheme.is_monotone, scheme.shape)
             bias = grid.resample(bias[None], scheme.grid.axes, 4)[0]
         return scheme, scheme.table(bias)
 

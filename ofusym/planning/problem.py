@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.errors import ModelError, Place
-from ofusym.planning import menu
+from ofusym.planning import candidates
 from ofusym.planning.form import form_of
 from ofusym.planning.grid import Grid
 from ofusym.runtime.system import System
@@ -30,16 +30,8 @@ class Problem:
         self.dimension, self.start = len(system.states), system.states.start
         self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)
         self.limits = np.stack([system.states.low, system.states.high], 1)
-        self._menu: menu.Menu | None = None
-        self.idle = menu.idle(system.actions)
+        self.idle = candidates.idle(system.actions)
         self.form, self.kernel = form_of(system), system.code.kernel("drift", "noise", "reward")
-
-    def menu_for(self, grid: Grid) -> menu.Menu:
-        """It depends on the box alone, and refinement asks for the same box several times running."""
-        latest = self._menu
-        if latest is None or not np.array_equal(latest.box, grid.box):
-            self._menu = latest = menu.Menu(self, grid)
-        return latest
 
     def admits(self, actions: np.ndarray) -> bool:
         limits = self.system.actions
@@ -113,4 +105,4 @@ class Problem:
 
     @cached_property
     def few_actions(self) -> np.ndarray:
-        return menu.sample(self.system.actions, np.ones(len(self.idle)), 5)
+        return candidates.sample(self.system.actions, np.ones(len(self.idle)), 5)

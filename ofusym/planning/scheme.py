@@ -7,19 +7,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from ofusym.planning import search
 from ofusym.planning.grid import Grid
-from ofusym.planning.layout import AXES, CANDIDATES
+from ofusym.planning.layout import Quadratic, Setup
+from ofusym.planning.menu import menu_for
 from ofusym.planning.problem import Problem
 from ofusym.planning.shaping import Shape
 from ofusym.runtime.tiles import LANES
 
 SOLVED = 1e-2  # a larger residual means that policy iteration failed
 _WORK_PER_CALL = 2e8  # multiplications, so that Ctrl-C is seen
+_NO_SHAPE = Quadratic(add=0)  # type: ignore[call-arg]
 
 
 class Generator(Protocol):
@@ -31,7 +33,8 @@ class Generator(Protocol):
 
 
 class Scheme(ABC):
-    setup: np.ndarray
+    setup: Setup
+    scratch = 0  # the doubles that `score` needs after the search's rows
     copies = 1  # of each step, in the rule for draws that several equations share
     effort = 1.0  # roughly, the multiplications that one score takes
 
@@ -39,19 +42,22 @@ class Scheme(ABC):
         self.problem, self.grid, self.is_monotone = problem, grid, is_monotone
         self.start = grid.nearest(problem.unwrap(problem.start[:, None], grid.centre)[:, 0])
         self.centre = grid.nearest(grid.centre)
-        self.menu = problem.menu_for(grid)
+        self.menu = menu_for(problem, grid)
         # Across a wall a step does not change B as the closed form says.
         self.shape = shape if grid.is_cut.all() and not is_monotone else None
         self.rows = problem.kernel.rows - problem.kernel.inputs + 1
-        self.tile_size = (problem.kernel.rows + search.rows_needed(len(problem.system.actions))) * LANES
+
+    def tile(self) -> np.ndarray:
+        rows = self.problem.kernel.rows + search.rows_needed(len(self.problem.idle))
+        return np.zeros(rows * LANES + self.scratch)
 
     @abstractmethod
     def table(self, bias: np.ndarray) -> np.ndarray:
         """What `score` reads in order to judge actions at the nodes."""
 
-    @abstractmethod
     def table_on(self, bias: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
         """The same for the points of another lattice."""
+        return self.table(bias)
 
     @abstractmethod
     def generator(self, outputs: np.ndarray) -> Generator: ...
@@ -64,28 +70,20 @@ class Scheme(ABC):
         self, theta: np.ndarray, table: np.ndarray, points: np.ndarray, actions: np.ndarray, slack: float
     ) -> np.ndarray:
         count = points.shape[1]
-        outputs, tile = np.empty((self.rows, count)), np.zeros(self.tile_size)
+        outputs = np.empty((self.rows, count))
+        arguments = count, points, actions, outputs, self.tile(), self.setup.address, theta, table, slack
         chunk = LANES * (1 + int(_WORK_PER_CALL / (LANES * (self.effort + 20) * self.trials)))
         for begin in range(0, count, chunk):
-            arguments = points, actions, outputs, tile, self.setup, theta, table, slack
-            search.sweep(search.maximise.address, begin, min(begin + chunk, count), *arguments)
+            search.sweep(search.maximise.address, begin, min(begin + chunk, count), arguments)
         return outputs
 
     def gradient(self, field: "Field") -> np.ndarray:
         """The stationary mean of d(r + GW)/d theta with the policy and W held, by central differences."""
         box, table = self.problem.system.parameters, self.table(field.bias)
         gradient, outputs = np.empty(len(box)), np.empty((self.rows, len(field.mass)))
-        arrays = self.grid.nodes, field.actions, outputs, np.zeros(self.tile_size), self.setup
-        search.slopes(
-            search.maximise.address,
-            *arrays,
-            field.theta.copy(),
-            table,
-            field.mass,
-            box.low,
-            box.high,
-            gradient,
-        )
+        arrays = self.grid.nodes, field.actions, outputs, self.tile()
+        arguments = len(field.mass), *arrays, self.setup.address, field.theta.copy(), table, search.EVALUATE
+        search.slopes(search.maximise.address, arguments, field.mass, box.low, box.high, gradient)
         return gradient
 
     @cached_property
@@ -113,19 +111,22 @@ class Scheme(ABC):
     @cached_property
     def trials(self) -> float:
         """Roughly, the scores that one point's search takes."""
-        return self.menu.packed[CANDIDATES] + 9 * self.problem.form.is_continuous.sum() + 2
+        return self.menu.struct.count + 9 * self.problem.form.is_continuous.sum() + 2
 
-    def _pack(self, score: int, fill: int, axes: np.ndarray, mixing: np.ndarray) -> np.ndarray:
-        problem, system = self.problem, self.problem.system
-        shaping = (
-            np.zeros(1)
-            if self.shape is None
-            else self.shape.packed(problem.form.noise_axis, problem.form.noise_draw)
+    def _setup(self, **own: Any) -> Setup:
+        problem, form = self.problem, self.problem.form
+        return Setup(
+            kernel=problem.kernel.address,
+            states=problem.dimension,
+            actions=len(problem.idle),
+            entries=len(form.noise_axis),
+            value=problem.kernel.rows,
+            eps=problem.eps,
+            numbers=problem.system.numbers,
+            menu=self.menu.struct,
+            shape=_NO_SHAPE if self.shape is None else self.shape.struct(form.noise_axis, form.noise_draw),
+            **own,
         )
-        parts = [axes.ravel(), system.numbers, self.menu.packed, mixing, shaping]
-        offsets = AXES + np.cumsum([len(part) for part in parts[:-1]])
-        sizes = problem.dimension, len(system.actions), problem.kernel.rows
-        return np.concatenate([[problem.kernel.address, score, fill, *sizes, problem.eps], offsets, *parts])
 
 
 @dataclass(frozen=True, eq=False)

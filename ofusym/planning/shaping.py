@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.layout import ACTIONS, DOUBLES, EPS, INTEGER, SHAPING, STATES, VALUE
+from ofusym.planning.layout import Quadratic, Setup
 from ofusym.runtime.jit import Routine
-from ofusym.runtime.tiles import LANES, at
+from ofusym.runtime.structs import DOUBLES, INTEGER
+from ofusym.runtime.tiles import LANES, at, doubles
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,34 +33,30 @@ class Shape:
     def rows(self) -> np.ndarray:
         return np.column_stack([self.centre, self.slope, self.curvature])
 
-    def packed(self, noise_axis: np.ndarray, noise_draw: np.ndarray) -> np.ndarray:
-        """For `add`: its address, the rows, then the weight of each product of two entries of the noise."""
+    def struct(self, noise_axis: np.ndarray, noise_draw: np.ndarray) -> Quadratic:
         weights = self.curvature[np.ix_(noise_axis, noise_axis)] * (noise_draw[:, None] == noise_draw)
-        return np.concatenate([[add.address], self.rows().ravel(), weights.ravel()])
+        parts = {name: doubles(part) for name, part in vars(self).items()}
+        return Quadratic(add=add.address, weights=doubles(weights), **parts)
 
 
 def _add(count: int, tile: Any, setup: Any) -> None:
-    d, value, shape = (
-        int(setup[STATES]),
-        at(tile, int(setup[VALUE]) * LANES),
-        at(setup, int(setup[SHAPING]) + 1),
-    )
-    drift, eps = at(tile, (d + int(setup[ACTIONS])) * LANES), setup[EPS]
+    d, value, shape = setup.states, at(tile, setup.value * LANES), setup.shape
+    drift, eps = at(tile, (d + setup.actions) * LANES), setup.eps
     for i in range(d):
-        slope = shape[i * (d + 2) + 1]
+        slope = shape.slope[i]
         for lane in range(count):
             value[lane] += slope * drift[i * LANES + lane]
         for j in range(d):
-            centre, curvature = shape[j * (d + 2)], shape[i * (d + 2) + 2 + j]
+            centre, curvature = shape.centre[j], shape.curvature[i * d + j]
             for lane in range(count):
                 span = 2.0 * (tile[j * LANES + lane] - centre) + eps * drift[j * LANES + lane]
                 value[lane] -= curvature * drift[i * LANES + lane] * span
-    entries, noise = int(setup[VALUE]) - 1 - 2 * d - int(setup[ACTIONS]), at(drift, d * LANES)
+    entries, noise = setup.entries, at(drift, d * LANES)
     for pair in range(entries * entries):
-        weight = shape[d * (d + 2) + pair]
+        weight = shape.weights[pair]
         left, right = at(noise, pair // entries * LANES), at(noise, pair % entries * LANES)
         for lane in range(count):
             value[lane] -= weight * left[lane] * right[lane]
 
 
-add = Routine(_add, INTEGER, DOUBLES, DOUBLES)
+add = Routine(_add, INTEGER, DOUBLES, Setup.type)

@@ -14,22 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.layout import (
-    COUNT,
-    DOUBLES,
-    FIRST,
-    FOLD,
-    FOLD_HIGH,
-    FOLD_LOW,
-    HIGH_END,
-    IS_MONOTONE,
-    LOW_END,
-    REAL,
-    SIZE,
-    WEIGHTS,
-)
+from ofusym.planning.layout import Axis, Stencil
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, inlined, internal
+from ofusym.runtime.structs import REAL, after
 from ofusym.runtime.tiles import at
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
 
@@ -71,22 +59,22 @@ def is_plain(t: float, v: float, last: float) -> bool:
 
 @internal
 def _deposit(axis: Any, stencil: Any, node: int, weight: float) -> None:
-    last = int(axis[SIZE]) - 1
-    slot = node - int(stencil[FIRST])
-    if axis[LOW_END] == PERIODIC:
+    last = axis.size - 1
+    slot = node - stencil.first
+    if axis.low_end == PERIODIC:
         slot %= last + 1
     else:
         slot -= node
         while node < 0 or node > last:
             end, outward = (0, -1) if node < 0 else (last, 1)
-            wall = axis[LOW_END + (end > 0)]
+            wall = axis.high_end if end > 0 else axis.low_end
             node = end if wall == CLIPPED else 2 * end - node + outward * (wall == FREE)
         slot += node
-    stencil[WEIGHTS + slot] += weight
+    after(stencil)[slot] += weight
 
 
 @internal
-def _add_wall(wall: float, u: float, v: float, weights: Any, inward: int) -> None:
+def _add_wall(wall: int, u: float, v: float, weights: Any, inward: int) -> None:
     """Add the terms in the cubic at a wall u cells from the mean; `weights[0]` is the wall's node."""
     a0 = a1 = a2 = a3 = 0.0
     s = math.sqrt(v) + 1e-12
@@ -111,66 +99,66 @@ def _add_wall(wall: float, u: float, v: float, weights: Any, inward: int) -> Non
 
 @inlined
 def _folded(axis: Any, t: float, reach: float) -> float:
-    low, high = axis[FOLD_LOW], axis[FOLD_HIGH]
-    if axis[FOLD] == PERIODIC:
+    low, high = axis.fold_low, axis.fold_high
+    if axis.fold == PERIODIC:
         t -= (high - low) * np.floor((t - low) / (high - low))
-    elif axis[FOLD] == MIRRORED:
+    elif axis.fold == MIRRORED:
         if high - low < math.inf:
             t -= 2.0 * (high - low) * np.floor((t - low) / (2.0 * (high - low)))
         t = select(t < low, low + low - t, select(t > high, high + high - t, t))
-    bottom = -select(axis[LOW_END] == FREE, 0.5, 1.0 + reach)
-    top = axis[SIZE] + select(axis[HIGH_END] == FREE, -0.5, reach)
+    bottom = -select(axis.low_end == FREE, 0.5, 1.0 + reach)
+    top = axis.size + select(axis.high_end == FREE, -0.5, reach)
     return select(t > top, top, select(t > bottom, t, bottom))
 
 
 def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
     """The stencil in every case. A mean or variance that is not finite gives a weight of NaN."""
-    size, poison = int(axis[SIZE]), (mean - mean) + (v - v)
+    size, poison = axis.size, (mean - mean) + (v - v)
     # Wider noise fills a closed axis evenly, and shows that an open one is too short.
-    widest = size * size * select((axis[LOW_END] == FREE) | (axis[HIGH_END] == FREE), 0.1, 4.0)
+    widest = size * size * select((axis.low_end == FREE) | (axis.high_end == FREE), 0.1, 4.0)
     v = select(v < widest, v, widest)
     reach = REACH * math.sqrt(v)
     t = _folded(axis, select(abs(mean) < 1e12, mean, math.copysign(1e12, mean)), reach)
     cell = int(np.floor(t))
     half = int(reach) + 1 if v >= 1.0 else 3
     first, end = cell + 1 - half, cell + 1 + half
-    is_walled = axis[IS_MONOTONE] == 0.0 and axis[LOW_END] != PERIODIC
+    is_walled = not axis.is_monotone and axis.low_end != PERIODIC
     above, margin = size - 1.0 - t, select(reach > 2.0, reach, 2.0)
-    at_low = is_walled and axis[LOW_END] != FREE and t < margin and t <= above + reach * (v >= 1.0)
-    at_high = is_walled and axis[HIGH_END] != FREE and above < margin and above < t + reach * (v >= 1.0)
-    if axis[LOW_END] == PERIODIC:
+    at_low = is_walled and axis.low_end != FREE and t < margin and t <= above + reach * (v >= 1.0)
+    at_high = is_walled and axis.high_end != FREE and above < margin and above < t + reach * (v >= 1.0)
+    if axis.low_end == PERIODIC:
         first, count = first % size, (2 * half if 2 * half < size else size)
     else:
         first -= cell >= size - 1  # for the mirror image of the last node
         first = 0 if at_low or first < 0 else (first if first < size - 4 else size - 4)
         end = size if at_high or end > size else (end if end > 4 else 4)
         count = end - first
-    stencil[FIRST], stencil[COUNT] = first, count
+    stencil.first, stencil.count, weights = first, count, after(stencil)
     for slot in range(count + PADDING):
-        stencil[WEIGHTS + slot] = 0.0
+        weights[slot] = 0.0
     if v >= 1.0:
         offset = cell + 1 - half - t
         weight = math.exp(-0.5 * offset * offset / v) / math.sqrt(2 * math.pi * v)
         ratio, decay, missing = math.exp(-(offset + 0.5) / v), math.exp(-1.0 / v), 1.0
         for node in range(cell + 1 - half, cell + 1 + half):
             if first <= node < first + count:
-                stencil[WEIGHTS + node - first] += weight
+                weights[node - first] += weight
             else:
                 _deposit(axis, stencil, node, weight)
             missing, weight, ratio = missing - weight, weight * ratio, ratio * decay
         _deposit(axis, stencil, cell, missing)
     elif not ((at_low and t < 2.0) or (at_high and above < 2.0)):
-        weights = _monotone(t - cell, v) if axis[IS_MONOTONE] else quintic(t - cell, v)
+        narrow = _monotone(t - cell, v) if axis.is_monotone else quintic(t - cell, v)
         for slot in range(6):
             if first <= cell - 2 + slot < first + count:
-                stencil[WEIGHTS + cell - 2 + slot - first] += weights[slot]
+                weights[cell - 2 + slot - first] += narrow[slot]
             else:
-                _deposit(axis, stencil, cell - 2 + slot, weights[slot])
+                _deposit(axis, stencil, cell - 2 + slot, narrow[slot])
     if at_low:
-        _add_wall(axis[LOW_END], t, v, at(stencil, WEIGHTS), np.int64(1))
+        _add_wall(axis.low_end, t, v, weights, np.int64(1))
     if at_high:
-        _add_wall(axis[HIGH_END], above, v, at(stencil, WEIGHTS + count - 1), np.int64(-1))
-    stencil[WEIGHTS] += poison
+        _add_wall(axis.high_end, above, v, at(weights, count - 1), np.int64(-1))
+    weights[0] += poison
 
 
-fill = Routine(_fill, DOUBLES, REAL, REAL, DOUBLES)
+fill = Routine(_fill, Axis.type, REAL, REAL, Stencil.type)

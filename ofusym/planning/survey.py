@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from ofusym.planning import menu
+from ofusym.planning import candidates
 from ofusym.planning.enclosure import DEPENDS_ON_START, enclose, settle
 from ofusym.planning.explorer import Explorer
 from ofusym.planning.grid import around, holds, hull, widened
@@ -90,7 +90,7 @@ def prizes(field: Field, points: np.ndarray) -> np.ndarray | None:
 
 def trial_actions(scheme: Scheme) -> np.ndarray:
     problem = scheme.problem
-    return menu.sample(problem.system.actions, scheme.menu.scales, 9 if problem.dimension == 1 else 5)
+    return candidates.sample(problem.system.actions, scheme.menu.scales, 9 if problem.dimension == 1 else 5)
 
 
 def _holds(field: Field, point: np.ndarray) -> bool:
@@ -129,7 +129,7 @@ def has_traps(explorer: Explorer, home: Field) -> bool:
     boxes = [widened(grid.box, 1.5 * problem.form.is_noiseless[:, None])] * bool(
         problem.form.is_noiseless.any()
     )
-    actions = menu.sample(problem.system.actions, home.scheme.menu.scales, 9)
+    actions = candidates.sample(problem.system.actions, home.scheme.menu.scales, 9)
     for k, end in np.argwhere(grid.is_cut & explorer.is_free[:, None]):
         offsets = (2 * end - 1) * grid.width[k] / 2 * _REACHES
         points = np.repeat(home.mode[:, None], len(offsets), 1)

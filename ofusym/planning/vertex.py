@@ -57,13 +57,8 @@ class Parabolas:
         kernel = problem.system.code.kernel("drift/actions", "reward/actions", "reward/actions/actions")
         (push, slope, bend), rows = kernel(nodes, zeros, theta), problem.kernel.packed(nodes, zeros, theta)
         cost = np.ascontiguousarray(-bend.diagonal().T)
-        self._terms = (
-            push / step[:, None],
-            slope,
-            cost,
-            rows[: len(step)] / step,
-            problem.variances(rows) / step**2,
-        )
+        drift, variances = rows[: len(step)] / step, problem.variances(rows) / step**2
+        self._terms = push / step[:, None], slope, cost, drift, variances
         self.are_concave = bool((cost > 0).all())
 
     def maximise(self, fields: np.ndarray, actions: np.ndarray) -> None:

@@ -4,13 +4,15 @@
         size: int
         values: Doubles   # compiled code sees a pointer, as it does for Integers
         axes: list[Axis]  # a pointer to other structs: table.axes[k].origin
+        menu: Menu        # another struct, held in place
 
 A `Routine` declares such an argument as `Table.type`. Its caller passes `table.address` to `tiles.call`,
 or the struct itself if it is compiled code that already holds one. `Table.viewer()` makes a compiled
-function that turns an address into the struct.
+function that turns an address or a pointer into the struct.
 """
 
 import operator
+import struct
 from typing import Annotated, Any, ClassVar, dataclass_transform, get_args, get_origin
 
 import numpy as np
@@ -19,6 +21,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 Doubles = Annotated[np.ndarray, types.float64]
 Integers = Annotated[np.ndarray, types.int64]
+DOUBLES, INTEGER, REAL = types.CPointer(types.float64), types.int64, types.float64
 _SCALARS = {int: types.int64, bool: types.int64, float: types.float64}
 
 
@@ -45,49 +48,75 @@ def _item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @dataclass_transform(kw_only_default=True)
 class Struct:
-    """Every field takes eight bytes. An instance keeps alive what it points to, and is filled only once."""
+    """An instance keeps alive what it points to, and is filled only once. A field left out is zero."""
 
     type: ClassVar[Any]
+    _format: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        fields = [
-            (name, {"type": _numba_type(annotation), "offset": 8 * position})
-            for position, (name, annotation) in enumerate(cls.__annotations__.items())
-        ]
-        cls.type = _Record(fields, 8 * len(fields), aligned=True)
+        fields, size = [], 0
+        for name, annotation in cls.__annotations__.items():
+            kind = _numba_type(annotation)
+            fields.append((name, {"type": kind, "offset": size}))
+            size += getattr(kind, "size", 8)
+        cls.type = _Record(fields, size, aligned=True)
+        cls._format = "".join(
+            f"{kind.size}s" if isinstance(kind, _Record) else "d" if kind == REAL else "q"
+            for _, kind in cls.type.members
+        )
 
     @classmethod
     def viewer(cls) -> Any:
-        kind = cls.type
+        kinds = (cls.type,)  # The cache's key sees what a tuple holds.
 
         @intrinsic
-        def view(typing: Any, address: Any) -> Any:
+        def view(typing: Any, place: Any) -> Any:
             def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                return builder.inttoptr(values[0], context.get_value_type(kind))
+                convert = builder.bitcast if isinstance(place, types.CPointer) else builder.inttoptr
+                return convert(values[0], context.get_value_type(kinds[0]))
 
-            return kind(types.int64), lower
+            return kinds[0](place), lower
 
         return view
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)
         self._targets: list[np.ndarray] = []
-        self._words = np.array(
-            [self._word(fields[name], self.type.typeof(name)) for name in self.type.fields]
-        )
-        self.address: int = self._words.ctypes.data
+        words = [self._word(name, fields.get(name, 0)) for name in self.type.fields]
+        self._bytes = struct.pack(self._format, *words)
+        self.address = self._hold(np.frombuffer(bytearray(self._bytes)))
 
-    def _word(self, value: Any, kind: Any) -> np.int64:
-        if kind == types.float64:
-            return np.float64(value).view(np.int64)
-        if kind == types.int64:
-            return np.int64(value)
-        if isinstance(kind.dtype, types.Record):
-            value = np.array([struct._words for struct in value])
-        elif value.dtype != kind.dtype.name or not value.flags.c_contiguous:
-            raise TypeError(f"a struct points only to contiguous arrays of {kind.dtype}")
-        self._targets.append(value)
-        return np.int64(value.ctypes.data)
+    def __deepcopy__(self, memo: Any) -> "Struct":
+        """A copy would point into the original's arrays without keeping them alive."""
+        return self
+
+    def _word(self, name: str, value: Any) -> Any:
+        if isinstance(value, Struct):
+            return value._bytes
+        if isinstance(value, list):
+            return self._hold(np.frombuffer(bytearray().join(item._bytes for item in value)))
+        if not isinstance(value, np.ndarray):
+            return value
+        kind = self.type.typeof(name).dtype
+        if value.dtype != kind.name or not value.flags.c_contiguous:
+            raise TypeError(f"a struct points only to contiguous arrays of {kind}")
+        return self._hold(value)
+
+    def _hold(self, array: np.ndarray) -> int:
+        self._targets.append(array)
+        return array.ctypes.data
+
+
+@intrinsic
+def after(typing: Any, record: Any) -> Any:
+    """The doubles that follow a struct in memory."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(
+            builder.gep(values[0], [context.get_constant(INTEGER, 1)]), context.get_value_type(DOUBLES)
+        )
+
+    return DOUBLES(record), lower
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -95,4 +124,4 @@ def _numba_type(annotation: Any) -> Any:
         return _Records(get_args(annotation)[0].type)
     if get_origin(annotation) is Annotated:
         return types.CPointer(get_args(annotation)[1])
-    return _SCALARS[annotation]
+    return annotation.type if issubclass(annotation, Struct) else _SCALARS[annotation]

@@ -12,14 +12,13 @@ SIZE = 60
 
 
 def weights(wall, mean, variance, is_monotone=False):
-    axis, row = np.zeros(layout.AXIS), np.full((1, 3 * SIZE), 7.0)
-    axis[[layout.SIZE, layout.LOW_END, layout.HIGH_END, layout.IS_MONOTONE]] = SIZE, wall, wall, is_monotone
-    axis[[layout.FOLD, layout.FOLD_HIGH]] = wall, SIZE - (wall != PERIODIC)
-    line.stencils(stencil.fill.address, axis, np.array([mean]), variance, row)
-    first, count = row[0, : layout.WEIGHTS].astype(int)
+    ends = {"low_end": wall, "high_end": wall, "fold": wall, "fold_high": SIZE - (wall != PERIODIC)}
+    axis, row = layout.Axis(size=SIZE, is_monotone=is_monotone, **ends), np.full((1, 3 * SIZE), 7.0)
+    line.stencils(stencil.fill.address, axis.address, np.array([mean]), variance, row)
+    first, count = layout.headers(row)[:, 0]
     assert wall == PERIODIC or 0 <= first < first + count <= SIZE
-    assert not row[0, layout.WEIGHTS + count :][: stencil.PADDING].any()
-    return np.bincount((first + np.arange(count)) % SIZE, row[0, layout.WEIGHTS :][:count], SIZE)
+    assert not row[0, layout.HEADER + count :][: stencil.PADDING].any()
+    return np.bincount((first + np.arange(count)) % SIZE, row[0, layout.HEADER :][:count], SIZE)
 
 
 def smooth(x):
