@@ -19,8 +19,9 @@ from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
 from ofusym.experiments import cluster
 from ofusym.experiments.job import Job, Progress, Task, one_blas_thread
+from ofusym.experiments.learning import Learning
 from ofusym.experiments.pool import Pool
-from ofusym.experiments.results import Learning, LogRecord, ModelRecord, Trial
+from ofusym.experiments.results import LogRecord, ModelRecord, Trial
 from ofusym.experiments.storage.folder import Folder
 from ofusym.experiments.trial import ORACLE, Experiment
 from ofusym.experiments.verdicts import verdicts_on
@@ -174,7 +175,7 @@ def _setting(
 
 def _publish(folder: Folder, experiment: Experiment) -> None:
     """From all the runs in the folder, so that asking for fewer loses nothing."""
-    from ofusym.experiments.report.page import report
+    from ofusym.experiments.page import report
 
     everything = folder.everything()
     folder.write_summaries(everything)

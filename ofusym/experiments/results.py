@@ -1,20 +1,14 @@
-"""What `learn` returns. Attributes are JSON keys; those with repr=False are too long for stdout."""
+"""What an experiment finds. Attributes are JSON keys; those with repr=False are too long for stdout."""
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ofusym.results import ByName
 from ofusym.simulation.recording import Trajectory
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from ofusym.experiments.job import Task
 
 
 @dataclass(frozen=True)
@@ -96,6 +90,7 @@ class AgentResult:
 
     @classmethod
     def of(cls, runs: Sequence[Trial]) -> "AgentResult":
+        runs = sorted(runs, key=lambda run: run.run)
         return cls(
             regret=Spread.of([run.regret for run in runs]),
             expected_regret=Spread.of([run.expected_regret for run in runs]),
@@ -139,7 +134,7 @@ class Verdicts:
 
 
 @dataclass(frozen=True)
-class Learning:
+class Findings:
     gain: float
     gain_error: float
     converged: bool  # the optimal plan, against which regret is measured
@@ -155,46 +150,3 @@ class Learning:
     model: ModelRecord = field(repr=False)
     log: LogRecord | None = field(repr=False)
     verdicts: Verdicts = field(repr=False)
-
-    def with_runs(self, runs: Mapping["Task", Trial]) -> "Learning":
-        """Fill in an experiment that has no agents yet. They come in the order of their first run here."""
-        grouped: dict[str, list[Trial]] = {}
-        for task, run in runs.items():
-            grouped.setdefault(task.agent, []).append(run)
-        agents = ByName(
-            (name, AgentResult.of(sorted(own, key=lambda run: run.run))) for name, own in grouped.items()
-        )
-        return replace(self, agents=agents, warnings=(*self.warnings, *_troubles(agents)))
-
-    def draw(self, figure: "Figure") -> None:
-        """Plot the expected regret, and the intervals shrinking around the truth."""
-        from ofusym.experiments.report.charts import draw_overview
-
-        if self.agents:
-            draw_overview(figure, self)
-
-    def __str__(self) -> str:
-        from ofusym.experiments.summary import as_text
-
-        return as_text(self)
-
-    def _repr_html_(self) -> str | None:
-        from ofusym.experiments.report.page import notebook_view
-
-        return notebook_view(self) if self.agents else None
-
-    def _repr_pretty_(self, printer: Any, _: bool) -> None:
-        printer.text(str(self))
-
-
-def _troubles(results: Mapping[str, AgentResult]) -> list[str]:
-    found = []
-    for name, result in results.items():
-        for kind, what in (
-            ("failure", "diverged"),
-            ("contradiction", "had data that contradict every theta"),
-        ):
-            if troubled := [run for run in result.runs if getattr(run, kind)]:
-                count, first = f"{len(troubled)} of {len(result.runs)} runs", troubled[0]
-                found.append(f"{name}: {count} {what}; in run {first.run}, {getattr(first, kind)}")
-    return found

@@ -1,15 +1,11 @@
 """An experiment's result as tables of text, which the terminal, notebooks and the report share."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from ofusym.experiments.results import Findings, Spread
 from ofusym.results import table
-
-if TYPE_CHECKING:
-    from ofusym.experiments.results import Learning, Spread
 
 _SHOWN_PARAMETERS = 40
 
@@ -23,7 +19,7 @@ class Table(NamedTuple):
         return table(self.header, self.rows) + (f"\n({self.note})" if self.note else "")
 
 
-def as_text(result: Learning) -> str:
+def as_text(result: Findings) -> str:
     if not result.agents:
         return f"check: {result.conclusion}\nno runs"
     parts = [f"check: {result.conclusion}\n{headline(result)}"]
@@ -38,22 +34,22 @@ def as_text(result: Learning) -> str:
     return "\n\n".join(parts)
 
 
-def is_single(result: Learning) -> bool:
+def is_single(result: Findings) -> bool:
     return all(len(agent.runs) == 1 for agent in result.agents.values())
 
 
-def size(result: Learning) -> str:
+def size(result: Findings) -> str:
     if is_single(result):
         return f"{next(iter(result.agents.values())).runs[0].events:,} events"
     counts = sorted({len(agent.runs) for agent in result.agents.values()})
     return f"{counts[0]:,} to {counts[-1]:,} runs" if counts[1:] else f"{counts[0]:,} runs"
 
 
-def headline(result: Learning) -> str:
+def headline(result: Findings) -> str:
     return f"optimal gain {result.gain:.6g}; horizon {result.horizon:g}; {size(result)}"
 
 
-def parameters(result: Learning, name: str) -> Table:
+def parameters(result: Findings, name: str) -> Table:
     """From the agent's first run."""
     runs = result.agents[name].runs
     rows = [
@@ -72,11 +68,11 @@ def parameters(result: Learning, name: str) -> Table:
     return Table((title, "estimate", f"{100 * (1 - result.delta):g}% interval", "truth"), rows)
 
 
-def regrets(result: Learning) -> Table:
+def regrets(result: Findings) -> Table:
     return _single_runs(result) if is_single(result) else _spreads(result)
 
 
-def _single_runs(result: Learning) -> Table:
+def _single_runs(result: Findings) -> Table:
     runs = {name: agent.runs[0] for name, agent in result.agents.items()}
     rows = [
         (name, _rounded(r.regret), _rounded(r.expected_regret), str(r.replans), "yes" if r.covered else "no")
@@ -86,7 +82,7 @@ def _single_runs(result: Learning) -> Table:
     return Table(("agent", "regret", "expected regret", "re-plans", "truth always in the set"), rows, note)
 
 
-def _spreads(result: Learning) -> Table:
+def _spreads(result: Findings) -> Table:
     header = "agent", "expected regret", "median", "worst", "regret", "bound's shape", "coverage", "re-plans"
     is_uneven = len({len(agent.runs) for agent in result.agents.values()}) > 1
     rows = [
@@ -111,7 +107,7 @@ def _mean(spread: Spread) -> str:
     )
 
 
-def theorem(result: Learning) -> Table:
+def theorem(result: Findings) -> Table:
     """One column for each agent, with the median over its runs."""
     rows = []
     for key, label, kind in (

@@ -1,24 +1,20 @@
 """The picture of a fit: the residuals of the first few equations, and each interval within its range."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ofusym.figures import Figure
 from ofusym.fitting.diagnostics.misfit import autocorrelation
 from ofusym.fitting.diagnostics.residuals import Residuals
 from ofusym.fitting.report import Fit
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _EQUATIONS, _PARAMETERS, _POINTS, _LAGS = 4, 16, 4000, 20
 
 
-def draw_fit(
-    figure: "Figure", system: System, records: Records, fit: Fit, equations: list[Residuals]
-) -> None:
+def draw_fit(figure: Figure, system: System, records: Records, fit: Fit, equations: list[Residuals]) -> None:
     equations, shown = equations[:_EQUATIONS], min(len(fit.estimate), _PARAMETERS)
     heights = [2.2] * len(equations) + [0.6 + 0.25 * shown]
     figure.set_size_inches(11, sum(heights) + 0.4)

@@ -1,6 +1,5 @@
 """The front end's driver: text in, `Model` out."""
 
-import copyreg
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,6 +18,18 @@ from ofusym.language.equations import equations, feedback, formula
 from ofusym.language.model import Model, Source
 from ofusym.language.scope import EPS, Scope
 from ofusym.language.syntax import Statement, statements
+
+
+class ParsedModel(Model):
+    """What a model can do only with the modules that read and typeset it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_source, (self.source,)  # a model travels as its text
+
+    def _repr_latex_(self) -> str:
+        from ofusym.language.display import latex
+
+        return latex(self)
 
 
 def load(path: PathLike, set: Mapping[str, Any] | None = None) -> Model:
@@ -63,7 +74,7 @@ def from_source(source: Source) -> Model:
     moves = equations(scope, of_kind("equation"), declared.states, declared.has_clock)
     if not declared.states:
         raise ModelError("the model has no state", Place(source.file, 1), "declare one: state x = 0")
-    return Model(
+    return ParsedModel(
         source=source,
         states=declared.states,
         actions=declared.actions,
@@ -77,7 +88,3 @@ def from_source(source: Source) -> Model:
         lyapunov=formula(scope, of_kind("lyapunov"), "lyapunov", ("action", "parameter", "dt", "noise")),
         feedback=None if source.policy is None else feedback(scope, source.policy, declared.actions),
     )
-
-
-# A model travels as its text.
-copyreg.pickle(Model, lambda model: (from_source, (model.source,)))

@@ -126,8 +126,3 @@ class Model:
         groups = {"states": self.states, "actions": self.actions, "parameters": self.parameters}
         counts = ", ".join(f"{kind}: {len(variables)}" for kind, variables in groups.items())
         return f"<Model {self.source.file} ({counts})>"
-
-    def _repr_latex_(self) -> str:
-        from ofusym.language.display import latex
-
-        return f"$${latex(self)}$$"

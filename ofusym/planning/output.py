@@ -2,14 +2,12 @@
 
 import csv
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ofusym.figures import Figure
 from ofusym.planning.grid import lattice
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_ACTIONS = 4
 _TABLE_POINTS = (401, 101, 31, 15)  # along each axis, by number of states
@@ -33,7 +31,7 @@ def write(plan: Any, path: Path) -> None:
         csv.writer(file).writerows([header, *rows])
 
 
-def draw(plan: Any, figure: "Figure") -> None:
+def draw(plan: Any, figure: Figure) -> None:
     names = list(plan.box)
     axes = [np.linspace(a, b, 601 if len(names) == 1 else 161) for a, b in plan.box.values()]
     points = lattice(axes).T

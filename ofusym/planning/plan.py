@@ -13,7 +13,7 @@ import numpy as np
 from ofusym import options
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError, Place, did_you_mean
-from ofusym.figures import figure_file
+from ofusym.figures import Figure, figure_file
 from ofusym.files import PathLike, replacing
 from ofusym.planning import output
 from ofusym.planning.solution import EQUATIONS
@@ -22,8 +22,6 @@ from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from ofusym.language import Model
 
 METHODS = "auto", "grid", "riccati"
@@ -113,7 +111,7 @@ class Plan:
             )
         return doubles(rows.T)
 
-    def draw(self, figure: "Figure") -> None:
+    def draw(self, figure: Figure) -> None:
         """Plot the policy, the bias and the density of a model with one or two states."""
         _require_drawable(self.system)
         output.draw(self, figure)

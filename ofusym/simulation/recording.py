@@ -2,16 +2,14 @@
 
 import csv
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 import numpy as np
 
+from ofusym.figures import Figure
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 from ofusym.simulation.streams import Schedule
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def _unused(name: str, taken: list[str]) -> str:
     return _unused(f"{name}_", taken) if name in map(str.lower, taken) else name
 
 
-def draw_trajectories(figure: "Figure", system: System, trajectories: list[Trajectory]) -> None:
+def draw_trajectories(figure: Figure, system: System, trajectories: list[Trajectory]) -> None:
     """A panel for each of the first few states and actions, and one for the reward."""
     panels = [(name, "states", i) for i, name in enumerate(system.states.names[:4])]
     panels += [(name, "actions", i) for i, name in enumerate(system.actions.names[:2])]

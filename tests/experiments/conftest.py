@@ -28,4 +28,4 @@ def bits():
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing takes longer than these small experiments."""
-    monkeypatch.setattr("ofusym.experiments.report.page.report", lambda *_: "")
+    monkeypatch.setattr("ofusym.experiments.page.report", lambda *_: "")

@@ -1,9 +1,7 @@
 """Regret, intervals and trajectories. Each function sets the height of its figure."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,21 +17,19 @@ from ofusym.experiments.report.style import (
     plain,
     tame,
 )
+from ofusym.experiments.results import AgentResult, Findings, Trial
 from ofusym.experiments.trial import ORACLE
-
-if TYPE_CHECKING:
-    from ofusym.experiments.results import AgentResult, Learning, Trial
 
 SHOWN_PARAMETERS, SHOWN_STATES, SHOWN_ACTIONS = 24, 4, 3
 _SHAPE = "theorem's shape"
 
 
-def featured(result: Learning) -> str:
+def featured(result: Findings) -> str:
     """The agent that is shown where there is room for only one."""
     return next((name for name in result.agents if name != ORACLE), ORACLE)
 
 
-def draw_overview(figure: Canvas, result: Learning) -> None:
+def draw_overview(figure: Canvas, result: Findings) -> None:
     names = list(result.truth)[:4]
     figure.set_figheight(5.8 if names else 3.4)
     rows = figure.subfigures(2, height_ratios=(1.25, 1)) if names else [figure]
@@ -46,7 +42,7 @@ def draw_overview(figure: Canvas, result: Learning) -> None:
         legend(rows[1], {f"{name}: estimate, {level} interval": handles[name], "truth": handles["truth"]})
 
 
-def draw_regret(figure: Canvas, result: Learning) -> None:
+def draw_regret(figure: Canvas, result: Findings) -> None:
     figure.set_figheight(3.5)
     expected, realised, logarithmic = panels(figure, 3, 3)
     _means(realised, result, "regret")
@@ -59,7 +55,7 @@ def _curves(agent: AgentResult, kind: str) -> tuple[np.ndarray, np.ndarray]:
     return runs[0].curve.times, tame([getattr(run.curve, kind) for run in runs])
 
 
-def _means(panel: Panel, result: Learning, kind: str) -> dict[str, Any]:
+def _means(panel: Panel, result: Findings, kind: str) -> dict[str, Any]:
     handles, has_band = {}, False
     for name, colour in colours(result.agents).items():
         times, curves = _curves(result.agents[name], kind)
@@ -76,7 +72,7 @@ def _means(panel: Panel, result: Learning, kind: str) -> dict[str, Any]:
     return handles
 
 
-def _medians(panel: Panel, result: Learning) -> dict[str, Any]:
+def _medians(panel: Panel, result: Findings) -> dict[str, Any]:
     agent = result.agents[featured(result)]
     first = result.horizon / max(2, min(agent.runs[0].events / 3, 1e5))
     ends = []
@@ -103,13 +99,13 @@ def _medians(panel: Panel, result: Learning) -> dict[str, Any]:
     return handles
 
 
-def _shape(run: Trial, times: np.ndarray, result: Learning) -> np.ndarray:
+def _shape(run: Trial, times: np.ndarray, result: Findings) -> np.ndarray:
     """With the dimension and the covering number held at their final values."""
     complexity = run.theory.eluder_counted * run.theory.log_covering
     return np.sqrt(complexity * times * np.maximum(1, np.log(times / result.delta)))
 
 
-def draw_intervals(figure: Canvas, result: Learning) -> None:
+def draw_intervals(figure: Canvas, result: Findings) -> None:
     count = min(len(result.truth), SHOWN_PARAMETERS)
     columns = 6 if count > 16 else 3 if count in (5, 6, 9) else 4
     rows = math.ceil(count / columns)
@@ -118,7 +114,7 @@ def draw_intervals(figure: Canvas, result: Learning) -> None:
     legend(figure, _intervals(panels(figure, count, columns), result, [featured(result), *others]))
 
 
-def _intervals(found: list[Panel], result: Learning, agents: list[str]) -> dict[str, Any]:
+def _intervals(found: list[Panel], result: Findings, agents: list[str]) -> dict[str, Any]:
     """The first agent's interval and estimate, and the ends of the others' intervals."""
     handles: dict[str, Any] = {}
     for index, (panel, (parameter, truth)) in enumerate(zip(found, result.truth.items(), strict=False)):
@@ -143,7 +139,7 @@ def _intervals(found: list[Panel], result: Learning, agents: list[str]) -> dict[
     return handles
 
 
-def draw_trajectory(figure: Canvas, result: Learning) -> None:
+def draw_trajectory(figure: Canvas, result: Findings) -> None:
     name = featured(result)
     run, colour = result.agents[name].runs[0], colours(result.agents)[name]
     assert run.trajectory is not None

@@ -1,8 +1,6 @@
 """The policies that the agents ended on, against the optimal one."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +18,9 @@ from ofusym.experiments.report.style import (
     plain,
     tame,
 )
+from ofusym.experiments.results import Findings
 from ofusym.experiments.trial import ORACLE, Experiment
 from ofusym.runtime.tiles import Controller, doubles
-
-if TYPE_CHECKING:
-    from ofusym.experiments.results import Learning
 
 _LINE_POINTS, _MAP_POINTS, _LABELLED_GAINS = 401, 121, 6
 
@@ -32,7 +28,7 @@ _LINE_POINTS, _MAP_POINTS, _LABELLED_GAINS = 401, 121, 6
 class Comparison:
     """It is shown where the featured agent's first run went: elsewhere a policy's errors cost nothing."""
 
-    def __init__(self, result: Learning, experiment: Experiment) -> None:
+    def __init__(self, result: Findings, experiment: Experiment) -> None:
         self._result, self._system, self._agent = result, compile_model(experiment.model), featured(result)
         self._optimal = experiment.optimum.controller
         self._learned: dict[str, Controller] = {}

@@ -14,7 +14,8 @@ import ofusym
 from ofusym.agents.strategy import Strategy
 from ofusym.errors import ModelError, Place
 from ofusym.experiments.job import Task
-from ofusym.experiments.results import Learning, Trial
+from ofusym.experiments.learning import Learning
+from ofusym.experiments.results import Trial
 from ofusym.experiments.storage import tables
 from ofusym.experiments.storage.fingerprint import fingerprint
 from ofusym.experiments.storage.records import FORMAT, VERSION, Record, record_of, setting_from, trial_from

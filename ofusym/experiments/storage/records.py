@@ -13,7 +13,8 @@ from typing import Any, get_args, get_origin
 
 import numpy as np
 
-from ofusym.experiments.results import Learning, ModelRecord, Trial
+from ofusym.experiments.learning import Learning
+from ofusym.experiments.results import ModelRecord, Trial
 
 FORMAT, VERSION = "ofusym experiment", 1
 Record = Mapping[str, Any]

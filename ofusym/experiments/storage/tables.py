@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.experiments.results import Learning, Theory, Trial
+from ofusym.experiments.learning import Learning
+from ofusym.experiments.results import Theory, Trial
 from ofusym.experiments.storage.records import FORMAT, VERSION
 from ofusym.files import replacing
 

@@ -1,0 +1,27 @@
+"""The HTML report of a stored experiment."""
+
+from markupsafe import Markup
+
+from ofusym.experiments.report import charts
+from ofusym.experiments.report.policies import Comparison
+from ofusym.experiments.report.rendering import picture, render
+from ofusym.experiments.results import Findings
+from ofusym.experiments.storage.records import VERSION
+from ofusym.experiments.trial import Experiment
+from ofusym.language.mathml import mathml
+
+
+def report(result: Findings, experiment: Experiment) -> str:
+    first, comparison = result.agents[charts.featured(result)].runs[0], Comparison(result, experiment)
+    has_path = first.trajectory is not None and len(first.trajectory.times) > 0
+    return render(
+        "report.html",
+        result,
+        version=VERSION,
+        first=first,
+        mathematics={heading: map(Markup, lines) for heading, lines in mathml(experiment.model).items()},
+        regret=picture(charts.draw_regret, result),
+        intervals=result.truth and picture(charts.draw_intervals, result),
+        policy=comparison.is_possible and picture(comparison.draw),
+        trajectory=has_path and picture(charts.draw_trajectory, result),
+    )
