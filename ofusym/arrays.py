@@ -8,9 +8,7 @@ import numpy as np
 def stored_array(arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int | None, ...]) -> np.ndarray:
     """A private copy, in doubles. None stands for any length."""
     array = arrays[name]
-    fits = array.ndim == len(shape) and all(
-        n in (None, own) for n, own in zip(shape, array.shape, strict=True)
-    )
-    if not fits or array.dtype.kind not in "biuf":
+    fits = all(n in (None, own) for n, own in zip(shape, array.shape, strict=False))
+    if array.ndim != len(shape) or not fits or array.dtype.kind not in "biuf":
         raise ValueError(f"{name!r} is not an array of numbers of shape {shape}")
     return np.array(array, dtype=float, order="C")

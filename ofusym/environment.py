@@ -49,11 +49,8 @@ class ModelEnv(Env):
         sampler = system.step.sampler(model.truth(), is_sequential=False)
         arguments = sampler, rows, tile, 0, np.empty(0), self._draws, 1, np.ones(1, int), self._paid
         self._advance = partial(for_types_of(advance_many, *arguments), *arguments)
-        self._ranges = list(
-            zip(
-                system.actions.low.tolist(), system.actions.high.tolist(), system.actions.choices, strict=True
-            )
-        )
+        actions = system.actions
+        self._ranges = list(zip(actions.low.tolist(), actions.high.tolist(), actions.choices, strict=True))
         self._state[:], self._events = system.states.start, 0
 
     def reset(

@@ -51,9 +51,8 @@ def _require_writable(target: Path, size: float, place: Place) -> None:
     disk = shutil.disk_usage(target.parent)
     if disk.total and disk.free < size:  # some network drives report no sizes
         cure = f"this needs {size / 1e6:,.0f} MB or more, and {disk.free / 1e6:,.0f} MB are free"
-        raise ModelError(
-            "cannot write here: the disk has too little room", place, cure if size > 1e6 else None
-        )
+        message = "cannot write here: the disk has too little room"
+        raise ModelError(message, place, cure if size > 1e6 else None)
 
 
 def discard_unfinished() -> None:

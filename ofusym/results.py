@@ -26,6 +26,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def unused_name(name: str, taken: Sequence[str]) -> str:
+    """For a log's bookkeeping column, since a model may use `time`, `run` or `reward` itself."""
+    return unused_name(f"{name}_", taken) if name in map(str.lower, taken) else name
+
+
 def as_json(value: Any) -> Any:
     """Plain JSON data. Fields declared with repr=False are left out; NaN and infinity become null."""
     if dataclasses.is_dataclass(value):

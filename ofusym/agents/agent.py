@@ -60,8 +60,7 @@ class Agent:
     def act(self, state: Any) -> np.ndarray:
         """The action for a state. Both are 1-D, in the order of declaration."""
         point = _checked("state", state, self._system.states)
-        if self._learner.estimator.is_due:
-            self._replan()
+        self._replan_if_due()
         policy = self._learner.policy()
         return policy[:, 0] if isinstance(policy, np.ndarray) else policy.follow(np.array(point)[:, None])
 
@@ -77,17 +76,16 @@ class Agent:
             *_checked("next_state", next_state, system.states),
             system.eps if dt is None else options.positive("dt", dt),
         )
-        if learner.estimator.is_due:
-            self._replan()
+        self._replan_if_due()
         events = learner.estimator.events
         learner.observe(self._step)
         if learner.estimator.events == events:
-            warnings.warn(
-                "the model is undefined at this state and action, so the step was ignored", stacklevel=2
-            )
+            message = "the model is undefined at this state and action, so the step was ignored"
+            warnings.warn(message, stacklevel=2)
 
-    def _replan(self) -> None:
-        self._heed(self._learner.replan())
+    def _replan_if_due(self) -> None:
+        if self._learner.estimator.is_due:
+            self._heed(self._learner.replan())
 
     def _heed(self, situation: Situation) -> Situation:
         if (reason := situation.belief.contradiction) and not self._has_warned:

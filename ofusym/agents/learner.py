@@ -51,9 +51,8 @@ class Learner:
         """While no plausible theta has a plan, these are the next few actions, drawn at random."""
         if self.plan is None:
             block, used = divmod(self.estimator.events, _BLIND_BLOCK)
-            return random_actions(
-                self.system.actions, self.estimator.rng(_BLIND_ACTION, block), _BLIND_BLOCK
-            )[:, used:]
+            rng = self.estimator.rng(_BLIND_ACTION, block)
+            return random_actions(self.system.actions, rng, _BLIND_BLOCK)[:, used:]
         return self.plan.controller
 
     def observe(self, records: Records, first: int = 0) -> int:
@@ -64,21 +63,18 @@ class Learner:
             if (radius := _radius(records, start, first)) > self.radius:
                 self.radius = min(radius, _LARGEST_RADIUS)
             if patience and estimator.is_due:
-                estimator.allow_divergence(
-                    patience(self.system, estimator.events, self.radius, estimator.delta)
-                )
+                limit = patience(self.system, estimator.events, self.radius, estimator.delta)
+                estimator.allow_divergence(limit)
         return first
 
     def study(self, log: Records) -> None:
         """Learn from earlier records, refitting as often as an agent would have, but never planning."""
-        position = 0
+        estimator, position = self.estimator, 0
         while position < log.size:
-            self.estimator.begin(
-                self.estimator.belief(), Watch(events=2 * self.estimator.events, information=1.0)
-            )
-            position = self.estimator.observe(log, position)
+            estimator.begin(estimator.belief(), Watch(events=2 * estimator.events, information=1.0))
+            position = estimator.observe(log, position)
         self.radius = min(max(self.radius, _radius(log, 0, log.size)), _LARGEST_RADIUS)
-        self.estimator.is_due = True
+        estimator.is_due = True
 
     def situation(self) -> Situation:
         """The view from now. Taking it changes nothing."""
@@ -96,9 +92,8 @@ class Learner:
     def _checked(self, choice: object) -> np.ndarray:
         theta, box = doubles(choice), self.estimator.likelihood
         if theta.shape != box.low.shape or not np.isfinite(theta).all():
-            raise ModelError(
-                f"agent '{self.strategy.name}' must choose {len(box.low)} finite numbers, not {choice}"
-            )
+            message = f"agent '{self.strategy.name}' must choose {len(box.low)} finite numbers, not {choice}"
+            raise ModelError(message)
         return np.clip(theta, box.low, box.high)
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -113,10 +108,8 @@ class Learner:
         )
         self.estimator.restore(estimator)
         self.plan = self._planner.restore(plan) if plan else None
-        self.replans, self.radius = (
-            int(stored_array(arrays, "replans", ())),
-            float(stored_array(arrays, "radius", ())),
-        )
+        self.replans = int(stored_array(arrays, "replans", ()))
+        self.radius = float(stored_array(arrays, "radius", ()))
 
 
 def _radius(records: Records, first: int, end: int) -> float:

@@ -77,10 +77,8 @@ class _Climber:
             if (target := self._region.pushed(theta, weight * gradient)) is None:
                 break
             promised = here.plan.gain + gradient @ (target - theta) - self._price(target)
-            if any(
-                self._is_at(peak, target) and promised < peak.merit + self.tolerance(peak.plan)
-                for peak in self.peaks
-            ):
+            reached = (peak for peak in self.peaks if self._is_at(peak, target))
+            if any(promised < peak.merit + self.tolerance(peak.plan) for peak in reached):
                 return
             if promised < here.merit + self.tolerance(here.plan):
                 break

@@ -24,9 +24,8 @@ def beta(system: System, events: int, radius: float, delta: float) -> float:
     size = 2 * math.pi**2 * n**2 * eps / (3 * delta) * (s**2 + 8 * n * constants.lipschitz**2 * (1 + radius))
     kappa = max(0.0, constants.log_covering(constants.resolution(eps, n)) + math.log(max(size, 1e-300)))
     tail = math.sqrt(2 * math.log(4 * math.pi**2 * n**3 / (3 * delta)))
-    return math.sqrt(eps) * max(
-        1.0, 2 * s * (math.sqrt(1 + 2 * (tail + math.sqrt(2 * kappa))) + math.sqrt(kappa))
-    )
+    width = 2 * s * (math.sqrt(1 + 2 * (tail + math.sqrt(2 * kappa))) + math.sqrt(kappa))
+    return math.sqrt(eps) * max(1.0, width)
 
 
 def patience(system: System, events: int, radius: float, delta: float) -> float:
@@ -43,13 +42,11 @@ def confidence_set(situation: Situation) -> ConfidenceSet:
 
 
 def replan(situation: Situation, theta: np.ndarray) -> Watch:
-    region, width = situation.confidence_set, situation.confidence_set.high - situation.confidence_set.low
-    rim = [theta]
+    region = situation.confidence_set
+    width, rim = region.high - region.low, [theta]
     for start in region.members(_RIM_POINTS, situation.rng):
         outward = region.pushed(start, 1e12 * (start - situation.estimate) / width**2)
         rim.append(start if outward is None else outward)
     thetas = np.array(rim)
-    limit = 4 * region.limit
-    return Watch(
-        divergence=limit, thetas=thetas, head_start=np.minimum(region.quick.values(thetas), region.limit)
-    )
+    head_start = np.minimum(region.quick.values(thetas), region.limit)
+    return Watch(divergence=4 * region.limit, thetas=thetas, head_start=head_start)

@@ -35,9 +35,8 @@ class Regularity:
 def regularity(system: System, radius: float) -> Regularity:
     rng, box = np.random.default_rng(0), system.parameters
     directions = rng.standard_normal((len(system.states), _POINTS))
-    states = (
-        radius * np.minimum(1.0, 1.2 * rng.random(_POINTS)) * directions / np.linalg.norm(directions, axis=0)
-    )
+    lengths = radius * np.minimum(1.0, 1.2 * rng.random(_POINTS))
+    states = lengths * directions / np.linalg.norm(directions, axis=0)
     nudged = states + 1e-4 * (radius or 1.0) * rng.standard_normal(states.shape)
     states, nudged = (np.clip(x.T, system.states.low, system.states.high).T for x in (states, nudged))
     gaps = np.linalg.norm(nudged - states, axis=0)
@@ -52,9 +51,8 @@ def regularity(system: System, radius: float) -> Regularity:
     for theta in (box.low, box.high, *spread_over(box.low, box.high, _THETAS - 2, rng)):
         (f, covariance, slopes, _), (r,) = dynamics(here, theta), reward(here, theta)
         moved_f, moved_r = dynamics.packed(beside, theta)[: len(f)], reward(beside, theta)[0]
-        covariance = np.nan_to_num(
-            covariance[..., : 1 if system.has_additive_noise else None], posinf=0, neginf=0
-        )
+        distinct = covariance[..., :1] if system.has_additive_noise else covariance
+        covariance = np.nan_to_num(distinct, posinf=0, neginf=0)
         with np.errstate(all="ignore"):
             sizes = (
                 np.sqrt(np.linalg.eigvalsh(covariance.transpose(2, 0, 1))[:, -1]),
@@ -65,9 +63,8 @@ def regularity(system: System, radius: float) -> Regularity:
             )
             found = np.maximum(found, [_largest(size) for size in sizes])
             sensitivities = np.maximum(sensitivities, _largest(np.linalg.norm(slopes, axis=0)))
-    return Regularity(
-        float(found[0]), math.fsum(found[1:]), system.eps * sensitivities * (box.high - box.low)
-    )
+    noise, *constants = found.tolist()
+    return Regularity(noise, math.fsum(constants), system.eps * sensitivities * (box.high - box.low))
 
 
 def _largest(values: np.ndarray) -> np.ndarray:

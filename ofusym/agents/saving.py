@@ -21,6 +21,7 @@ from ofusym.language.model import Source
 from ofusym.language.upgrade import with_euler_clock
 
 FORMAT, VERSION = "ofusym agent", 2
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, AttributeError
 
 
 def write(path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
@@ -39,27 +40,17 @@ def reading(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarr
         header = json.loads(arrays.pop("header").tobytes())
         if header["format"] != FORMAT:
             raise ValueError("it holds something else")
-        if header["version"] == 1:
+        if (version := header["version"]) == 1:
             header, arrays = _from_version_1(header, arrays)
-        elif header["version"] != VERSION:
-            message = (
-                f"this agent has format version {header['version']}, and this ofusym reads up to {VERSION}"
-            )
+        elif version != VERSION:
+            message = f"this agent has format version {version}, and this ofusym reads up to {VERSION}"
             raise ModelError(message, place, "upgrade ofusym")
         yield header, arrays
     except ModelError:
         raise
     except OSError as error:
         raise ModelError(f"cannot read the agent: {error.strerror or error}", place) from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-    ) as error:
+    except _DAMAGE as error:
         raise ModelError(f"not a saved agent, or a damaged one ({error})", place) from None
 
 

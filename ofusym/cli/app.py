@@ -17,14 +17,7 @@ from ofusym.cli.stopping import stoppable
 from ofusym.errors import ModelError
 from ofusym.files import require_distinct
 
-COMMANDS = (
-    "check",
-    "solve",
-    "simulate",
-    "fit",
-    "learn",
-    "emit",
-)
+COMMANDS = "check", "solve", "simulate", "fit", "learn", "emit"
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -44,9 +37,8 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if isinstance(error, BrokenPipeError):
                 raise typer.Exit(PIPE_CLOSED) from None
-            raise ModelError(
-                f"{error.filename or 'cannot write the result'}: {error.strerror or error}"
-            ) from None
+            what = error.filename or "cannot write the result"
+            raise ModelError(f"{what}: {error.strerror or error}") from None
         except MemoryError:
             raise ModelError("there is not enough memory for this model with these options") from None
 

@@ -16,22 +16,15 @@ if TYPE_CHECKING:
 REFUTED, BAD_INPUT, UNSETTLED = 1, 2, 3
 PIPE_CLOSED = 141  # what a shell reports for SIGPIPE
 
+_SET = "Replace a true value, a constant, a start value or eps."
+_PLOT = "Save a picture: .png, .svg or .pdf.  [default: ofusym-plot.png]"
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .ofu file.", show_default=False)]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set", metavar="NAME=VALUE", help="Replace a true value, a constant, a start value or eps."
-    ),
-]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help=_SET)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Horizon = Annotated[float | None, typer.Option(help="In model time.  [default: 100,000 events]")]
 Seed = Annotated[int, typer.Option(help="Run i depends only on this and on i.")]
 Runs = Annotated[int, typer.Option(help="Independent runs, spread over all cores.")]
-Plot = Annotated[
-    Path | None,
-    typer.Option(metavar="[FILE]", help="Save a picture: .png, .svg or .pdf.  [default: ofusym-plot.png]"),
-]
-Delta = Annotated[float, typer.Option(help="The chance that the confidence set misses the truth.")]
+Plot = Annotated[Path | None, typer.Option(metavar="[FILE]", help=_PLOT)]
 
 
 def pairs(option: str, texts: Iterable[str] | None, form: str) -> dict[str, str]:
@@ -57,6 +50,10 @@ def print_json(result: Any) -> None:
     print(json.dumps(as_json(result), indent=2, allow_nan=False))
 
 
-def warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        print(f"warning: {message}", file=sys.stderr)
+def show(result: Any, as_json: bool, warnings: Iterable[str] = ()) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    if as_json:
+        print_json(result)
+    else:
+        print(result)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ofusym.cli import common
-from ofusym.cli.common import AsJson, Delta, Horizon, ModelPath, Plot, Runs, Seed, Settings
+from ofusym.cli.common import AsJson, Horizon, ModelPath, Plot, Runs, Seed, Settings
 
 _AGENTS = "ofu, ofu-full, ofu-paper, greedy, thompson or oracle. Repeat it to compare.  [default: ofu]"
 _AS_FOR_FIT = "How to read the log, as for fit."
@@ -18,7 +18,7 @@ def command(
     agent: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_AGENTS)] = None,
     runs: Runs = 1,
     seed: Seed = 0,
-    delta: Delta = 0.05,
+    delta: Annotated[float, typer.Option(help="The chance that the confidence set misses the truth.")] = 0.05,
     equation: Annotated[str, typer.Option(help="What agents plan with: jump or diffusion.")] = "jump",
     log: Annotated[Path | None, typer.Option("--from", metavar="LOG", help="Start from this log.")] = None,
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help=_AS_FOR_FIT)] = None,
@@ -45,12 +45,8 @@ def command(
         result = learn(loaded, *study, progress=progress, workers=workers, scheduler=scheduler, out=out)
         if figure is not None:
             result.draw(figure)
-    common.warn(result.warnings)
-    if as_json:
-        common.print_json(result)
-    else:
-        print(result)
-        if out and result.agents:
-            print(f"\nreport: {out / 'report.html'}")
+    common.show(result, as_json, result.warnings)
+    if out and result.agents and not as_json:
+        print(f"\nreport: {out / 'report.html'}")
     if not result.converged or any(agent.failures for agent in result.agents.values()):
         raise typer.Exit(common.UNSETTLED)

@@ -7,18 +7,17 @@ import typer
 from ofusym.cli import common
 from ofusym.cli.common import AsJson, Horizon, ModelPath, Plot, Runs, Seed, Settings
 
+_POLICY = 'optimal, random, or a formula such as "u = -2*x".'
+_OUT = "Log every event to this CSV file."
+
 
 def command(
     model: ModelPath,
-    policy: Annotated[
-        str, typer.Option(help='optimal, random, or a formula such as "u = -2*x".')
-    ] = "optimal",
+    policy: Annotated[str, typer.Option(help=_POLICY)] = "optimal",
     horizon: Horizon = None,
     runs: Runs = 1,
     seed: Seed = 0,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Log every event to this CSV file.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help=_OUT)] = None,
     plot: Plot = None,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -30,11 +29,7 @@ def command(
 
     with working("simulating") as progress:
         result = simulate(loaded, policy, horizon, runs, seed, out=out, plot=plot, progress=progress)
-    common.warn(result.warnings)
-    if as_json:
-        common.print_json(result)
-    else:
-        print(result)
+    common.show(result, as_json, result.warnings)
     if result.diverged:
         print(f"stopped: {result.failure}", file=sys.stderr)
         raise typer.Exit(common.UNSETTLED)

@@ -3,22 +3,20 @@ from typing import Annotated
 
 import typer
 
-from ofusym.cli.common import UNSETTLED, AsJson, ModelPath, Plot, Settings, load_model, pairs, print_json
+from ofusym.cli.common import UNSETTLED, AsJson, ModelPath, Plot, Settings, load_model, pairs, show
 from ofusym.errors import ModelError
+
+_EQUATION = "The model's own steps, or their limit as eps -> 0."
+_METHOD = "auto uses Riccati for linear-quadratic models."
+_BOX = "Fix the box for a state."
 
 
 def command(
     model: ModelPath,
-    equation: Annotated[
-        str, typer.Option(metavar="jump|diffusion", help="The model's own steps, or their limit as eps -> 0.")
-    ] = "jump",
-    method: Annotated[
-        str, typer.Option(metavar="auto|grid|riccati", help="auto uses Riccati for linear-quadratic models.")
-    ] = "auto",
+    equation: Annotated[str, typer.Option(metavar="jump|diffusion", help=_EQUATION)] = "jump",
+    method: Annotated[str, typer.Option(metavar="auto|grid|riccati", help=_METHOD)] = "auto",
     tol: Annotated[float, typer.Option(help="The gain's error, relative to the size of the reward.")] = 1e-4,
-    ranges: Annotated[
-        list[str] | None, typer.Option("--range", metavar="STATE=LOW:HIGH", help="Fix the box for a state.")
-    ] = None,
+    ranges: Annotated[list[str] | None, typer.Option("--range", metavar="STATE=LOW:HIGH", help=_BOX)] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the policy as CSV.")] = None,
     plot: Plot = None,
     settings: Settings = None,
@@ -32,10 +30,7 @@ def command(
 
     with working("solving"):
         plan = solve(loaded, equation, method, tol, boxes, out, plot)
-    if as_json:
-        print_json(plan)
-    else:
-        print(plan)
+    show(plan, as_json)
     if not plan.converged:
         raise typer.Exit(UNSETTLED)
 

@@ -27,9 +27,8 @@ class GapTable:
         gaps = optimum.gaps(points, played)
         actions = np.vstack([played, optimum.controller(points)])
         is_rough = np.abs(np.diff(gaps, 2)) > _GAP_BEND * gaps[1:-1] + 1e-15 * gaps.max()
-        is_rough |= (np.abs(np.diff(actions, 2)) > _ACTION_BEND * np.ptp(actions, axis=1)[:, None]).any(
-            axis=0
-        )
+        bends = np.abs(np.diff(actions, 2))
+        is_rough |= (bends > _ACTION_BEND * np.ptp(actions, axis=1)[:, None]).any(axis=0)
         self._table = np.where(np.pad(is_rough, 1, constant_values=True), np.nan, gaps)
 
     def __call__(self, played: Records) -> np.ndarray:

@@ -51,19 +51,15 @@ def headline(result: Findings) -> str:
 
 def parameters(result: Findings, name: str) -> Table:
     """From the agent's first run."""
-    runs = result.agents[name].runs
+    first, *later = result.agents[name].runs
     rows = [
-        (
-            key,
-            f"{runs[0].estimate[key]:.6g}",
-            "[{:.5g}, {:.5g}]".format(*runs[0].interval[key]),
-            f"{truth:.6g}",
-        )
+        (key, f"{first.estimate[key]:.6g}", "[{:.5g}, {:.5g}]".format(*first.interval[key]), f"{truth:.6g}")
         for key, truth in list(result.truth.items())[:_SHOWN_PARAMETERS]
     ]
     if (hidden := len(result.truth) - len(rows)) > 0:
         rows.append((f"({hidden} more in the JSON)", "", "", ""))
-    whose = [name] * (len(result.agents) > 1) + [f"run {runs[0].run}"] * (len(runs) > 1)
+    whose = [name] if len(result.agents) > 1 else []
+    whose += [f"run {first.run}"] if later else []
     title = f"parameter ({', '.join(whose)})" if whose else "parameter"
     return Table((title, "estimate", f"{100 * (1 - result.delta):g}% interval", "truth"), rows)
 
@@ -102,9 +98,8 @@ def _spreads(result: Findings) -> Table:
 
 
 def _mean(spread: Spread) -> str:
-    return _rounded(spread.mean) + (
-        "" if spread.standard_error is None else f" ± {_rounded(spread.standard_error, 2)}"
-    )
+    mean, error = _rounded(spread.mean), spread.standard_error
+    return mean if error is None else f"{mean} ± {_rounded(error, 2)}"
 
 
 def theorem(result: Findings) -> Table:

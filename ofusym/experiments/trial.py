@@ -43,9 +43,8 @@ class Experiment:
     @cached_property
     def optimum(self) -> Plan:
         """Regret is always measured against the jump equation, which is what the plant obeys."""
-        if (tight := _TIGHT_TOLERANCES.get(len(self.model.states))) and (
-            plan := solve(self.model, tol=tight)
-        ).converged:
+        tight = _TIGHT_TOLERANCES.get(len(self.model.states))
+        if tight and (plan := solve(self.model, tol=tight)).converged:
             return plan
         return solve(self.model, tol=_TOLERANCE)
 
@@ -66,9 +65,8 @@ def run_trial(
     model, schedule = experiment.model, experiment.schedule
     system, truth = compile_model(model), model.truth()
     plant = Plant(system, truth, schedule, run)
-    learner = Learner(
-        system, experiment.planner, experiment.strategy(agent), experiment.delta, (schedule.seed, run)
-    )
+    strategy = experiment.strategy(agent)
+    learner = Learner(system, experiment.planner, strategy, experiment.delta, (schedule.seed, run))
     if experiment.log is not None:
         learner.study(experiment.log)
     ledger, diary = _Ledger(experiment, plant.remaining), _Diary(truth)

@@ -46,10 +46,9 @@ class Curvature:
 
     def fixed_combination(self, group: np.ndarray) -> np.ndarray | None:
         """For a pair with one weak axis, the coefficients of the sum that the data do fix."""
-        weak = self.axes[self.strengths < _WEAK][:, group]
         if len(group) != 2:
             return None
-        _, lengths, axes = np.linalg.svd(weak)
+        _, lengths, axes = np.linalg.svd(self.axes[self.strengths < _WEAK][:, group])
         if len(lengths) > 1 and lengths[1] > 0.1 * lengths[0]:
             return None
         coefficients = axes[1] / self.widths[group]

@@ -45,9 +45,8 @@ def _draw_equation(axes: list[Any], records: Records, residuals: Residuals) -> N
 def _draw_intervals(axis: Any, system: System, fit: Fit, shown: int) -> None:
     box = system.parameters
     for j, name in enumerate(box.names[:shown]):
-        low, estimate, high = (
-            np.array([fit.interval[name][0], fit.estimate[name], fit.interval[name][1]]) - box.low[j]
-        ) / (box.high[j] - box.low[j])
+        values = np.array([*fit.interval[name], fit.estimate[name]])
+        low, high, estimate = (values - box.low[j]) / (box.high[j] - box.low[j])
         axis.plot([low, high], [j, j], color="C0" if fit.intervals_valid else "C3", linewidth=3)
         axis.plot(estimate, j, "k|", markersize=10)
     axis.set_yticks(range(shown), [f"{name} = {fit.estimate[name]:.4g}" for name in box.names[:shown]])

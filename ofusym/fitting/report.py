@@ -4,7 +4,7 @@ import html
 import math
 from dataclasses import dataclass
 
-from ofusym.results import ByName, table
+from ofusym.results import ByName, counted, table
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,19 @@ class Fit:
     def __str__(self) -> str:
         level = f"{100 * (1 - self.delta):g}% interval" + ("" if self.intervals_valid else " (NOT VALID)")
         rows = [(name, *_shown(self.estimate[name], *self.interval[name])) for name in self.estimate]
-        count = f"{self.transitions:,} transition{'s' * (self.transitions != 1)}"
-        count += f", {self.dropped:,} dropped" * (self.dropped > 0) + ", not converged" * (not self.converged)
+        count = counted(self.transitions, "transition")
+        count += f", {self.dropped:,} dropped" if self.dropped else ""
+        count += "" if self.converged else ", not converged"
         return f"{table(('parameter', 'estimate', level), rows)}\n\n{count}"
 
     def _repr_html_(self) -> str:
         warnings = "".join(f"<li>{html.escape(warning)}</li>" for warning in self.warnings)
-        return f"<pre>{html.escape(str(self))}</pre>" + f"<ul>{warnings}</ul>" * bool(warnings)
+        return f"<pre>{html.escape(str(self))}</pre>" + (f"<ul>{warnings}</ul>" if warnings else "")
 
 
 def _shown(estimate: float, low: float, high: float) -> tuple[str, str]:
     """With enough digits to tell the ends apart."""
     ratio = max(abs(low), abs(high)) / (high - low) if high > low else 1.0
     digits = min(12, max(4, 2 + math.ceil(math.log10(ratio))))
-    return "none" if math.isnan(
-        estimate
-    ) else f"{estimate:.{digits}g}", f"[{low:.{digits}g}, {high:.{digits}g}]"
+    interval = f"[{low:.{digits}g}, {high:.{digits}g}]"
+    return "none" if math.isnan(estimate) else f"{estimate:.{digits}g}", interval

@@ -7,30 +7,36 @@ Each walk remembers the nodes it has seen, so its cost follows the size of the s
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import sympy as sp
 
 from ofusym.language.functions import Elementary, Where
 
+T = TypeVar("T")
 Gradient = dict[sp.Symbol, sp.Expr]
 Partials = Callable[..., tuple[sp.Expr | int, ...]]
 
 
-class Evaluator:
+class _Walk(Generic[T]):
+    _known: dict[sp.Expr, T]
+    _compute: Callable[..., T]
+
+    def assume(self, new_symbol: sp.Symbol, value: T) -> None:
+        self._known[new_symbol] = value
+
+    def __call__(self, expression: sp.Expr) -> T:
+        if expression not in self._known:
+            self._known[expression] = self._compute(expression)
+        return self._known[expression]
+
+
+class Evaluator(_Walk[float]):
     """Plain floating-point values at one point; NaN where an expression is undefined."""
 
     def __init__(self, point: Mapping[sp.Symbol, float] | None = None) -> None:
-        self._known: dict[sp.Expr, float] = dict(point or {})
-
-    def assume(self, new_symbol: sp.Symbol, value: float) -> None:
-        self._known[new_symbol] = value
-
-    def __call__(self, expression: sp.Expr) -> float:
-        if expression not in self._known:
-            with np.errstate(all="ignore"):
-                self._known[expression] = float(self._compute(expression))
-        return self._known[expression]
+        self._known = dict(point or {})
 
     def _compute(self, node: sp.Expr) -> float:
         if node.is_Rational:
@@ -43,9 +49,9 @@ class Evaluator:
             return sum(values)
         if node.is_Mul:
             return math.prod(values)
-        if node.is_Pow:
-            return np.power(values[0], values[1])
-        return type(node).plain(*values)
+        function: Any = np.power if node.is_Pow else type(node).plain
+        with np.errstate(all="ignore"):
+            return float(function(*values))
 
 
 def value_of(constant: sp.Expr) -> float:
@@ -53,7 +59,7 @@ def value_of(constant: sp.Expr) -> float:
     return Evaluator()(constant)
 
 
-class Differentiator:
+class Differentiator(_Walk[Gradient]):
     """All the non-zero derivatives of an expression in the given variables, where they exist.
 
     `rules` replaces the partial derivatives of chosen functions.
@@ -62,29 +68,23 @@ class Differentiator:
     def __init__(
         self, variables: Collection[sp.Symbol], rules: Mapping[type, Partials] | None = None
     ) -> None:
-        self._known: dict[sp.Expr, Gradient] = {variable: {variable: sp.S.One} for variable in variables}
+        self._known = {variable: {variable: sp.S.One} for variable in variables}
         self._rules = rules or {}
-
-    def __call__(self, expression: sp.Expr) -> Gradient:
-        if expression not in self._known:
-            slopes = self._compute(expression)
-            self._known[expression] = {key: slope for key, slope in slopes.items() if slope != 0}
-        return self._known[expression]
 
     def _compute(self, node: sp.Expr) -> Gradient:
         inner = [self(argument) for argument in node.args]
         if isinstance(node, Where):
             # Not a sum over both branches: the one not taken may be undefined.
-            return {
-                variable: Where(node.args[0], inner[1].get(variable, 0), inner[2].get(variable, 0))
-                for variable in (*inner[1], *inner[2])
-            }
-        terms = defaultdict(list)
-        for position, gradient in enumerate(inner):
-            outer = self._partial(node, position) if gradient else 0
-            for variable, slope in gradient.items():
-                terms[variable].append(slope if outer == 1 else outer if slope == 1 else outer * slope)
-        return {variable: sp.Add(*parts) for variable, parts in terms.items()}
+            margin, above, otherwise = node.args[0], inner[1], inner[2]
+            slopes = {x: Where(margin, above.get(x, 0), otherwise.get(x, 0)) for x in (*above, *otherwise)}
+        else:
+            terms = defaultdict(list)
+            for position, gradient in enumerate(inner):
+                outer = self._partial(node, position) if gradient else 0
+                for variable, slope in gradient.items():
+                    terms[variable].append(slope if outer == 1 else outer if slope == 1 else outer * slope)
+            slopes = {variable: sp.Add(*parts) for variable, parts in terms.items()}
+        return {variable: slope for variable, slope in slopes.items() if slope != 0}
 
     def _partial(self, node: sp.Expr, position: int) -> sp.Expr:
         if node.is_Add:
@@ -96,16 +96,11 @@ class Differentiator:
         return sp.S(self._rules.get(type(node), type(node).partials)(*node.args)[position])
 
 
-class Degree:
+class Degree(_Walk[float]):
     """An upper bound on the polynomial degree in the given variables; infinite for a non-polynomial."""
 
     def __init__(self, variables: Collection[sp.Symbol]) -> None:
-        self._known: dict[sp.Expr, float] = dict.fromkeys(variables, 1)
-
-    def __call__(self, expression: sp.Expr) -> float:
-        if expression not in self._known:
-            self._known[expression] = self._compute(expression)
-        return self._known[expression]
+        self._known = dict.fromkeys(variables, 1)
 
     def _compute(self, node: sp.Expr) -> float:
         degrees = [self(argument) for argument in node.args]
@@ -120,21 +115,15 @@ class Degree:
         return max(degrees)
 
 
-class Substitution:
+class Substitution(_Walk[sp.Expr]):
     """Replaces symbols, and rebuilds only the nodes that change."""
 
     def __init__(self, replacements: Mapping[sp.Symbol, sp.Expr]) -> None:
-        self._known: dict[sp.Expr, sp.Expr] = dict(replacements)
+        self._known = dict(replacements)
 
-    def assume(self, new_symbol: sp.Symbol, value: sp.Expr) -> None:
-        self._known[new_symbol] = value
-
-    def __call__(self, expression: sp.Expr) -> sp.Expr:
-        if expression not in self._known:
-            arguments = tuple(self(argument) for argument in expression.args)
-            changed = {new for new, old in zip(arguments, expression.args, strict=True) if new is not old}
-            if expression.is_Mul and changed == {sp.S.Zero}:
-                self._known[expression] = sp.S.Zero  # SymPy would first ask, slowly, if the rest is finite
-            else:
-                self._known[expression] = expression.func(*arguments) if changed else expression
-        return self._known[expression]
+    def _compute(self, node: sp.Expr) -> sp.Expr:
+        arguments = [self(argument) for argument in node.args]
+        changed = {new for new, old in zip(arguments, node.args, strict=True) if new is not old}
+        if node.is_Mul and changed == {sp.S.Zero}:
+            return sp.S.Zero  # SymPy would first ask, slowly, if the rest is finite
+        return node.func(*arguments) if changed else node

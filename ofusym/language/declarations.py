@@ -2,6 +2,7 @@
 
 import graphlib
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, get_args
@@ -30,7 +31,7 @@ class Declarations:
         self._scope = scope
         self._statements = _by_name(statements)
         self._overrides = _override_statements(overrides, self._statements)
-        self._variables: dict[str, list[Any]] = {}
+        self._variables: dict[str, list[Any]] = defaultdict(list)
         self.clock: Clock = "fixed"
         self.has_clock = "eps" in self._statements or "eps" in self._overrides
         if "eps" not in self._statements:
@@ -43,15 +44,11 @@ class Declarations:
         self.parameters: tuple[Parameter, ...] = self._collect("param", limits.ARRAY_ENTRIES)
 
     def _in_order_of_need(self) -> list[str]:
-        needs = {
-            name: [
-                used
-                for part in (statement, *(override for _, override in self._overrides.get(name, [])))
-                for used in _names_in(part.tree)
-                if used in self._statements
-            ]
-            for name, statement in self._statements.items()
-        }
+        needs = {}
+        for name, statement in self._statements.items():
+            parts = statement, *(override for _, override in self._overrides.get(name, []))
+            used = (other for part in parts for other in _names_in(part.tree))
+            needs[name] = [other for other in used if other in self._statements]
         try:
             return list(graphlib.TopologicalSorter(needs).static_order())
         except graphlib.CycleError as error:
@@ -78,9 +75,9 @@ class Declarations:
     def _shape(self, reader: Expressions, node: Node, kind: str = "") -> Shape:
         shape = tuple(reader.whole_number(size) for size in node.children) if node else ()
         if any(size < 1 for size in shape):
-            raise ModelError("a size must be at least 1", reader.place(node))
+            raise reader.error(node, "a size must be at least 1")
         if kind and math.prod(shape) > limits.VARIABLES:
-            raise ModelError(f"more {kind}s than the limit of {limits.VARIABLES}", reader.place(node))
+            raise reader.error(node, f"more {kind}s than the limit of {limits.VARIABLES}")
         reader.check_size(shape, node)
         self._scope.spend(math.prod(shape), reader.place(node))
         return shape
@@ -96,7 +93,7 @@ class Declarations:
         for index, symbol in np.ndenumerate(self._scope.variable(name, shape, kind)):
             if not value_of(low[index]) < value_of(high[index]):
                 cure = "write the lower end first; use 'const' for a single value"
-                raise ModelError(f"the range of '{symbol.name}' is empty", reader.place(interval), cure)
+                raise reader.error(interval, f"the range of '{symbol.name}' is empty", cure)
             yield index, (symbol.name, symbol, low[index], high[index], place)
 
     def _state(self, name: str, reader: Expressions, tree: Node) -> None:
@@ -105,16 +102,15 @@ class Declarations:
         wall: Any = (wall_word or "mirrored").lower()
         if wall not in get_args(Wall):
             cure = did_you_mean(wall, get_args(Wall)) or "write 'clipped', 'periodic' or nothing"
-            raise ModelError(f"unknown kind of wall '{wall[:60]}'", reader.place(wall_word), cure)
+            raise reader.error(wall_word, f"unknown kind of wall '{wall[:60]}'", cure)
         if wall_word and not interval:
             cure = f"write: state {name} in [0, 1] {wall} = 0"
-            raise ModelError(f"a {wall} state needs a range", reader.place(wall_word), cure)
+            raise reader.error(wall_word, f"a {wall} state needs a range", cure)
         starts = self._values(name, reader, start, shape)
-        self._variables[name] = []
         for index, fields in self._entries(name, reader, shape, "state", interval):
             state = State(*fields, wall, sp.S.Zero if starts[index] is None else starts[index])
             if wall == "periodic" and not _is_bounded(state):
-                raise ModelError(f"the periodic state '{name}' needs a finite range", reader.place(interval))
+                raise reader.error(interval, f"the periodic state '{name}' needs a finite range")
             _require_inside(state, state.start, "start value")
             self._variables[name].append(state)
 
@@ -127,16 +123,13 @@ class Declarations:
             self._variables[name] = [Action(*fields, None) for _, fields in entries]
             return
         choices = _choices(reader, domain)
-        self._variables[name] = [
-            Action(label, symbol, choices[0], choices[-1], place, choices)
-            for _, (label, symbol, _, _, place) in entries
-        ]
+        for _, (label, symbol, _, _, place) in entries:
+            self._variables[name].append(Action(label, symbol, choices[0], choices[-1], place, choices))
 
     def _param(self, name: str, reader: Expressions, tree: Node) -> None:
         _, size, interval, truth = tree.children
         shape = self._shape(reader, size)
         truths = self._values(name, reader, truth, shape)
-        self._variables[name] = []
         for index, fields in self._entries(name, reader, shape, "parameter", interval):
             parameter = Parameter(*fields, truths[index])
             if not _is_bounded(parameter):
@@ -162,11 +155,9 @@ class Declarations:
         shape = self._shape(reader, size) if size else None
 
         def build(noise: Shape) -> np.ndarray:
-            return (
-                reader.build(node, noise)
-                if shape is None
-                else reader.fit(reader.build(node, shape), shape, node)
-            )
+            if shape is None:
+                return reader.build(node, noise)
+            return reader.fit(reader.build(node, shape), shape, node)
 
         if any(used.startswith("dW") or used in self._scope.noisy_lets for used in _names_in(node)):
             self._scope.noisy_lets[name] = cache(build)
@@ -178,14 +169,14 @@ class Declarations:
         *labels, node = argument.children
         kind, label = word.lower(), labels[0].lower() if labels else None
         if kind == "poisson" and label is None:
-            raise ModelError("is this the mean gap or the rate of events?", reader.place(node), _CLOCK_FORMS)
+            raise reader.error(node, "is this the mean gap or the rate of events?", _CLOCK_FORMS)
         if (kind, label) not in (("fixed", None), ("euler", None), ("poisson", "mean"), ("poisson", "rate")):
-            raise ModelError("unknown clock", reader.place(word), _CLOCK_FORMS)
+            raise reader.error(word, "unknown clock", _CLOCK_FORMS)
         given = self._values(name, reader, node, ()).item()
         if not 1e-300 < value_of(given) < 1e300:
             if name in self._overrides:
                 raise ModelError("eps must be positive and finite", self._overrides[name][-1][1].place())
-            raise ModelError(f"the clock's {label or 'step'} must be positive and finite", reader.place(node))
+            raise reader.error(node, f"the clock's {label or 'step'} must be positive and finite")
         step = 1 / given if label == "rate" and name not in self._overrides else given
         self.clock = kind
         self._scope.values[name] = np.array(self._scope.number(step, EPS))
@@ -231,11 +222,11 @@ def _names_in(tree: Node) -> Iterator[str]:
 
 
 def _choices(reader: Expressions, domain: Node) -> tuple[sp.Expr, ...]:
-    too_many = ModelError(f"an action has a limit of {limits.CHOICES} choices", reader.place(domain))
+    too_many = reader.error(domain, f"an action has a limit of {limits.CHOICES} choices")
     if domain.data == "span":
         first, last = (reader.whole_number(end) for end in domain.children)
         if last < first:
-            raise ModelError("this set is empty", reader.place(domain), "write the lower end first")
+            raise reader.error(domain, "this set is empty", "write the lower end first")
         if last - first >= limits.CHOICES:
             raise too_many
         reader.scope.spend(last - first, reader.place(domain))
@@ -244,7 +235,7 @@ def _choices(reader: Expressions, domain: Node) -> tuple[sp.Expr, ...]:
         raise too_many
     by_value = {value_of(choice): choice for choice in map(reader.scalar, domain.children)}
     if not all(map(math.isfinite, by_value)):
-        raise ModelError("the choices of an action must be finite", reader.place(domain))
+        raise reader.error(domain, "the choices of an action must be finite")
     return tuple(by_value[value] for value in sorted(by_value))
 
 

@@ -9,7 +9,7 @@ from ofusym.errors import ModelError, Place, did_you_mean
 from ofusym.language import limits, terms
 from ofusym.language.calculus import Degree, Differentiator, Substitution
 from ofusym.language.expressions import Expressions, name_of
-from ofusym.language.model import Action, Equation, Formula, State, Variable
+from ofusym.language.model import Action, Equation, Formula, State
 from ofusym.language.scope import DT, EPS, Scope
 from ofusym.language.syntax import Node, Statement
 from ofusym.language.terms import Term
@@ -96,7 +96,7 @@ def _assignments(
     known = scope.declared[kind]
     if (name := name_of(token)) not in known:
         cure = did_you_mean(name, known) or f"the model's {kind}s are: {', '.join(known) or 'none'}"
-        raise ModelError(f"'{name[:60]}' is not one of the {kind}s", reader.place(token), cure)
+        raise reader.error(token, f"'{name[:60]}' is not one of the {kind}s", cure)
     entries = scope.values[name] if indices is None else reader.select(scope.values[name], indices)
     values = reader.fit(reader.build(node, entries.shape), entries.shape, node)
     for entry, term in zip(entries.flat, values.flat, strict=True):
@@ -136,7 +136,7 @@ def feedback(scope: Scope, policy: str, actions: Sequence[Action]) -> tuple[Form
         target, node = assignment.children
         for symbol, term in _assignments(reader, target, node, "action"):
             if symbol in assigned:
-                raise ModelError(f"'{symbol.name}' is set twice", reader.place(target))
+                raise reader.error(target, f"'{symbol.name}' is set twice")
             scope.forbid(term.expression, ("action", "dt", "noise"), "a policy", reader.place(node))
             assigned[symbol] = term, node
     formulas = []
@@ -152,10 +152,7 @@ def feedback(scope: Scope, policy: str, actions: Sequence[Action]) -> tuple[Form
             scope.spend(len(action.choices), reader.place(node))
             term = terms.nearest(term, [scope.number(choice) for choice in action.choices])
         else:
-            term = reader.clip(node, np.array(term), *_ends(scope, action)).item()
+            parts = term, scope.number(action.low), scope.number(action.high)
+            term = reader.clip(node, *map(np.array, parts)).item()
         formulas.append(Formula(term.expression, term.requirements, reader.place(node)))
     return tuple(formulas)
-
-
-def _ends(scope: Scope, variable: Variable) -> list[np.ndarray]:
-    return [np.array(scope.number(end)) for end in (variable.low, variable.high)]

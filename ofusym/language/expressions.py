@@ -16,6 +16,7 @@ from ofusym.language.calculus import value_of
 from ofusym.language.scope import Scope, Shape, array_of, describe
 from ofusym.language.syntax import Node, Statement, too_deep
 from ofusym.language.terms import Term
+from ofusym.results import counted
 
 
 def name_of(token: Node) -> str:
@@ -29,6 +30,9 @@ class Expressions:
     def __init__(self, scope: Scope, statement: Statement) -> None:
         self.scope, self.place = scope, statement.place
         self._open_branches = 0
+
+    def error(self, node: Node, message: str, cure: str | None = None) -> ModelError:
+        return ModelError(message, self.place(node), cure)
 
     def build(self, node: Node, noise: Shape = ()) -> np.ndarray:
         self.scope.nesting += 1
@@ -56,23 +60,23 @@ class Expressions:
     def whole_number(self, node: Node) -> int:
         value = value_of(self.scalar(node))
         if not value.is_integer():
-            raise ModelError(f"expected a whole number, not {value:g}", self.place(node))
+            raise self.error(node, f"expected a whole number, not {value:g}")
         return int(value)
 
     def fit(self, value: np.ndarray, shape: Shape, node: Node) -> np.ndarray:
         if value.shape not in ((), shape):
             message = f"this is {describe(value.shape)}, where {describe(shape)} is needed"
             cure = None if shape else "declare a vector as x[3]; reduce one with sum, norm, @ or [0]"
-            raise ModelError(message, self.place(node), cure)
+            raise self.error(node, message, cure)
         return np.broadcast_to(value, shape)
 
     def select(self, value: np.ndarray, indices: Node) -> np.ndarray:
         if len(indices.children) > value.ndim:
-            raise ModelError(f"too many indices for {describe(value.shape)}", self.place(indices))
+            raise self.error(indices, f"too many indices for {describe(value.shape)}")
         for child in indices.children:
             if not 0 <= (position := self.whole_number(child)) < len(value):
                 cure = f"indices run from 0 to {len(value) - 1}"
-                raise ModelError(f"index {position} is out of range", self.place(child), cure)
+                raise self.error(child, f"index {position} is out of range", cure)
             value = value[position, ...]
         return value
 
@@ -80,12 +84,11 @@ class Expressions:
         shapes = list(dict.fromkeys(operand.shape for operand in operands if operand.ndim))
         if len(shapes) > 1:
             message = f"cannot combine {describe(shapes[0])} with {describe(shapes[1])}"
-            raise ModelError(message, self.place(node), "operators act entry by entry; @ multiplies matrices")
+            raise self.error(node, message, "operators act entry by entry; @ multiplies matrices")
         shape = shapes[0] if shapes else ()
         self.scope.spend(math.prod(shape) * max(1, len(operands) - 1), self.place(node))
         return array_of(
-            shape,
-            lambda index: self._admit(node, operation(*(x[index if x.ndim else ()] for x in operands))),
+            shape, lambda index: self._admit(node, operation(*(x[index if x.ndim else ()] for x in operands)))
         )
 
     def _admit(self, node: Node, term: Term) -> Term:
@@ -99,9 +102,9 @@ class Expressions:
             return None
         text = node.children[0].replace("−", "-").lower()
         if len(text) > limits.NUMBER_DIGITS or abs(int(text.partition("e")[2] or 0)) > limits.NUMBER_DIGITS:
-            raise ModelError(f"a number has a limit of {limits.NUMBER_DIGITS} digits", self.place(node))
+            raise self.error(node, f"a number has a limit of {limits.NUMBER_DIGITS} digits")
         if math.isinf(float(text)):
-            raise ModelError("this number is beyond the limit of 1.8e308", self.place(node))
+            raise self.error(node, "this number is beyond the limit of 1.8e308")
         return sp.Rational(*Fraction(text).as_integer_ratio())
 
     def _number(self, node: Node, noise: Shape) -> np.ndarray:
@@ -116,29 +119,28 @@ class Expressions:
         if name in scope.values:
             return scope.values[name]
         if name in fn.FUNCTION_NAMES:
-            raise ModelError(f"'{name}' is a function", self.place(node), f"write {name}(...)")
+            raise self.error(node, f"'{name}' is a function", f"write {name}(...)")
         cure = hints.for_name(name, [*scope.values, *scope.noisy_lets, "dW"])
-        raise ModelError(f"unknown name '{name[:60]}'", self.place(node), cure)
+        raise self.error(node, f"unknown name '{name[:60]}'", cure)
 
     def _array(self, node: Node, noise: Shape) -> np.ndarray:
-        return self._stack(node, [self._array_entry(child, noise[1:]) for child in node.children])
-
-    def _array_entry(self, node: Node, noise: Shape) -> np.ndarray:
-        return np.array(Term(sp.S.Zero)) if self._literal(node) == 0 else self.build(node, noise)
+        zero = np.array(Term(sp.S.Zero))
+        rows = [zero if self._literal(row) == 0 else self.build(row, noise[1:]) for row in node.children]
+        return self._stack(node, rows)
 
     def _stack(self, node: Node, rows: Sequence[np.ndarray]) -> np.ndarray:
         for child, row in zip(node.children, rows, strict=True):
             if row.shape != rows[0].shape:
                 message = f"this entry is {describe(row.shape)}, but the first is {describe(rows[0].shape)}"
-                raise ModelError(message, self.place(child))
+                raise self.error(child, message)
         self.check_size((len(rows), *rows[0].shape), node)
         return np.stack(rows)
 
     def check_size(self, shape: Shape, node: Node) -> None:
         if len(shape) > 2:
-            raise ModelError("an array has at most two axes", self.place(node))
+            raise self.error(node, "an array has at most two axes")
         if math.prod(shape) > limits.ARRAY_ENTRIES:
-            raise ModelError(f"an array has a limit of {limits.ARRAY_ENTRIES} entries", self.place(node))
+            raise self.error(node, f"an array has a limit of {limits.ARRAY_ENTRIES} entries")
 
     def _index(self, node: Node, noise: Shape) -> np.ndarray:
         base, indices = node.children
@@ -177,7 +179,7 @@ class Expressions:
     def _matrix_product(self, node: Node, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         if not left.ndim or left.shape[-1:] != right.shape[:1]:
             message = f"cannot multiply {describe(left.shape)} by {describe(right.shape)} with @"
-            raise ModelError(message, self.place(node), "the inner sizes must agree; use * for scalars")
+            raise self.error(node, message, "the inner sizes must agree; use * for scalars")
         shape, rows = left.shape[:-1] + right.shape[1:], left.ndim - 1
         self.check_size(shape, node)
         self.scope.spend(math.prod(shape) * len(right), self.place(node))
@@ -200,7 +202,7 @@ class Expressions:
         return self._each(node, power, *(self.build(child, noise) for child in node.children))
 
     def _comparison(self, node: Node, noise: Shape) -> np.ndarray:
-        raise ModelError("a comparison is not a number", self.place(node), "write where(a < b, 1, 0)")
+        raise self.error(node, "a comparison is not a number", "write where(a < b, 1, 0)")
 
     def _call(self, node: Node, noise: Shape) -> np.ndarray:
         token, *arguments = node.children
@@ -209,12 +211,12 @@ class Expressions:
             cure = hints.for_function(name)
             if name_of(token) in self.scope.values:
                 cure = f"to multiply, write {token}*(...)"
-            raise ModelError(f"unknown function '{token[:60]}'", self.place(node), cure)
+            raise self.error(node, f"unknown function '{token[:60]}'", cure)
         needed = {"where": 3, "clip": 3, "atan2": 2}.get(name, 1)
         takes_more = name in ("min", "max") or (name == "norm" and len(arguments) == 2)
         if len(arguments) < needed or (len(arguments) > needed and not takes_more):
-            message = f"{name} takes {needed} argument{'s' * (needed > 1)}, not {len(arguments)}"
-            raise ModelError(message, self.place(node))
+            message = f"{name} takes {counted(needed, 'argument')}, not {len(arguments)}"
+            raise self.error(node, message)
         if name == "where":
             return self._where(node, noise)
         if name == "norm":
@@ -239,12 +241,10 @@ class Expressions:
         value = self.build(node.children[1], noise)
         order = self.scalar(node.children[2]) if node.children[2:] else 2
         if order not in (1, 2, sp.oo):
-            raise ModelError("the order of a norm is 1, 2 or inf", self.place(node.children[2]))
+            raise self.error(node.children[2], "the order of a norm is 1, 2 or inf")
         if order == 2 and value.size > 1:
-            squares = self._reduce(
-                node, terms.add, self._each(node, lambda x: terms.whole_power(x, 2), value)
-            )
-            return self._each(node, terms.root_of_squares, squares)
+            squares = self._each(node, partial(terms.whole_power, exponent=2), value)
+            return self._each(node, terms.root_of_squares, self._reduce(node, terms.add, squares))
         reducer = terms.add if order == 1 else partial(terms.extreme, fn.Max)
         return self._reduce(node, reducer, self._each(node, partial(terms.apply, fn.Abs), value))
 
@@ -252,7 +252,7 @@ class Expressions:
         _, test, *branches = node.children
         if test.data != "comparison":
             cure = "write where(a < b, p, q), with <, <=, > or >="
-            raise ModelError("the first argument of where must be a comparison", self.place(test), cure)
+            raise self.error(test, "the first argument of where must be a comparison", cure)
         sides = [self.build(child, noise) for child in test.children[::2]]
         self._open_branches += 1
         value, otherwise = (self.build(branch, noise) for branch in branches)

@@ -96,11 +96,6 @@ ZeroIfNan: Any = _define("zero_if_nan", np.nan_to_num, lambda x: (1,))
 WALLS = {name: type(name, (Elementary,), {"label": name}) for name in ("clipped", "mirrored", "periodic")}
 
 # The functions that users call by name and that act on each entry alone.
-ELEMENTWISE: dict[str, Any] = {
-    function.label: function
-    for function in (
-        *(Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Tanh, Sech),
-        *(Exp, Log, Sqrt, Abs, Sign, Sigmoid, Softplus),
-    )
-}
+_TRIGONOMETRIC = Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Tanh, Sech
+ELEMENTWISE = {f.label: f for f in (*_TRIGONOMETRIC, Exp, Log, Sqrt, Abs, Sign, Sigmoid, Softplus)}
 FUNCTION_NAMES = (*ELEMENTWISE, "min", "max", "clip", "where", "sum", "norm")

@@ -47,8 +47,7 @@ def _statement(node: Node) -> Pieces:
             name = _indexed(_name(target.children[0]), target.children[1])
             if kind.type == "NEXT" or len(_letter(target.children[0].rstrip("0123456789"))) > 1:
                 name = _fenced("(", name, ")")
-            left = _word(kind.lower()) + name
-            return [left + equals, *_pieces(value)]
+            return [_word(kind.lower()) + name + equals, *_pieces(value)]
         case "objective", [kind, value]:
             return [_word(kind.lower()) + equals, *_pieces(value)]
         case "lyapunov", [value]:
@@ -95,9 +94,8 @@ def _pieces(node: Node) -> Pieces:
         case "number":
             digits, _, exponent = first.lower().partition("e")
             power = exponent.replace("-", "−").lstrip("+")
-            return [
-                f"<mn>{digits}</mn>" + bool(power) * f"<mo>×</mo><msup><mn>10</mn><mn>{power}</mn></msup>"
-            ]
+            scale = f"<mo>×</mo><msup><mn>10</mn><mn>{power}</mn></msup>" if power else ""
+            return [f"<mn>{digits}</mn>{scale}"]
         case "name":
             return [_name(first)]
         case "index":

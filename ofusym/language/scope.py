@@ -116,25 +116,20 @@ class Scope:
             return
         if not extent.is_finite:
             raise ModelError("this is never finite", place, "look for a division by zero, or a stray 'inf'")
-        if extent.is_constant and not may_be_unused:
-            value = self._plain(term.expression)
-            if not math.isfinite(value):
-                raise ModelError("this number is undefined, or beyond the limit of 1.8e308", place)
+        if extent.is_constant and not may_be_unused and not math.isfinite(self._plain(term.expression)):
+            raise ModelError("this number is undefined, or beyond the limit of 1.8e308", place)
 
     def extent(self, node: sp.Expr) -> Extent:
         if node not in self._extents:
             parts = [self.extent(argument) for argument in node.args]
             degrees = [part.degree for part in parts] or [int(node.is_Symbol)]
+            degree = sum(degrees) if node.is_Mul else max(degrees)
             self._extents[node] = Extent(
-                operations=bool(parts) * max(1, len(parts) - 1) + sum(part.operations for part in parts),
+                operations=max(1, len(parts) - 1) + sum(part.operations for part in parts) if parts else 0,
                 depth=1 + max((part.depth for part in parts), default=0),
-                degree=degrees[0] * abs(int(node.exp))
-                if node.is_Pow
-                else (sum if node.is_Mul else max)(degrees),
+                degree=degrees[0] * abs(int(node.exp)) if node.is_Pow else degree,
                 is_constant=node not in self.kinds and all(part.is_constant for part in parts),
-                is_finite=all(part.is_finite for part in parts)
-                if parts
-                else node.is_Symbol or node.is_Rational,
+                is_finite=all(p.is_finite for p in parts) if parts else node.is_Symbol or node.is_Rational,
             )
         return self._extents[node]
 

@@ -110,5 +110,5 @@ def _parser() -> lark.Lark:
     grammar = Path(__file__).with_name("ofu.lark")
     if not grammar.exists():
         grammar = Path(__file__).parents[2] / "grammars" / "ofu.lark"
-    starts = ["statement", "policy", "expression"]
+    starts = ["statement", "policy"]
     return lark.Lark(grammar.read_text("utf-8"), parser="lalr", start=starts, propagate_positions=True)

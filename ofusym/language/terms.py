@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 
 from ofusym.language import functions as fn
-from ofusym.language.model import Demand, Requirement
+from ofusym.language.model import Requirement
 
 
 @dataclass(frozen=True)
@@ -66,17 +66,16 @@ def real_power(base: Term, exponent: Term) -> Term:
 
 def apply(function: Any, *arguments: Term) -> Term:
     x = arguments[0].expression
-    demands: list[tuple[sp.Expr, Demand]] = []
+    domain = []
     if function is fn.Log:
-        demands = [(x, "positive")]
+        domain = [Requirement(x, "positive")]
     elif function is fn.Sqrt:
-        demands = [(x, "nonnegative")]
+        domain = [Requirement(x, "nonnegative")]
     elif function is fn.Tan:
-        demands = [(fn.Cos(x), "nonzero")]
+        domain = [Requirement(fn.Cos(x), "nonzero")]
     elif function in (fn.Asin, fn.Acos):
-        demands = [(1 - x, "nonnegative"), (1 + x, "nonnegative")]
-    value = function(*(argument.expression for argument in arguments))
-    return _combine(value, arguments, *(Requirement(*demand) for demand in demands))
+        domain = [Requirement(1 - x, "nonnegative"), Requirement(1 + x, "nonnegative")]
+    return _combine(function(*(argument.expression for argument in arguments)), arguments, *domain)
 
 
 def root_of_squares(squares: Term) -> Term:

@@ -60,11 +60,10 @@ class Columns:
         if not len(unread):
             return
         row, text, header = int(unread.index[0]), repr(unread.iloc[0][:40]), self.headers[key]
-        kind = "a number or a date" if key == TIME else "a number"
+        kind, cure = "a number", "write plain numbers, with no unit"
+        if key == TIME:
+            kind, cure = "a number or a date", "write dates as 2024-01-31 08:00:00"
         if np.isnan(self.values[key]).all():
-            cure = (
-                "write dates as 2024-01-31 08:00:00" if key == TIME else "write plain numbers, with no unit"
-            )
             raise self.origin.error(row, f"column {header!r} holds {text}, which is not {kind}", cure)
         others = f", as do {len(unread) - 1:,} more such cells" if len(unread) > 1 else ""
         self.warnings.append(
@@ -108,7 +107,8 @@ def _named_arrays(log: Any) -> list[tuple[str, Any]]:
             found.append((str(name), array))
         elif array.ndim == 2:
             found += [(f"{name}[{i}]", entry) for i, entry in enumerate(array.T)]
-            found += [(str(name), array[:, 0])] * (array.shape[1] == 1)
+            if array.shape[1] == 1:
+                found.append((str(name), array[:, 0]))
     return found
 
 

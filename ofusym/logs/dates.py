@@ -57,15 +57,12 @@ def _parsed(cells: pd.Series, complain: Complaint) -> pd.Series:
     parts = others.str.rpartition(" ")
     days, clocks = parts[0].drop_duplicates(), parts[2].drop_duplicates()
     if clocks.str.fullmatch(_TIME_OF_DAY).all() and days.str.match(_DATE_LIKE).all():
-        midnights = (
-            _spelt(days.str.rstrip(", "), complain).set_axis(days).reindex(parts[0]).set_axis(others.index)
-        )
+        midnights = _spelt(days.str.rstrip(", "), complain)
         lengths = pd.to_timedelta(clocks + np.where(clocks.str.count(":") == 1, ":00", ""), errors="coerce")
-        return stamps.fillna(midnights + lengths.set_axis(clocks).reindex(parts[2]).set_axis(others.index))
+        return stamps.fillna(parts[0].map(midnights.set_axis(days)) + parts[2].map(lengths.set_axis(clocks)))
     if (is_duration := as_text(others).str.fullmatch(_DURATION)).sum() > cells.count() / 2:
-        return pd.to_timedelta(others[is_duration].str.replace(",", "."), errors="coerce").reindex(
-            cells.index
-        )
+        durations = others[is_duration].str.replace(",", ".")
+        return pd.to_timedelta(durations, errors="coerce").reindex(cells.index)
     return stamps.fillna(_spelt(others, complain))
 
 

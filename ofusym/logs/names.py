@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ofusym.errors import ModelError, Place, did_you_mean
+from ofusym.results import unused_name
 from ofusym.runtime.system import System
 
 # Keys for the bookkeeping columns. No variable can have such a name.
@@ -31,7 +32,7 @@ class Wanted:
     def of(cls, system: System, time: str | None, column: Mapping[str, str] | None) -> "Wanted":
         names = [*system.states.names, *system.actions.names]
         headers = {name: name for name in names}
-        bookkeeping = {TIME: _unused("time", names), RUN: _unused("run", names)}
+        bookkeeping = {TIME: unused_name("time", names), RUN: unused_name("run", names)}
         given = {} if time is None else {TIME: str(time)}
         for name, header in (column or {}).items():
             entries = [entry for entry in names if name in (entry, entry.partition("[")[0])]
@@ -78,13 +79,7 @@ def unused_time_column(headers: Sequence[str], positions: Mapping[str, int]) -> 
     """A warning, when the log seems to have time stamps that nobody pointed to."""
     unused = [h.strip() for i, h in enumerate(headers) if i not in positions.values()]
     likely = [] if TIME in positions else [h for h in unused if _TIME_LIKE.match(h.lower())]
-    return [
-        f"no column is named time, so each row counts as one step of the clock; "
-        f'if {header!r} holds the times, pass --time "{header}"'
-        for header in likely[:1]
-    ]
-
-
-def _unused(name: str, taken: Sequence[str]) -> str:
-    """As `simulate --out` names a bookkeeping column when the model uses its name."""
-    return _unused(f"{name}_", taken) if name in map(str.lower, taken) else name
+    if not likely:
+        return []
+    advice = f'if {likely[0]!r} holds the times, pass --time "{likely[0]}"'
+    return [f"no column is named time, so each row counts as one step of the clock; {advice}"]

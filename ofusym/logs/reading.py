@@ -11,6 +11,7 @@ from ofusym.errors import ModelError, Place
 from ofusym.logs import clock
 from ofusym.logs.columns import Columns, Origin, from_memory
 from ofusym.logs.names import RUN, TIME, Wanted
+from ofusym.results import counted
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 from ofusym.runtime.walls import PERIODIC
@@ -55,6 +56,7 @@ class _Pairing:
     def __init__(self, system: System, columns: Columns) -> None:
         self._system, self._columns, self._origin = system, columns, columns.origin
         self._values, self._warnings = columns.values, columns.warnings
+        self._warn = self._warnings.append
         self._rows = np.arange(len(self._values[system.states.names[0]]))
         self._skip_empty_rows()
         if len(self._rows) < 2:
@@ -70,7 +72,8 @@ class _Pairing:
         self._drop_incomplete()
         self._keep_to_ranges()
         if not self._is_kept.any():
-            raise ModelError("the log has no usable transition", Place(self._origin.file), self._reasons())
+            reasons = "\n".join(self._warnings) or "each run needs at least two rows"
+            raise ModelError("the log has no usable transition", Place(self._origin.file), reasons)
         kept = slice(None) if self._is_kept.all() else self._is_kept
         rows = self._rows[:-1][kept]
         records = Records.empty(system.step.rows, len(rows))
@@ -81,8 +84,8 @@ class _Pairing:
         records.durations[:] = waits[kept] if waits is not None and clock.uses_waits(system) else system.eps
         return Log(records, self._dropped, tuple(self._warnings), self._origin, rows)
 
-    def _reasons(self) -> str:
-        return "\n".join(self._warnings) or "each run needs at least two rows"
+    def _row(self, position: int | np.integer) -> str:
+        return self._origin.row(self._rows[position])
 
     def _select(self, rows: np.ndarray | slice) -> None:
         self._rows = self._rows[rows]
@@ -116,9 +119,7 @@ class _Pairing:
         waits = np.diff(self._values[TIME])
         waits[~self._is_kept] = np.nan
         if np.count_nonzero(waits < 0) > 1 and not (waits >= 0).any():
-            self._warnings.append(
-                "the times run backward throughout, so the rows are read from last to first"
-            )
+            self._warn("the times run backward throughout, so the rows are read from last to first")
             self._select(slice(None, None, -1))
             self._is_kept, waits = self._is_kept[::-1], -waits[::-1]
         self._check_order(waits)
@@ -134,15 +135,13 @@ class _Pairing:
         wrong = np.flatnonzero(waits < 0 if self._system.is_poisson else waits <= 0)
         if len(wrong := wrong[np.isfinite(waits[wrong])]):
             fault = "repeats that of" if waits[wrong[0]] == 0 else "goes backward from"
-            message = f"the time in column {header!r} {fault} {self._origin.row(self._rows[wrong[0]])}"
-            message += f", and {len(wrong) - 1:,} more are out of order" * (len(wrong) > 1)
+            message = f"the time in column {header!r} {fault} {self._row(wrong[0])}"
+            message += f", and {len(wrong) - 1:,} more are out of order" if len(wrong) > 1 else ""
             cure = "sort the rows by time and remove repeats, or tell separate runs apart in a column 'run'"
             raise self._origin.error(int(self._rows[wrong[0] + 1]), message, cure)
         if self._system.is_poisson and (is_tied := waits == 0).any():
-            row = self._origin.row(self._rows[is_tied.argmax() + 1])
-            self._warnings.append(
-                f"repeated times count as separate events: {is_tied.sum():,}, the first at {row}"
-            )
+            row = self._row(is_tied.argmax() + 1)
+            self._warn(f"repeated times count as separate events: {is_tied.sum():,}, the first at {row}")
 
     def _drop_incomplete(self) -> None:
         for key, values in self._values.items():
@@ -168,9 +167,9 @@ class _Pairing:
                     self._values[name] = np.clip(values, low, high)
                     self._drop_rows(is_out, f"where {fault}", both_sides=True)
                 if is_out.any() and (is_wrapped or box is actions):
-                    self._warnings.append(
+                    self._warn(
                         f"{fault} in {is_out.sum():,} of {len(values):,} rows, first at "
-                        f"{self._origin.row(self._rows[is_out.argmax()])}; "
+                        f"{self._row(is_out.argmax())}; "
                         f"it is {'wrapped into the range' if is_wrapped else 'used as it stands'}"
                     )
 
@@ -182,6 +181,6 @@ class _Pairing:
     def _drop(self, is_touched: np.ndarray, reason: str, culprit: int | None = None) -> None:
         is_lost = is_touched & self._is_kept
         if count := int(np.count_nonzero(is_lost)):
-            row = self._origin.row(self._rows[is_lost.argmax() if culprit is None else culprit])
-            self._warnings.append(f"dropped {count:,} transition{'s' * (count > 1)} {reason}, first at {row}")
+            row = self._row(is_lost.argmax() if culprit is None else culprit)
+            self._warn(f"dropped {counted(count, 'transition')} {reason}, first at {row}")
             self._is_kept, self._dropped = self._is_kept & ~is_lost, self._dropped + count

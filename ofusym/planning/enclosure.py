@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ofusym.planning.explorer import FIRST_NODES, Explorer
+from ofusym.planning.explorer import FIRST_NODES, ROUGH, Explorer
 from ofusym.planning.grid import Grid, around, hull, widened
 from ofusym.planning.howard import COLD, GENTLE, iterate, scheme_for
 from ofusym.planning.scheme import Field, Scheme
@@ -76,13 +76,11 @@ def enclose(
         streak = (streak + 1) * (growth > 0)
         gains.append(field.gain)
         if growth.any():
-            near_misses += [field] * bool(field.is_solved and growth.max() < 0.9 and len(near_misses) < 2)
+            if field.is_solved and growth.max() < 0.9 and len(near_misses) < 2:
+                near_misses.append(field)
             is_hopeless = len(box) > 1 and streak.max() > 8 and not field.is_solved
-            if (
-                is_hopeless
-                or (np.diff(box) > _MOST_GROWTH * first).any()
-                or _is_beyond_precision(explorer, field)
-            ):
+            is_huge = (np.diff(box) > _MOST_GROWTH * first).any()
+            if is_hopeless or is_huge or _is_beyond_precision(explorer, field):
                 break
             # A box that overshoots leaves the mass unresolved, so only lasting pressure speeds it up.
             box = widened(box, growth * np.where(growth > 0.9, np.clip(2 ** (streak - 4), 0.4, 4), 1))
@@ -100,9 +98,7 @@ def _recheck(explorer: Explorer, sketches: Sequence[Field]) -> Field | None:
     """A finer solution of high order on a sketch's box, if it shows that the tails were the sketch's own."""
     problem = explorer.problem
     for sketch in sketches:
-        field = explorer.solve(
-            problem.grid(sketch.grid.box, _RECHECK_NODES[problem.dimension - 1]), sketch, 3e-3
-        )
+        field = explorer.solve(problem.grid(sketch.grid.box, _RECHECK_NODES[problem.dimension - 1]), sketch)
         if _is_plausible(field) and np.abs(explorer.edges(field.grid, field.importance)).max() < 1e-5:
             return field
     return None
@@ -110,11 +106,8 @@ def _recheck(explorer: Explorer, sketches: Sequence[Field]) -> Field | None:
 
 def _is_plausible(field: Field) -> bool:
     """On too coarse a grid, a high order can converge to nonsense."""
-    return (
-        field.is_solved
-        and field.gain < field.reward.max() + 0.1 * field.scale
-        and np.abs(field.mass).sum() < 30
-    )
+    ceiling = field.reward.max() + 0.1 * field.scale
+    return field.is_solved and field.gain < ceiling and np.abs(field.mass).sum() < 30
 
 
 def _growth(explorer: Explorer, grid: Grid, weight: np.ndarray, tail: float) -> np.ndarray:
@@ -144,7 +137,7 @@ def focus(explorer: Explorer, point: np.ndarray) -> Field | None:
             if field := _fitted(explorer, guess, reach):
                 return field
     grid = explorer.defined(explorer.pin(around(point, width)), nodes, point)
-    return _fitted(explorer, explorer.solve(grid, None, 3e-3), reach)
+    return _fitted(explorer, explorer.solve(grid, None), reach)
 
 
 def _small_width(explorer: Explorer, point: np.ndarray) -> np.ndarray:
@@ -152,9 +145,8 @@ def _small_width(explorer: Explorer, point: np.ndarray) -> np.ndarray:
     problem, time = explorer.problem, max(3 * explorer.problem.system.eps, explorer.time / 4)
     width = 6 * np.sqrt(problem.variances(explorer.idling(point[:, None]))[:, 0] * time)
     for _ in range(problem.dimension - 1):
-        drift = explorer.idling(np.column_stack([point, point[:, None] + np.diag(width)]))[
-            : problem.dimension
-        ]
+        points = np.column_stack([point, point[:, None] + np.diag(width)])
+        drift = explorer.idling(points)[: problem.dimension]
         width = np.where(width > 0, width, time * np.abs(drift[:, 1:] - drift[:, :1]).sum(1))
     return np.where(width > 0, width, np.diff(explorer.first)[:, 0] / 10)
 
@@ -177,13 +169,9 @@ def _fitted(explorer: Explorer, field: Field, reach: float) -> Field | None:
         if streak.any():
             change = (change * streak).clip(0, 0.6)
         else:
-            roomy, change = (
-                field,
-                np.maximum(change, -np.abs(grid.box - mean[:, None]) / (2 * grid.width[:, None])),
-            )
-        field = explorer.solve(
-            explorer.defined(widened(grid.box, change), np.array(grid.shape), mean), field, 3e-3
-        )
+            roomy = field
+            change = np.maximum(change, -np.abs(grid.box - mean[:, None]) / (2 * grid.width[:, None]))
+        field = explorer.solve(explorer.defined(widened(grid.box, change), np.array(grid.shape), mean), field)
     return roomy
 
 
@@ -211,10 +199,9 @@ def journey(explorer: Explorer, grid: Grid) -> Field | None:
         field = explorer.sketch(box, grid.centre)
         if math.isnan(field.residual):
             return None
-        if (
-            problem.dimension == 1
-            or not (growth := _growth(explorer, field.grid, _visits(field), 1e-3)).any()
-        ):
+        if problem.dimension == 1:
+            break
+        if not (growth := _growth(explorer, field.grid, _visits(field), 1e-3)).any():
             break
         box = widened(field.grid.box, growth.clip(0, 0.5))
     finer = explorer.sketch(field.grid.box, grid.centre, field, (4, 2, 1.6, 1.5)[problem.dimension - 1])
@@ -230,17 +217,14 @@ def bridge(core: Field, outer: Grid, floor: float) -> list[Field]:
     between = problem.grid(np.where(grid.is_cut, box, grid.box), FIRST_NODES[problem.dimension - 1])
     scheme = scheme_for(problem, between, core.scheme.shape is None, core.scheme.shape)
     bias, actions = np.zeros(between.size), problem.idling(between.size)
-    field = iterate(
-        scheme, core.theta, bias.copy(), actions.copy(), 3e-3, floor, COLD if scheme.is_monotone else GENTLE
-    )
+    pace = COLD if scheme.is_monotone else GENTLE
+    field = iterate(scheme, core.theta, bias.copy(), actions.copy(), ROUGH, floor, pace)
     if field.is_solved:
         return [field]
+    if scheme.shape is None:
+        return []
     # The shape alone still gives a feedback that steers to the centre.
-    return (
-        []
-        if scheme.shape is None
-        else [replace(field, bias=bias, actions=actions, mass=bias, scale=core.scale)]
-    )
+    return [replace(field, bias=bias, actions=actions, mass=bias, scale=core.scale)]
 
 
 def _visits(field: Field) -> np.ndarray:
@@ -260,9 +244,8 @@ def breakdown(explorer: Explorer, field: Field) -> str:
         return "policy iteration overflowed: the gain appears to be infinite"
     nodes = nodes[:, ~is_finite]
     nearest = nodes[:, np.abs((nodes.T - problem.start) / field.grid.width).sum(1).argmin()]
-    place = ", ".join(
-        f"{name} = {x:.4g}" for name, x in zip(problem.system.states.names, nearest, strict=True)
-    )
+    names = problem.system.states.names
+    place = ", ".join(f"{name} = {x:.4g}" for name, x in zip(names, nearest, strict=True))
     return f"the model is not finite at {place}; give the states ranges that exclude it"
 
 

@@ -13,6 +13,7 @@ from ofusym.planning.shaping import Shape
 # Along each axis, by number of states.
 SKETCH_NODES = (65, 24, 13, 9)
 FIRST_NODES = (33, 16, 16, 11)
+ROUGH = 3e-3  # a residual that is small enough to steer a search
 
 Pinned = dict[int, tuple[float, float]]
 
@@ -42,9 +43,8 @@ class Explorer:
         travel = np.maximum(np.abs(rows[: problem.dimension, 0]) * self.time, np.abs(start))
         for fallback in (travel, half.max(), 1.0):
             half = np.where(half > 1e-9 * np.abs(start), half, fallback)
-        return self.pin(
-            np.where(np.isfinite(np.diff(problem.limits)), problem.limits, around(start, 2 * half))
-        )
+        is_bounded = np.isfinite(np.diff(problem.limits))
+        return self.pin(np.where(is_bounded, problem.limits, around(start, 2 * half)))
 
     def pin(self, box: np.ndarray) -> np.ndarray:
         """The box, with the ranges that the user fixed."""
@@ -71,7 +71,9 @@ class Explorer:
                 grid = problem.grid(box, nodes)
         return grid
 
-    def solve(self, grid: Grid, guess: Field | None, tolerance: float, is_monotone: bool = False) -> Field:
+    def solve(
+        self, grid: Grid, guess: Field | None, tolerance: float = ROUGH, is_monotone: bool = False
+    ) -> Field:
         """The solution keeps the shape of its guess."""
         scheme = scheme_for(self.problem, grid, is_monotone, None if guess is None else guess.scheme.shape)
         return solve_on(scheme, self.theta, tolerance, guess, self.floor)
@@ -80,14 +82,14 @@ class Explorer:
         """A rough solution, from a quadratic guess at the bias."""
         scheme, actions = scheme_for(self.problem, grid, False, shape), self.problem.idling(grid.size)
         bias = np.zeros(grid.size) if scheme.shape else shape(grid.nodes)
-        return iterate(scheme, self.theta, bias, actions, 3e-3, self.floor, GENTLE, Hint(scale))
+        return iterate(scheme, self.theta, bias, actions, ROUGH, self.floor, GENTLE, Hint(scale))
 
     def sketch(
         self, box: np.ndarray, inside: np.ndarray, guess: Field | None = None, fineness: float = 1
     ) -> Field:
         """A coarse monotone solution."""
         nodes = round(SKETCH_NODES[self.problem.dimension - 1] * fineness)
-        return self.solve(self.defined(self.pin(box), nodes, inside), guess, 3e-3, is_monotone=True)
+        return self.solve(self.defined(self.pin(box), nodes, inside), guess, is_monotone=True)
 
     def support(self, field: Field, tail: float, margin: float) -> np.ndarray:
         """The box outside which each tail holds less than `tail`, with a margin in cells."""
@@ -98,10 +100,8 @@ class Explorer:
             shift = len(marginal) // 2 - marginal.argmax() if grid.is_periodic[k] else 0
             # Negative mass shows how large the scheme's ripples are.
             level, size = max(tail, -4 * marginal.min()), np.roll(np.abs(marginal), shift)
-            first, last = (
-                (np.cumsum(size) > level).argmax(),
-                len(size) - 1 - (np.cumsum(size[::-1]) > level).argmax(),
-            )
+            first = (np.cumsum(size) > level).argmax()
+            last = len(size) - 1 - (np.cumsum(size[::-1]) > level).argmax()
             ends = grid.origin[k] + grid.step[k] * (np.array([first - margin, last + margin]) - shift)
             # A wall that is close costs little to keep, and is then exact.
             is_kept = ~grid.is_cut[k] & (np.abs(ends - box[k]) < 0.15 * (ends[1] - ends[0]))

@@ -17,12 +17,11 @@ def write(plan: Any, path: Path) -> None:
     """A row for each point of a lattice; with too many states for that, a row for each action's feedback."""
     states, actions = plan.system.states.names, plan.system.actions.names
     if len(states) <= len(_TABLE_POINTS):
-        points = lattice([np.linspace(a, b, _TABLE_POINTS[len(states) - 1]) for a, b in plan.box.values()]).T
+        points = _lattice(plan, _TABLE_POINTS[len(states) - 1])
         header = [*states, *actions]
-        header += [name + "_" * (name in header) for name in ("bias", "density")]
-        rows = np.column_stack(
-            [points, plan.policy(points), plan.bias(points), plan.density(points)]
-        ).tolist()
+        header += [f"{name}_" if name in header else name for name in ("bias", "density")]
+        columns = points, plan.policy(points), plan.bias(points), plan.density(points)
+        rows = np.column_stack(columns).tolist()
     else:
         header, constant = ["action", "1", *states], plan.policy(np.zeros(len(states)))
         terms = np.vstack([constant, plan.policy(np.eye(len(states))) - constant]).T.tolist()
@@ -33,24 +32,25 @@ def write(plan: Any, path: Path) -> None:
 
 def draw(plan: Any, figure: Figure) -> None:
     names = list(plan.box)
-    axes = [np.linspace(a, b, 601 if len(names) == 1 else 161) for a, b in plan.box.values()]
-    points = lattice(axes).T
+    count = 601 if len(names) == 1 else 161
+    points = _lattice(plan, count)
     actions = zip(plan.system.actions.names[:_MOST_ACTIONS], plan.policy(points).T, strict=False)
     panels = [*((f"optimal {name}", values) for name, values in actions), ("bias", plan.bias(points))]
     panels.append(("stationary density", plan.density(points)))
     figure.set_size_inches(3.6 * len(panels), 3.6)
-    figure.suptitle(
-        str(plan).splitlines()[0].replace("    ", " ") + ("" if plan.converged else " (not converged)")
-    )
+    gain = str(plan).splitlines()[0].replace("    ", " ")
+    figure.suptitle(gain if plan.converged else f"{gain} (not converged)")
     for plot, (title, values) in zip(figure.subplots(1, len(panels)), panels, strict=True):
         plot.set(title=title, xlabel=names[0])
         if len(names) == 1:
-            plot.plot(axes[0], values)
+            plot.plot(points, values)
             plot.grid(alpha=0.3)
         else:
             extent = [end for ends in plan.box.values() for end in ends]
-            image = plot.imshow(
-                values.reshape(len(axes[0]), -1).T, origin="lower", extent=extent, aspect="auto"
-            )
+            image = plot.imshow(values.reshape(count, -1).T, origin="lower", extent=extent, aspect="auto")
             plot.set(ylabel=names[1])
             figure.colorbar(image, ax=plot)
+
+
+def _lattice(plan: Any, count: int) -> np.ndarray:
+    return lattice([np.linspace(low, high, count) for low, high in plan.box.values()]).T

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,27 +17,25 @@ from ofusym.figures import Figure, figure_file
 from ofusym.files import PathLike, replacing
 from ofusym.planning import output
 from ofusym.planning.solution import EQUATIONS
-from ofusym.results import ByName
+from ofusym.results import ByName, counted
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
 
 if TYPE_CHECKING:
     from ofusym.language import Model
+    from ofusym.planning.gridded import Gridded
+    from ofusym.planning.riccati import Regulator
 
 METHODS = "auto", "grid", "riccati"
 
 
-class Optimum(Protocol):
-    """What either method provides. Points are columns."""
-
-    @property
-    def controller(self) -> Controller: ...
-
-    def bias(self, states: np.ndarray) -> np.ndarray: ...
-
-    def density(self, states: np.ndarray) -> np.ndarray: ...
-
-    def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray: ...
+class _Attempt(NamedTuple):
+    gain: float
+    error: float
+    reason: str | None
+    box: np.ndarray
+    nodes: tuple[int, ...] | None = None
+    optimum: "Gridded | Regulator | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +54,10 @@ class Plan:
     box: ByName[tuple[float, float]]
     nodes: tuple[int, ...] | None  # along each axis of the grid
     system: System = field(repr=False)
-    _optimum: Optimum | None = field(repr=False)
+    _optimum: "Gridded | Regulator | None" = field(repr=False)
 
     @property
-    def _found(self) -> Optimum:
+    def _found(self) -> "Gridded | Regulator":
         if self._optimum is None:
             raise ModelError(f"there is no optimal policy: {self.reason}", Place(self.system.file))
         return self._optimum
@@ -88,27 +86,21 @@ class Plan:
         if self.equation != "jump":
             raise ModelError("action gaps need the jump equation", cure='solve with equation="jump"')
         states, actions = doubles(states), doubles(actions)
-        if (
-            states.ndim != 2
-            or len(states) != len(self.box)
-            or actions.shape != (len(self.system.actions), states.shape[1])
-        ):
-            raise ModelError(
-                "states and actions need one row for each variable and one column for each point"
-            )
+        has_rows = states.ndim == 2 and len(states) == len(self.box)
+        if not has_rows or actions.shape != (len(self.system.actions), states.shape[1]):
+            message = "states and actions need one row for each variable and one column for each point"
+            raise ModelError(message)
         return self._found.gaps(states, actions)
 
     def _columns(self, state: Any) -> np.ndarray:
         names = self.system.states.names
-        cure = f"pass [{', '.join(names[:8])}{', ...' * (len(names) > 8)}], or an array of such rows"
+        cure = f"pass [{', '.join(names[:8])}{', ...' if names[8:] else ''}], or an array of such rows"
         try:
             rows = np.array(state, dtype=float, ndmin=2)
         except (TypeError, ValueError):
             raise ModelError("a state must be made of numbers", cure=cure) from None
         if rows.ndim > 2 or rows.shape[1] != len(names) or not np.isfinite(rows).all():
-            raise ModelError(
-                f"a state of this model is {len(names)} finite number{'s' * (len(names) > 1)}", cure=cure
-            )
+            raise ModelError(f"a state of this model is {counted(len(names), 'finite number')}", cure=cure)
         return doubles(rows.T)
 
     def draw(self, figure: Figure) -> None:
@@ -120,17 +112,13 @@ class Plan:
         digits = 4
         if 0 < self.error < math.inf and math.isfinite(self.gain) and self.gain:
             digits = int(np.clip(math.log10(abs(self.gain) / self.error) + 2, 2, 12))
-        lines = [
-            f"gain    {self.gain:.{digits}g}" + (f" ± {self.error:.1e}" if self.error < math.inf else "")
-        ]
+        error = f" ± {self.error:.1e}" if self.error < math.inf else ""
         how = f"a grid of {' x '.join(map(str, self.nodes))} nodes" if self.nodes else "the Riccati equation"
-        lines.append(f"method  {self.equation} equation, by {how}")
+        lines = [f"gain    {self.gain:.{digits}g}{error}", f"method  {self.equation} equation, by {how}"]
         if self.nodes:
-            lines.append(
-                "box     "
-                + ", ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in self.box.items())
-            )
-        return "\n".join(lines + ([] if self.converged else [f"NOT CONVERGED: {self.reason}"]))
+            ranges = (f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in self.box.items())
+            lines.append(f"box     {', '.join(ranges)}")
+        return "\n".join(lines if self.converged else [*lines, f"NOT CONVERGED: {self.reason}"])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
@@ -162,7 +150,9 @@ def solve(
         raise ModelError("the Riccati method does not apply to this model", Place(system.file), cure)
     if plot is not None:
         _require_drawable(system)
-    method_used = _by_riccati if system.is_linear_quadratic and method != "grid" else _on_grid
+    if method == "auto":
+        method = "riccati" if system.is_linear_quadratic else "grid"
+    solver = _on_grid if method == "grid" else _by_riccati
     # The files are opened first, so that a bad path fails at once, and abandoned if there is no policy.
     with (
         suppress(_NoPolicy),
@@ -170,8 +160,10 @@ def solve(
         nullcontext() if out is None else replacing(out) as table,
     ):
         with np.errstate(all="ignore"):
-            plan = method_used(system, equation, theta, float(tol), pinned)
-        if plan._optimum is None:
+            gain, error, reason, ends, nodes, optimum = solver(system, equation, theta, float(tol), pinned)
+        box = ByName(zip(system.states.names, map(tuple, ends.tolist()), strict=True))
+        plan = Plan(gain, error, not reason, reason, method, equation, box, nodes, system, optimum)
+        if optimum is None:
             raise _NoPolicy
         if table is not None:
             output.write(plan, table)
@@ -184,27 +176,15 @@ class _NoPolicy(Exception):
     pass
 
 
-def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> Plan:
+def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
     from ofusym.planning.gridded import Gridded
 
     found = Gridded(system, equation, theta, tol, pinned)
-    optimum = None if math.isnan(found.field.residual) else found
-    box, shape = _named(system, found.field.grid.box), found.field.grid.shape
-    return Plan(
-        found.field.gain,
-        found.error,
-        not found.reason,
-        found.reason,
-        "grid",
-        equation,
-        box,
-        shape,
-        system,
-        optimum,
-    )
+    grid, optimum = found.field.grid, None if math.isnan(found.field.residual) else found
+    return _Attempt(found.field.gain, found.error, found.reason, grid.box, grid.shape, optimum)
 
 
-def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> Plan:
+def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
     from ofusym.planning.riccati import Coefficients, Regulator
 
     coefficients = Coefficients(system)
@@ -213,45 +193,14 @@ def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pi
         regulator = Regulator(parts, system.eps if equation == "jump" else 0.0, is_quick=False)
     except np.linalg.LinAlgError as failure:
         box = np.stack([system.states.low, system.states.high], 1)
-        return Plan(
-            math.nan,
-            math.inf,
-            False,
-            str(failure),
-            "riccati",
-            equation,
-            _named(system, box),
-            None,
-            system,
-            None,
-        )
+        return _Attempt(math.nan, math.inf, str(failure), box)
     box, error = regulator.box, regulator.error(parts[2], parts[0])
     for axis, ends in pinned.items():
         box[axis] = ends
     scale = max(abs(regulator.gain), abs(float(np.vdot(regulator.curvature, parts[5] @ parts[5].T))))
-    reason = (
-        None
-        if error <= tol * scale or not scale
-        else "the Riccati equation is too ill-conditioned for this tolerance"
-    )
-    return Plan(
-        regulator.gain,
-        error,
-        not reason,
-        reason,
-        "riccati",
-        equation,
-        _named(system, box),
-        None,
-        system,
-        regulator,
-    )
-
-
-def _named(system: System, box: np.ndarray) -> ByName[tuple[float, float]]:
-    return ByName(
-        (name, (low, high)) for name, (low, high) in zip(system.states.names, box.tolist(), strict=True)
-    )
+    is_accurate = error <= tol * scale or not scale
+    reason = None if is_accurate else "the Riccati equation is too ill-conditioned for this tolerance"
+    return _Attempt(regulator.gain, error, reason, box, optimum=regulator)
 
 
 def _pinned(system: System, ranges: Mapping[str, tuple[float, float]]) -> dict[int, tuple[float, float]]:
@@ -260,17 +209,14 @@ def _pinned(system: System, ranges: Mapping[str, tuple[float, float]]) -> dict[i
     for name, ends in ranges.items():
         axes = [k for k, own in enumerate(states.names) if name in (own, own.partition("[")[0])]
         if not axes:
-            raise ModelError(
-                f"there is no state {name!r} to give a range", cure=did_you_mean(name, states.names)
-            )
+            cure = did_you_mean(name, states.names)
+            raise ModelError(f"there is no state {name!r} to give a range", cure=cure)
         try:
             low, high = map(float, ends)
         except (TypeError, ValueError):
             low = high = math.nan
-        if not (
-            math.isfinite(high - low)
-            and (np.maximum(low, states.low[axes]) < np.minimum(high, states.high[axes])).all()
-        ):
+        overlaps = np.maximum(low, states.low[axes]) < np.minimum(high, states.high[axes])
+        if not (math.isfinite(high - low) and overlaps.all()):
             cure = "give two finite numbers, the lower first, that overlap the state's declared range"
             raise ModelError(f"cannot use {ends!r} as the range of {name!r}", cure=cure)
         found |= dict.fromkeys(axes, (low, high))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ofusym.planning.enclosure import is_arc, journey
-from ofusym.planning.explorer import FIRST_NODES, Explorer, deviations
+from ofusym.planning.explorer import FIRST_NODES, ROUGH, Explorer, deviations
 from ofusym.planning.grid import Grid, around, hull, widened
 from ofusym.planning.scheme import Field, Scheme
 from ofusym.runtime.walls import CLIPPED
@@ -38,14 +38,15 @@ class Refinement:
     def __init__(self, explorer: Explorer, tol: float) -> None:
         self._explorer, self._problem, self._tol = explorer, explorer.problem, tol
         self._level = explorer.problem.dimension - 1
+        self._ratio, self._growth = _RATIO[self._level], _WIDENING[self._level]
         self._ladder: list[Field] = []  # ever finer solutions on the present box
         self._box_error: float | None = None
-        self._fits, self._widenings = 4, _MOST_WIDENINGS[self._level] * bool(explorer.is_free.any())
+        self._fits, self._widenings = 4, _MOST_WIDENINGS[self._level] if explorer.is_free.any() else 0
 
     def run(self, box: np.ndarray, guess: Field | None) -> Refined:
         # Small two-state grids all cost about the same, so one that is too coarse to count is skipped.
         skips = self._level == 1 and self._tol < 3e-5
-        grid, failures = self._problem.grid(box, FIRST_NODES[self._level] * _RATIO[self._level] ** skips), 0
+        grid, failures = self._problem.grid(box, FIRST_NODES[self._level] * self._ratio**skips), 0
         if guess is not None and not guess.scheme.is_monotone:
             self._fits = 0  # The box was fitted at high order.
         while True:
@@ -66,19 +67,16 @@ class Refinement:
                     continue
             else:
                 failures += 1
-            grid = self._problem.grid(field.grid.box, np.array(field.grid.shape) * _RATIO[self._level])
+            grid = self._problem.grid(field.grid.box, np.array(field.grid.shape) * self._ratio)
             if failures == _MOST_FAILURES or not self._is_affordable(field.scheme, grid.size):
-                if len(self._ladder) < 2:
-                    return Refined(
-                        guess or field, math.inf, "policy iteration did not settle on the finer grids"
-                    )
-                return self._verdict()
+                if len(self._ladder) >= 2:
+                    return self._verdict()
+                return Refined(guess or field, math.inf, "policy iteration did not settle on the finer grids")
 
     def _solve(self, grid: Grid, guess: Field | None) -> Field:
         """The gain's error is of second order in the residual; with one state, accuracy is cheap anyway."""
-        return self._explorer.solve(
-            grid, guess, min(math.sqrt(self._tol) / 10 if self._level else max(0.3 * self._tol, 1e-9), 3e-3)
-        )
+        residual = math.sqrt(self._tol) / 10 if self._level else max(0.3 * self._tol, 1e-9)
+        return self._explorer.solve(grid, guess, min(residual, ROUGH))
 
     def _goes_round(self, field: Field) -> bool:
         is_failing = self._widenings <= _MOST_WIDENINGS[self._level] - _ARC_WIDENINGS
@@ -88,41 +86,33 @@ class Refinement:
         """Whether so many nodes would fit the limits, going by a scheme on fewer."""
         if not self._problem.eps:
             return nodes <= max(_MOST_NODES[self._level], 60_000)
-        work = nodes * scheme.effort * scheme.trials * _RATIO[self._level] ** self._level
-        fits = (
-            nodes <= _MOST_NODES[self._level] and nodes * scheme.copies * (self._level + 1) < _MOST_STENCILS
-        )
+        work = nodes * scheme.effort * scheme.trials * self._ratio**self._level
+        stencils = nodes * scheme.copies * (self._level + 1)
+        fits = nodes <= _MOST_NODES[self._level] and stencils < _MOST_STENCILS
         return fits and (work < _MOST_WORK[self._level] or len(self._ladder) < 2)
 
     def _refitted(self, field: Field) -> Grid | None:
         """A box that fits the mass better than the sketch's did, once the mass can be believed."""
         explorer, grid, ripple = self._explorer, field.grid, -float(np.minimum(field.mass, 0).sum())
-        is_steady = ripple < 1e-3 or (
-            self._ladder and abs(field.gain - self._ladder[-1].gain) < 0.02 * field.scale
-        )
+        has_settled = self._ladder and abs(field.gain - self._ladder[-1].gain) < 0.02 * field.scale
+        is_steady = ripple < 1e-3 or has_settled
         if not (self._fits and is_steady and self._box_error is None and explorer.is_free.any()):
             return None
         self._fits -= 1
         ripples = [[max(self._tol / 2, -3 * marginal.min())] for marginal in grid.marginals(field.importance)]
         is_crowded = explorer.edges(grid, field.importance) > ripples
         if is_crowded.any():
-            return explorer.defined(
-                widened(grid.box, _WIDENING[self._level] * is_crowded), np.array(grid.shape), field.mode
-            )
+            box = widened(grid.box, self._growth * is_crowded)
+            return explorer.defined(box, np.array(grid.shape), field.mode)
         self._fits = 0
         box = explorer.support(field, self._tol / 100, 1)
         if ripple > self._tol:
             mean, deviation = field.moments
-            bulk = np.where(
-                grid.is_periodic[:, None], box, around(mean, 2 * deviations(self._tol) * deviation)
-            )
-            box = hull(
-                box, np.where(grid.is_periodic[:, None], bulk, bulk.clip(grid.box[:, :1], grid.box[:, 1:]))
-            )
+            bulk = around(mean, 2 * deviations(self._tol) * deviation).clip(grid.box[:, :1], grid.box[:, 1:])
+            box = hull(box, np.where(grid.is_periodic[:, None], box, bulk))
         shares = np.diff(box)[:, 0] / grid.width
-        if shares.prod() > 0.8 ** len(shares) or (
-            self._problem.form.is_degenerate and (grid.is_periodic & (shares < 1)).any()
-        ):
+        cuts_circle = self._problem.form.is_degenerate and (grid.is_periodic & (shares < 1)).any()
+        if shares.prod() > 0.8 ** len(shares) or cuts_circle:
             return None
         return self._problem.grid(box, max(FIRST_NODES[self._level], max(grid.shape) * shares.max()))
 
@@ -138,7 +128,7 @@ class Refinement:
             self._box_error = at_edges
             return
         self._box_error, wide = self._widened(before)
-        nodes = field.grid.size * (1 + 2 * _WIDENING[self._level]) ** (self._level + 1)
+        nodes = field.grid.size * (1 + 2 * self._growth) ** (self._level + 1)
         if allowed / 3 < self._box_error < 3 * change and self._is_affordable(field.scheme, nodes):
             # That may be the coarser grid's own error, so ask this grid.
             self._box_error, wide = self._widened(field)
@@ -147,17 +137,18 @@ class Refinement:
             is_enough = self._level > 1 and self._box_error < 4 * allowed and self._explorer.is_free.all()
             self._ladder, self._box_error, self._fits = [wide], self._box_error / 8 if is_enough else None, 0
             self._widenings -= 1
-            nodes = np.array(wide.grid.shape) / _RATIO[self._level]
+            nodes = np.array(wide.grid.shape) / self._ratio
             if nodes.min() >= FIRST_NODES[self._level]:
                 coarser = self._solve(self._problem.grid(wide.grid.box, nodes), wide)
-                self._ladder[:0] = [coarser] * coarser.is_solved
+                if coarser.is_solved:
+                    self._ladder.insert(0, coarser)
 
     def _widened(self, field: Field) -> tuple[float, Field | None]:
         """The error from cutting the state space off, and the solution on a wider box with the same nodes."""
         grid = field.grid
         if not grid.is_cut.any():
             return 0.0, None
-        added = np.ceil(_WIDENING[self._level] * np.array(grid.shape))[:, None] * grid.is_cut
+        added = np.ceil(self._growth * np.array(grid.shape))[:, None] * grid.is_cut
         box = self._explorer.defined(grid.box + added * grid.step[:, None] * [-1, 1], 8, field.mode).box
         nodes = grid.shape + (np.diff(box)[:, 0] - grid.width) / grid.step
         wide = self._solve(self._problem.grid(box, nodes), field)
@@ -183,18 +174,16 @@ class Refinement:
         leashed = field.scheme.menu.is_leashed(field.actions) @ np.abs(field.mass * ~field.grid.rim(2))
         if (leashed > 1e-2 * self._tol).any():
             name = self._problem.system.actions.names[leashed.argmax()]
-            return Refined(
-                field, math.inf, f"the gain may be infinite: ever larger {name} pays more; give it a range"
-            )
+            reason = f"the gain may be infinite: ever larger {name} pays more; give it a range"
+            return Refined(field, math.inf, reason)
         if error <= self._tol * field.scale:
             return Refined(field, error)
         if box_error > grid_error:
             cure = "the state has heavy tails" if self._explorer.is_free.all() else "widen the given range"
             return Refined(field, error, f"the gain still changes on a wider box: {cure}")
         reached = f"{error / field.scale:.0e}"
-        return Refined(
-            field, error, f"the largest grid allowed has a relative error of {reached}; raise the tolerance"
-        )
+        reason = f"the largest grid allowed has a relative error of {reached}; raise the tolerance"
+        return Refined(field, error, reason)
 
 
 def _grid_error(ladder: list[Field]) -> float:
@@ -220,10 +209,8 @@ def _is_smooth(field: Field) -> bool:
     grid, limits = field.grid, field.scheme.menu.limits
     is_bound = ((field.actions <= limits[:, :1]) | (field.actions >= limits[:, 1:])).any(0)
     at_walls = np.abs([marginal[[0, -1]] for marginal in grid.marginals(field.mass)]) * ~grid.is_cut
-    return (
-        field.scheme.problem.form.is_smooth
-        and abs(is_bound @ field.mass) + at_walls[~grid.is_periodic].sum() < 1e-5
-    )
+    at_limits = abs(is_bound @ field.mass) + at_walls[~grid.is_periodic].sum()
+    return field.scheme.problem.form.is_smooth and at_limits < 1e-5
 
 
 def _edge_error(field: Field) -> tuple[float, float]:

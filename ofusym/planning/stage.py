@@ -21,7 +21,7 @@ from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import FREE, PERIODIC
 
 # By number of states.
-MOST_NODES = (1000, 100, 30, 16)  # along an axis
+_MOST_NODES = (1000, 100, 30, 16)  # along an axis
 _EDGE_MASS = (1e-5, 1e-3, 1e-2, 1e-2)
 CROWDED = (1e-3, 0.03, 0.1, 0.1)  # more mass than this at an edge is never the scheme's ripple
 MOST_SPILL = 3e-3  # beyond this the gain needs the whole circle
@@ -61,10 +61,8 @@ class Stage:
         is_watched = may_narrow & ~problem.form.is_noiseless & (variance > 0.5)
         least = np.where(is_watched, np.minimum(variance / 12, 1 / problem.dimension**2), 0)
         level = problem.dimension - 1
-        most = max(
-            _EDGE_MASS[level] * (10 if problem.form.is_degenerate else 1),
-            min(3 * abs(edge), 2 * CROWDED[level]),
-        )
+        usual = _EDGE_MASS[level] * (10 if problem.form.is_degenerate else 1)
+        most = max(usual, min(3 * abs(edge), 2 * CROWDED[level]))
         if is_arc(field.scheme):
             most = min(most, 2 * MOST_SPILL)
         ceiling = min(max(ceiling, -1e300), field.gain - MARGIN * field.scale)
@@ -76,10 +74,8 @@ class Stage:
 
     @cached_property
     def _is_circle(self) -> bool:
-        problem = self.scheme.problem
-        return (
-            problem.dimension == 2 and problem.form.is_degenerate and bool(self.scheme.grid.is_periodic.any())
-        )
+        problem, grid = self.scheme.problem, self.scheme.grid
+        return problem.dimension == 2 and problem.form.is_degenerate and bool(grid.is_periodic.any())
 
     @cached_property
     def _trial_actions(self) -> np.ndarray:
@@ -91,15 +87,14 @@ class Stage:
             return False
         if self._is_circle and np.abs(field.mass).sum() > _MOST_RIPPLE:
             return False
-        if self.prizes is not None and (
-            sustainable(field, self.prizes, self._trial_actions).max() > field.gain + 0.02 * field.scale
-        ):
-            return False
+        if self.prizes is not None:
+            outside = sustainable(field, self.prizes, self._trial_actions).max()
+            if outside > field.gain + 0.02 * field.scale:
+                return False
         edge, *moments = (self._tests @ field.mass).tolist()
         states = zip(moments[::2], moments[1::2], self.least_variance.tolist(), strict=True)
-        return abs(edge) <= self.most_edge_mass and all(
-            abs(square - mean**2) >= least for mean, square, least in states
-        )
+        is_resolved = all(abs(square - mean**2) >= least for mean, square, least in states)
+        return abs(edge) <= self.most_edge_mass and is_resolved
 
     @cached_property
     def outer(self) -> Field | None:
@@ -221,7 +216,7 @@ def _read_grid(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Grid:
         ((ends == problem.system.states.walls[:, None]) | (ends == FREE)).all()
         and ((ends[:, 0] == PERIODIC) == (ends[:, 1] == PERIODIC)).all()
         and ((np.diff(box) > 0) & (np.diff(box) < np.inf)).all()
-        and 8 <= shape.min() <= shape.max() <= MOST_NODES[problem.dimension - 1]
+        and 8 <= shape.min() <= shape.max() <= _MOST_NODES[problem.dimension - 1]
     )
     if not is_valid:
         raise ValueError("the saved plan's grid does not fit the model")

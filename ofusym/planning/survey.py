@@ -47,15 +47,14 @@ def survey(explorer: Explorer) -> Survey:
         is_high = values >= values.max() - 0.02 * (values.max() - best.gain)
         distance = np.abs((points.T - home.mode) / home.grid.width).max(1)
         point = points[:, np.where(is_high, distance, np.inf).argmin()]
-        rival = (enclose if home.scheme.is_monotone else settle)(
-            explorer, around(point, home.grid.width), point
-        )
+        box, search = around(point, home.grid.width), enclose if home.scheme.is_monotone else settle
+        rival = search(explorer, box, point)
         if rival.escapes and rival.field.gain > best.gain + 0.1 * best.scale:
             return Survey([rival.field], math.inf, rival.reason)
         is_seen = holds(around(point, 1.5 * home.grid.width), points) | holds(rival.field.grid.box, points)
         if rival.reason or any(_holds(peak, rival.field.mode) for peak in peaks):
             # Everything on the way slides back too.
-            is_seen |= holds(hull(home.grid.box, around(point, home.grid.width)), points)
+            is_seen |= holds(hull(home.grid.box, box), points)
             is_seen |= is_high & (np.sign(points.T - home.mode) == np.sign(point - home.mode)).all(1)
         else:
             peaks = sorted([*peaks, rival.field], key=lambda peak: -peak.gain)
@@ -75,10 +74,9 @@ def best_elsewhere(field: Field) -> float:
 def prizes(field: Field, points: np.ndarray) -> np.ndarray | None:
     """Some of the points that pay more than anywhere in the box. Another theta may bring them in reach."""
     grid, problem, actions = field.grid, field.scheme.problem, trial_actions(field.scheme)
-    inside, heights = (
-        np.fmax.reduce(problem.probe(at, actions, field.theta)[-1]) for at in (grid.nodes, points)
-    )
-    is_prize = np.isfinite(heights) & (heights > np.fmax.reduce(inside) + 0.05 * field.scale)
+    inside = np.fmax.reduce(problem.probe(grid.nodes, actions, field.theta)[-1], axis=None)
+    heights = np.fmax.reduce(problem.probe(points, actions, field.theta)[-1])
+    is_prize = np.isfinite(heights) & (heights > inside + 0.05 * field.scale)
     is_prize &= ~holds(grid.box, points)
     if not is_prize.any():
         return None
@@ -105,16 +103,8 @@ def _connects(explorer: Explorer, box: np.ndarray, home: Field) -> bool:
     if not field.residual > 0.05:
         return True
     # Classes with different gains leave a residual that no number of iterations removes.
-    again = iterate(
-        field.scheme,
-        field.theta,
-        field.bias.copy(),
-        field.actions.copy(),
-        1e-2,
-        0.0,
-        NEWTON,
-        Hint(field.scale),
-    )
+    bias, actions = field.bias.copy(), field.actions.copy()
+    again = iterate(field.scheme, field.theta, bias, actions, 1e-2, 0.0, NEWTON, Hint(field.scale))
     return not again.residual > 0.05
 
 
@@ -126,9 +116,8 @@ def has_traps(explorer: Explorer, home: Field) -> bool:
     problem, grid = explorer.problem, home.grid
     if problem.form.is_degenerate:
         return False
-    boxes = [widened(grid.box, 1.5 * problem.form.is_noiseless[:, None])] * bool(
-        problem.form.is_noiseless.any()
-    )
+    is_noiseless = problem.form.is_noiseless
+    boxes = [widened(grid.box, 1.5 * is_noiseless[:, None])] if is_noiseless.any() else []
     actions = candidates.sample(problem.system.actions, home.scheme.menu.scales, 9)
     for k, end in np.argwhere(grid.is_cut & explorer.is_free[:, None]):
         offsets = (2 * end - 1) * grid.width[k] / 2 * _REACHES
@@ -155,16 +144,14 @@ def _pattern(dimension: int) -> np.ndarray:
 def _probes(explorer: Explorer, home: Field) -> tuple[np.ndarray, np.ndarray]:
     """Points outside the box, and the reward that could be kept up at each."""
     problem, grid = explorer.problem, home.grid
-    allowed = explorer.pin(
-        np.where(problem.periods[:, None], around(grid.centre, problem.periods), problem.limits)
-    )
+    circles = around(grid.centre, problem.periods)
+    allowed = explorer.pin(np.where(problem.periods[:, None], circles, problem.limits))
     actions = trial_actions(home.scheme)
 
     def height(points: np.ndarray) -> np.ndarray:
         rewards = np.fmax.reduce(problem.probe(points, actions, explorer.theta)[-1])
-        return np.where(
-            holds(allowed, points) & ~holds(grid.box, points) & np.isfinite(rewards), rewards, -np.inf
-        )
+        is_outside = holds(allowed, points) & ~holds(grid.box, points)
+        return np.where(is_outside & np.isfinite(rewards), rewards, -np.inf)
 
     points = grid.centre[:, None] + grid.width[:, None] / 2 * _pattern(problem.dimension)
     points = points.clip(allowed[:, :1], allowed[:, 1:])
@@ -201,15 +188,11 @@ def sustainable(home: Field, points: np.ndarray, actions: np.ndarray) -> np.ndar
     """The best mean reward among mixtures of two actions that do not drift back towards the box."""
     problem = home.scheme.problem
     rows = problem.probe(points, actions, home.theta)
-    direction = (
-        (points - home.mode[:, None]) / home.grid.width[:, None] ** 2 * home.grid.is_cut.any(1, keepdims=True)
-    )
+    offsets, width = points - home.mode[:, None], home.grid.width[:, None]
+    direction = offsets / width**2 * home.grid.is_cut.any(1, keepdims=True)
     outward, reward = np.einsum("kap,kp->ap", rows[: len(points)], direction), rows[-1]
     # Far enough out, a stiff drift overshoots at every step. What that would earn is an artefact.
-    steps = (
-        np.abs(problem.eps * rows[: len(points)])
-        / (np.abs(points - home.mode[:, None]) + home.grid.width[:, None])[:, None]
-    )
+    steps = np.abs(problem.eps * rows[: len(points)]) / (np.abs(offsets) + width)[:, None]
     outward[:, (steps > 0.5).any(0).all(0)] = np.nan
     best = np.full(points.shape[1], -np.inf)
     for push, pay in zip(outward, reward, strict=True):

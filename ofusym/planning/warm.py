@@ -19,17 +19,7 @@ from ofusym.planning.grid import around, hull, widened
 from ofusym.planning.howard import CAUTIOUS, NEWTON, Hint, iterate
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Field
-from ofusym.planning.stage import (
-    CROWDED,
-    MARGIN,
-    MOST_NODES,
-    MOST_SPILL,
-    RIM,
-    GridSolution,
-    Stage,
-    restored,
-    spill,
-)
+from ofusym.planning.stage import CROWDED, MARGIN, MOST_SPILL, RIM, GridSolution, Stage, restored, spill
 from ofusym.planning.survey import best_elsewhere, prizes, survey
 from ofusym.runtime.system import System
 
@@ -48,7 +38,7 @@ _USUAL_NODES = (81, 30, 16, 12)  # beyond which thirty times the error is accept
 class GridPlanner:
     def __init__(self, system: System, equation: str) -> None:
         self._box = system.parameters
-        self._level = level = min(len(system.states), len(MOST_NODES)) - 1
+        self._level = level = min(len(system.states), len(_SCAN)) - 1
         self._problem = Problem(system, equation, (self._box.low + self._box.high) / 2, _SCAN[level])
 
     @cached_property
@@ -59,11 +49,8 @@ class GridPlanner:
         theta = np.array(theta, dtype=float)
         if near is not None and (solution := self._from(near, theta)):
             return solution
-        if (
-            (first := self._first) is not None
-            and near is not first
-            and (solution := self._from(first, theta))
-        ):
+        first = self._first
+        if first is not None and near is not first and (solution := self._from(first, theta)):
             return solution
         return self._afresh(theta, serves_all=False)
 
@@ -74,9 +61,8 @@ class GridPlanner:
         old, stage = near.field, near.stage
         hint, tolerance = Hint(old.scale, old.mass), _RESIDUAL[self._level]
         for pace in (NEWTON, CAUTIOUS):
-            field = iterate(
-                stage.scheme, theta, old.bias.copy(), old.actions.copy(), tolerance, stage.floor, pace, hint
-            )
+            bias, actions = old.bias.copy(), old.actions.copy()
+            field = iterate(stage.scheme, theta, bias, actions, tolerance, stage.floor, pace, hint)
             if field.is_solved:
                 break
         if self._level and field.is_solved and field.gain < stage.ceiling:
@@ -94,9 +80,8 @@ class GridPlanner:
             return None
         best, own = found.peaks[0], self._span(explorer, found.peaks[0])
         # Another peak may be the best at another theta, so the grid holds those that it can afford to.
-        extras = [
-            (self._span(explorer, peak), (12.0, 3.0, 2.0, 2.0)[self._level]) for peak in found.peaks[1:]
-        ]
+        most_growth = (12.0, 3.0, 2.0, 2.0)[self._level]
+        extras = [(self._span(explorer, peak), most_growth) for peak in found.peaks[1:]]
         if serves_all and self._level < 2:
             extras += [(box, 2.5) for box in self._corner_boxes(best)]
         if not self._level:
@@ -115,19 +100,15 @@ class GridPlanner:
         """A box with room for theta to move."""
         if not field.scheme.is_monotone:
             return widened(field.grid.box, 0.05)
-        box = explorer.support(field, _TAIL[self._level], 1)
-        return np.where(
-            field.grid.is_periodic[:, None], field.grid.box, widened(box, 0.2 if self._level == 1 else 0.1)
-        )
+        box = widened(explorer.support(field, _TAIL[self._level], 1), 0.2 if self._level == 1 else 0.1)
+        return np.where(field.grid.is_periodic[:, None], field.grid.box, box)
 
     def _corner_boxes(self, centre: Field) -> list[np.ndarray]:
         """Where the mass lies at some corners of the parameter box."""
         box, found = self._box, []
-        signs = (
-            np.tri(2, len(box), dtype=int)
-            if len(box) < 3
-            else np.random.default_rng(0).integers(0, 2, (4, len(box)))
-        )
+        signs = np.tri(2, len(box), dtype=int)
+        if len(box) >= 3:
+            signs = np.random.default_rng(0).integers(0, 2, (4, len(box)))
         for corner in np.unique(np.vstack([signs, 1 - signs]), axis=0) if len(box) else ():
             explorer = Explorer(self._problem, np.where(corner, box.high, box.low), {})
             if not centre.scheme.is_monotone:

@@ -15,6 +15,7 @@ from ofusym.errors import ModelError
 from ofusym.figures import figure_file
 from ofusym.files import PathLike, replacing, require_distinct
 from ofusym.language import Model, with_policy
+from ofusym.results import counted
 from ofusym.runtime.tiles import LANES, Controller
 from ofusym.simulation.plant import Plant, describe_break, describe_fault, side_by_side
 from ofusym.simulation.recording import LogWriter, Thinner, Trajectory, draw_trajectories, least_bytes
@@ -47,7 +48,7 @@ class Simulation:
 
     def __str__(self) -> str:
         spread = "" if self.standard_error is None else f" ± {self.standard_error:.2g} (standard error)"
-        runs = f"{len(self.runs):,} run{'s' * (len(self.runs) > 1)}"
+        runs = counted(len(self.runs), "run")
         lines = [f"mean reward  {self.mean_reward:.6g}{spread}"]
         lines.append(f"events       {self.events:,} in {runs} of horizon {self.horizon:g}")
         if self.diverged:
@@ -75,34 +76,29 @@ def simulate(
     `record` keeps each run's trajectory, thinned to a million points in all; `out` logs every event.
     """
     model.require_reward()
-    if not isinstance(policy, str) or "=" not in policy:
-        if policy not in ("optimal", "random"):
-            example = f"{model.actions[0].name if model.actions else 'u'} = -2*{model.states[0].name}"
-            raise ModelError(
-                f"unknown policy {policy!r}", cure=f'use optimal, random or a formula: "{example}"'
-            )
-    else:
+    if isinstance(policy, str) and "=" in policy:
         model = with_policy(model, policy)
+    elif policy not in ("optimal", "random"):
+        example = f"{model.actions[0].name if model.actions else 'u'} = -2*{model.states[0].name}"
+        raise ModelError(f"unknown policy {policy!r}", cure=f'use optimal, random or a formula: "{example}"')
     require_distinct(model=model.source.file, output=out, picture=plot)
     system = compile_model(model)
     schedule = Schedule.checked(system, horizon, runs, seed)
     threads = options.whole("threads", options.usable_cores() if threads is None else threads, 1)
     with ExitStack() as stack:
         figure = stack.enter_context(figure_file(plot))
-        path = (
-            None if out is None else stack.enter_context(replacing(out, size=least_bytes(system, schedule)))
-        )
+        path = out if out is None else stack.enter_context(replacing(out, size=least_bytes(system, schedule)))
         job = _Job(model, schedule, policy, progress)
         if record:
             job.recorded_runs, job.recorded_points = runs, max(2, _RECORDED_POINTS // runs)
         elif figure:
             job.recorded_runs, job.recorded_points = _PLOTTED_RUNS, _PLOTTED_POINTS
         if path:
-            job.log = LogWriter(stack.enter_context(path.open("w", encoding="utf-8", newline="")), job.system)
+            job.log = LogWriter(stack.enter_context(path.open("w", encoding="utf-8", newline="")), system)
         results = job.run_all(1 if path else threads)
         if figure:
             shown = [run.trajectory for run in results[:_PLOTTED_RUNS] if run.trajectory]
-            draw_trajectories(figure, job.system, shown)
+            draw_trajectories(figure, system, shown)
     return _summary(results, schedule, job.warnings)
 
 
@@ -201,18 +197,14 @@ def _finished(
 
 def _summary(runs: list[Run], schedule: Schedule, warnings: tuple[str, ...]) -> Simulation:
     failures = [f"run {index}: {run.failure}" for index, run in enumerate(runs) if run.failure]
-    counted = [run for run in runs if run.events]
-    events = sum(run.events for run in counted)
-    mean = sum(run.mean_reward * (run.events / events) for run in counted) if counted else math.nan
-    error = None
-    if not counted and not failures:
-        warnings += (
-            f"no event came before the horizon; it is in model time, and events are {schedule.eps:g} apart",
-        )
-    if len(counted) > 1 and not failures:
-        deviations = [(run.mean_reward - mean) * run.events / events for run in counted]
-        error = math.hypot(*deviations) * math.sqrt(len(counted) / (len(counted) - 1))
-    failure = failures[0] if failures else None
-    return Simulation(
-        mean, error, events, schedule.horizon, schedule.seed, bool(failures), failure, warnings, tuple(runs)
-    )
+    begun = [run for run in runs if run.events]
+    events = sum(run.events for run in begun)
+    mean = sum(run.mean_reward * (run.events / events) for run in begun) if begun else math.nan
+    error, eps = None, schedule.eps
+    if not begun and not failures:
+        warnings += (f"no event came before the horizon; it is in model time, and events are {eps:g} apart",)
+    if len(begun) > 1 and not failures:
+        deviations = [(run.mean_reward - mean) * run.events / events for run in begun]
+        error = math.hypot(*deviations) * math.sqrt(len(begun) / (len(begun) - 1))
+    horizon, seed, failure = schedule.horizon, schedule.seed, failures[0] if failures else None
+    return Simulation(mean, error, events, horizon, seed, bool(failures), failure, warnings, tuple(runs))

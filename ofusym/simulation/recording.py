@@ -1,12 +1,14 @@
 """Trajectories: thinned in memory, or whole in a CSV log."""
 
 import csv
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
 import numpy as np
 
 from ofusym.figures import Figure
+from ofusym.results import unused_name
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 from ofusym.simulation.streams import Schedule
@@ -21,6 +23,11 @@ class Trajectory:
     states: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
+
+    def series(self, states: Sequence[str], actions: Sequence[str]) -> list[tuple[str, np.ndarray]]:
+        """As many states and actions as are named, then the reward."""
+        named = *zip(states, self.states.T, strict=False), *zip(actions, self.actions.T, strict=False)
+        return [*named, ("reward", self.rewards)]
 
 
 class Thinner:
@@ -49,7 +56,7 @@ class LogWriter:
     def __init__(self, file: TextIO, system: System) -> None:
         self._writer, self._actions = csv.writer(file, lineterminator="\n"), len(system.actions)
         names = [*system.states.names, *system.actions.names]
-        run, time, reward = (_unused(name, names) for name in ("run", "time", "reward"))
+        run, time, reward = (unused_name(name, names) for name in ("run", "time", "reward"))
         self._writer.writerow([run, time, *names, reward])
 
     def add(self, run: int, times: np.ndarray, records: Records, rewards: np.ndarray) -> None:
@@ -67,21 +74,14 @@ def least_bytes(system: System, schedule: Schedule) -> float:
     return row * schedule.runs * schedule.horizon / schedule.eps
 
 
-def _unused(name: str, taken: list[str]) -> str:
-    return _unused(f"{name}_", taken) if name in map(str.lower, taken) else name
-
-
 def draw_trajectories(figure: Figure, system: System, trajectories: list[Trajectory]) -> None:
     """A panel for each of the first few states and actions, and one for the reward."""
-    panels = [(name, "states", i) for i, name in enumerate(system.states.names[:4])]
-    panels += [(name, "actions", i) for i, name in enumerate(system.actions.names[:2])]
-    figure.set_figheight(1.5 * len(panels) + 2)
-    axes = figure.subplots(len(panels) + 1, sharex=True)
+    states, actions = system.states.names[:4], system.actions.names[:2]
+    figure.set_figheight(1.5 * len(states + actions) + 2)
+    axes = figure.subplots(len(states + actions) + 1, sharex=True)
     for trajectory in trajectories:
-        series = [getattr(trajectory, part)[:, i] for _, part, i in panels]
-        for axis, values in zip(axes, [*series, trajectory.rewards], strict=True):
+        for axis, (name, values) in zip(axes, trajectory.series(states, actions), strict=True):
             # Matplotlib's tick placement overflows on the last values of a run that diverged.
             axis.plot(trajectory.times, np.clip(values, -1e300, 1e300), linewidth=0.6)
-    for axis, label in zip(axes, [*(name for name, _, _ in panels), "reward"], strict=True):
-        axis.set_ylabel(label)
+            axis.set_ylabel(name)
     axes[-1].set_xlabel("time")

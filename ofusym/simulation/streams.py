@@ -46,9 +46,8 @@ class Schedule:
         return cls(system.eps, system.is_poisson, horizon, runs, seed)
 
     def stream(self, run: int, purpose: Purpose) -> np.random.Generator:
-        return np.random.Generator(
-            np.random.SFC64(np.random.SeedSequence(self.seed, spawn_key=(run, purpose)))
-        )
+        seeds = np.random.SeedSequence(self.seed, spawn_key=(run, purpose))
+        return np.random.Generator(np.random.SFC64(seeds))
 
     def events(self, run: int) -> int:
         mean = self.horizon / self.eps

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -95,8 +96,10 @@ class ConfidenceSet:
         Where the set binds, that is the maximum for a weaker push, which is found by secant steps.
         """
         at = self.penalty(start)
-        if self.limit == np.inf or not at.loss < np.inf:
-            return self._tilted(start, at, push) if at.loss < np.inf else None
+        if not at.loss < np.inf:
+            return None
+        if self.limit == np.inf:
+            return self._tilted(start, at, push)
         floor = min(self.limit - self.slack, self.quick.value(start))
         if not (room := self.limit - floor) > 0:
             return None
@@ -139,21 +142,17 @@ class ConfidenceSet:
                 points += self._ellipsoid_corners(basin)
         else:
             points += list(self.members(64, rng))
-            for j, sign in ((j, sign) for j in range(size) for sign in (-1, 1)):
+            for j, sign in product(range(size), (-1, 1)):
                 push = sign * 1e9 * np.eye(size)[j] / (self.high - self.low)
                 starts = estimate, max(points, key=lambda point: point @ push)
                 points += [end for start in starts if (end := self.pushed(start, push)) is not None]
                 points.append(self._last_inside(max(points, key=lambda point: point @ push), j, sign))
-        return np.clip(
-            np.column_stack([np.min(points, 0), np.max(points, 0)]),
-            *np.array([self.low, self.high])[..., None],
-        )
+        return np.clip([np.min(points, 0), np.max(points, 0)], self.low, self.high).T
 
     def _ellipsoid_corners(self, basin: Minimum) -> list[np.ndarray]:
         # A sliver of P, at most 0.1 anywhere in the box, keeps the ellipsoid bounded.
         share = 1 / (15 * max(1, len(self.low)))
-        penalty = self.prior(basin.theta)
-        at = basin.at.plus(penalty.times(share - 1))
+        at = basin.at.plus(self.prior(basin.theta).times(share - 1))
         inverse = np.linalg.inv(at.information + 1e-13 * np.diag(basin.at.information.diagonal()))
         step = -inverse @ at.gradient
         room = self.limit + 0.1 - at.moved(step).loss
@@ -199,21 +198,14 @@ class Belief:
         parts = [*region.basins]
         if region.quick.sample is not None:
             parts.append(Minimum(region.prior.centre, region.prior.quadratic, True))
-        points = np.concatenate(
-            [p.theta + rng.standard_normal((count, len(p.theta))) @ p.spread for p in parts]
-        )
+        draws = [p.theta + rng.standard_normal((count, len(p.theta))) @ p.spread for p in parts]
+        points = np.concatenate(draws)
         inside = points[((region.low <= points) & (points <= region.high)).all(axis=1)]
         if not len(inside):
             return np.clip(points[0], region.low, region.high)
         inside = inside[region.quick.values(inside) <= max(region.limit, region.limit - region.slack + 20)]
         if not len(inside):  # a set far narrower than its curvature suggests, as at a threshold
             return self.estimate
-        densities = [
-            -Loss(region.loss.likelihood, p.theta, Expansion(0.0, 0 * p.theta, p.at.information)).values(
-                inside
-            )
-            - np.log(p.spread.diagonal()).sum()
-            for p in parts
-        ]
+        densities = [part.log_density(inside) for part in parts]
         log_weights = -region.penalty.values(inside) - np.logaddexp.reduce(densities)
         return inside[np.argmax(log_weights + rng.gumbel(size=len(inside)))]

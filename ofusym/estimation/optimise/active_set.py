@@ -50,9 +50,8 @@ def minimise_in_box(
         strongest, position = 1e-9, -1
         for k in range(free, size):
             j = order[k]
-            pull = (-slope[j] if step[j] - least[j] < most[j] - step[j] else slope[j]) / math.sqrt(
-                matrix[j, j]
-            )
+            inward = -slope[j] if step[j] - least[j] < most[j] - step[j] else slope[j]
+            pull = inward / math.sqrt(matrix[j, j])
             if pull > strongest:
                 strongest, position = pull, k
         if position < 0:

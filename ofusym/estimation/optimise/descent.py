@@ -14,8 +14,6 @@ from ofusym.estimation.optimise.active_set import minimise_in_box
 from ofusym.estimation.quadratic import Expansion
 from ofusym.runtime.tiles import doubles
 
-Objective = Callable[[np.ndarray], Expansion]
-
 
 def inverse_root(information: np.ndarray) -> np.ndarray:
     """A triangular R with R'R = information⁻¹, safe from rounding in a nearly singular matrix."""
@@ -35,6 +33,10 @@ class Minimum:
         """Standard normal rows times this have the inverse of the information as their covariance."""
         return inverse_root(self.at.information)
 
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        steps = points - self.theta
+        return -(0.5 * steps @ self.at.information * steps).sum(axis=1) - np.log(self.spread.diagonal()).sum()
+
     def is_near(self, theta: np.ndarray, loss: float) -> bool:
         """Whether this quadratic rises by less than `loss` on the way to `theta`."""
         step = theta - self.theta
@@ -42,12 +44,12 @@ class Minimum:
 
 
 def descend(
-    objective: Objective,
+    objective: Callable[[np.ndarray], Expansion],
     start: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
     tolerance: float,
-    most_steps: int = 60,
+    most_steps: int,
     at_start: Expansion | None = None,
 ) -> Minimum:
     """Stop when a step promises less than `tolerance` in the objective's own units."""

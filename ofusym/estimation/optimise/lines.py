@@ -29,9 +29,8 @@ class Walk:
             self.outside = distance
         self._trials += 1
         secant = distance * aim / max(height, 1 / self._most_growth)
-        if self.outside == math.inf or (
-            self._trials <= self._SECANT_TRIALS and self.inside < secant < self.outside
-        ):
+        is_trusted = self._trials <= self._SECANT_TRIALS and self.inside < secant < self.outside
+        if is_trusted or self.outside == math.inf:
             return secant
         if self.inside:
             return math.sqrt(self.inside * self.outside)

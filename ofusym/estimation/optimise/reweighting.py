@@ -1,6 +1,6 @@
 """The least loss when equations with no noise are weighed by their own residuals, which depend on the fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ofusym.estimation.history import History
 from ofusym.estimation.likelihood.channel import COUNT, LOSS
 from ofusym.estimation.loss import Loss
-from ofusym.estimation.optimise.descent import Minimum, descend
+from ofusym.estimation.optimise.descent import Minimum
 from ofusym.estimation.optimise.search import Effort, minima
 
 # A quadratic loss that falls this far for each term has lost digits that its minimum needs.
@@ -32,18 +32,13 @@ class Optimum:
     def estimates_noise(self) -> bool:
         """For an equation that is written with none."""
         counts = self.exact_sums[:, COUNT]
-        return bool(
-            (
-                np.isclose(2 * self.exact_sums[:, LOSS] * self.weights[1:], counts, rtol=0.01) & (counts > 0)
-            ).any()
-        )
+        is_own = np.isclose(2 * self.exact_sums[:, LOSS] * self.weights[1:], counts, rtol=0.01)
+        return bool((is_own & (counts > 0)).any())
 
-    def descended(self, start: np.ndarray) -> Minimum:
-        box = self.loss.likelihood
-        return descend(self.loss, start, box.low, box.high, self.effort.tolerance, self.effort.most_steps)
-
-    def including(self, found: Sequence[Minimum]) -> "Optimum":
-        return replace(self, basins=tuple(sorted([*self.basins, *found], key=lambda basin: basin.at.loss)))
+    def restarted(self, starts: Iterable[np.ndarray]) -> "Optimum":
+        """With the minima below these points too."""
+        found = [*self.basins, *(self.effort.descend(self.loss, start) for start in starts)]
+        return replace(self, basins=tuple(sorted(found, key=lambda basin: basin.at.loss)))
 
 
 def find_optimum(
@@ -61,37 +56,19 @@ def find_optimum(
     for _ in range(effort.reweighings):
         loss = history.loss(weights, known[0])
         target = loss.plus(prior.quadratic, prior.centre) if prior else loss
-        if is_searching or loss.sample is None:
-            basins = minima(target, known, rng, effort)
-        else:
-            basins = [
-                descend(
-                    target, known[0], likelihood.low, likelihood.high, effort.tolerance, effort.most_steps
-                )
-            ]
-        is_far = loss.sample is None and target.value(known[0]) - basins[0].at.loss > _FAR * (
-            1 + sums[:, COUNT].sum()
-        )
+        is_global = is_searching or loss.sample is None
+        basins = minima(target, known, rng, effort) if is_global else [effort.descend(target, known[0])]
+        far = _FAR * (1 + sums[:, COUNT].sum())
+        is_far = loss.sample is None and target.value(known[0]) - basins[0].at.loss > far
         known = [basin.theta for basin in basins]
         if sums[1:, COUNT].any():
             sums = history.sums_at(known[0])
         refined = likelihood.part_weights(sums, resolution)
-        is_steady = (
-            not is_far
-            and (np.maximum(refined, weights) <= effort.steadiness * np.minimum(refined, weights)).all()
-        )
-        optimum = Optimum(
-            loss,
-            effort,
-            tuple(basins),
-            weights,
-            sums[1:],
-            is_steady and (is_searching or loss.sample is None),
-        )
+        is_close = np.maximum(refined, weights) <= effort.steadiness * np.minimum(refined, weights)
+        is_steady = not is_far and is_close.all()
+        optimum = Optimum(loss, effort, tuple(basins), weights, sums[1:], is_steady and is_global)
         if optimum.is_settled:
             break
-        weights, is_searching = (
-            refined,
-            is_steady,
-        )  # the whole box is searched again only once the weights are right
+        # The whole box is searched again only once the weights are right.
+        weights, is_searching = refined, is_steady
     return optimum

@@ -32,6 +32,10 @@ class Effort(NamedTuple):
     reweighings: int
     steadiness: float  # weights that change by a smaller factor are settled
 
+    def descend(self, loss: Loss, start: np.ndarray) -> Minimum:
+        box = loss.likelihood
+        return descend(loss, start, box.low, box.high, self.tolerance, self.most_steps)
+
 
 # An agent searches afresh at every re-plan and keeps what it found, so each search can be light.
 ROUTINE = Effort(screened=32, descents=3, tolerance=1e-3, most_steps=30, reweighings=3, steadiness=2.0)
@@ -53,13 +57,12 @@ def minima(
 
     rough = loss.thinned()
     noise = 0.0 if rough.sample is None or rough is loss else rough.sample.weights.max()
-    tolerance = max(effort.tolerance, 1e-3 * noise)
-    found = [descend(rough, start, low, high, tolerance, effort.most_steps) for start in known]
+    loose = effort._replace(tolerance=max(effort.tolerance, 1e-3 * noise))
+    found = [loose.descend(rough, start) for start in known]
     best = min(found, key=_height)
     points, values = _screened(rough, best, rng, effort)
-    for start in _promising(rough, best, points, values, effort):
-        found.append(descend(rough, start, low, high, tolerance, effort.most_steps))
-    basins = _distinct(found, _HOPELESS + 20 * noise, 0.1 + noise)
+    found += [loose.descend(rough, start) for start in _promising(rough, best, points, values, effort)]
+    basins = _distinct(found, noise)
     if rough is not loss and effort is THOROUGH:
         basins = _verified(loss, basins, points[values < basins[0].at.loss + _BEHIND * noise], rng)
     elif rough is not loss:
@@ -67,8 +70,7 @@ def minima(
         is_first = [basin.is_near(found[0].theta, 0.1 + noise) for basin in basins]
         starts = [known[0] if first else basin.theta for basin, first in zip(basins, is_first, strict=True)]
         starts += [] if any(is_first) else [known[0]]
-        found = [descend(loss, start, low, high, effort.tolerance, effort.most_steps) for start in starts]
-        basins = _distinct(found, _HOPELESS, 0.1)
+        basins = _distinct([effort.descend(loss, start) for start in starts])
     if loss.likelihood.is_kinked:
         basins[0] = _zoom(loss, basins[0], rng, effort)
     return basins
@@ -78,13 +80,12 @@ def _height(minimum: Minimum) -> float:
     return minimum.at.loss
 
 
-def _distinct(found: list[Minimum], hopeless: float, nearness: float) -> list[Minimum]:
+def _distinct(found: list[Minimum], noise: float = 0.0) -> list[Minimum]:
     best, *others = sorted(found, key=_height)
     kept = [best]
     for other in others:
-        if other.at.loss < best.at.loss + hopeless and not any(
-            k.is_near(other.theta, nearness) for k in kept
-        ):
+        is_known = any(basin.is_near(other.theta, 0.1 + noise) for basin in kept)
+        if other.at.loss < best.at.loss + (_HOPELESS + 20 * noise) and not is_known:
             kept.append(other)
     return kept[:_MOST_BASINS]
 
@@ -135,18 +136,17 @@ def _verified(
 ) -> list[Minimum]:
     """The minima on all the data, from those on the thinned sample and the points that came close there."""
     assert loss.sample is not None
-    low, high, whole = loss.likelihood.low, loss.likelihood.high, loss.sample.size
+    whole = loss.sample.size
     if whole > 64 * SMALL_SAMPLE:
-        part = _part(loss, whole // 16, rng)
-        found = [descend(part, basin.theta, low, high, 1e-3, THOROUGH.most_steps) for basin in basins]
-        basins = _distinct(found, _HOPELESS, 0.1)
+        part, loose = _part(loss, whole // 16, rng), THOROUGH._replace(tolerance=1e-3)
+        basins = _distinct([loose.descend(part, basin.theta) for basin in basins])
     # Any less would drown in the rounding of the sum.
-    limits = max(THOROUGH.tolerance, 1e-14 * whole), THOROUGH.most_steps
-    found = [descend(loss, basin.theta, low, high, *limits) for basin in basins]
+    tight = THOROUGH._replace(tolerance=max(THOROUGH.tolerance, 1e-14 * whole))
+    found = [tight.descend(loss, basin.theta) for basin in basins]
     best = min(found, key=_height)
     if len(rivals) and not _is_one_valley(loss, best, rivals):
-        found += [descend(loss, start, low, high, *limits) for start in _raced(loss, best, rivals, rng)]
-    return _distinct(found, _HOPELESS, 0.1)
+        found += [tight.descend(loss, start) for start in _raced(loss, best, rivals, rng)]
+    return _distinct(found)
 
 
 def _part(loss: Loss, size: int, rng: np.random.Generator) -> Loss:
@@ -216,5 +216,5 @@ def _zoom(loss: Loss, best: Minimum, rng: np.random.Generator, effort: Effort) -
                 break
             reach /= 4
         if height < best.at.loss - effort.tolerance:
-            best = descend(loss, theta, low, high, effort.tolerance, effort.most_steps)
+            best = effort.descend(loss, theta)
     return best

@@ -5,20 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.experiments.report.style import (
-    FAINT,
-    INK,
-    Canvas,
-    Panel,
-    colours,
-    label,
-    legend,
-    panels,
-    plain,
-    tame,
-)
+from ofusym.experiments.report.style import FAINT, INK, Panel, colours, label, legend, panels, plain, tame
 from ofusym.experiments.results import AgentResult, Findings, Trial
 from ofusym.experiments.trial import ORACLE
+from ofusym.figures import Figure
 
 SHOWN_PARAMETERS, SHOWN_STATES, SHOWN_ACTIONS = 24, 4, 3
 _SHAPE = "theorem's shape"
@@ -29,10 +19,10 @@ def featured(result: Findings) -> str:
     return next((name for name in result.agents if name != ORACLE), ORACLE)
 
 
-def draw_overview(figure: Canvas, result: Findings) -> None:
+def draw_overview(figure: Figure, result: Findings) -> None:
     names = list(result.truth)[:4]
     figure.set_figheight(5.8 if names else 3.4)
-    rows = figure.subfigures(2, height_ratios=(1.25, 1)) if names else [figure]
+    rows: Any = figure.subfigures(2, height_ratios=(1.25, 1)) if names else [figure]
     linear, logarithmic = panels(rows[0], 2, 2)
     legend(rows[0], _means(linear, result, "expected_regret") | _medians(logarithmic, result))
     if names:
@@ -42,7 +32,7 @@ def draw_overview(figure: Canvas, result: Findings) -> None:
         legend(rows[1], {f"{name}: estimate, {level} interval": handles[name], "truth": handles["truth"]})
 
 
-def draw_regret(figure: Canvas, result: Findings) -> None:
+def draw_regret(figure: Figure, result: Findings) -> None:
     figure.set_figheight(3.5)
     expected, realised, logarithmic = panels(figure, 3, 3)
     _means(realised, result, "regret")
@@ -66,7 +56,7 @@ def _means(panel: Panel, result: Findings, kind: str) -> dict[str, Any]:
             low = np.maximum(mean - reach, 0 if kind == "expected_regret" else -np.inf)
             panel.fill_between(times, low, mean + reach, color=colour, alpha=0.16, linewidth=0)
     title = "Expected regret" if kind == "expected_regret" else "Realised regret"
-    label(panel, title + has_band * ", mean ± 2 s.e.", "time")
+    label(panel, f"{title}, mean ± 2 s.e." if has_band else title, "time")
     panel.locator_params(axis="x", nbins=4)
     panel.margins(x=0)
     return handles
@@ -95,7 +85,7 @@ def _medians(panel: Panel, result: Findings) -> dict[str, Any]:
         panel.set_yscale("log")
         panel.set_ylim(bottom=max(panel.get_ylim()[0], 1e-3 * min(ends, default=0)))
     panel.minorticks_off()
-    label(panel, "Expected regret" + (len(agent.runs) > 1) * ", median, 10–90%", "time")
+    label(panel, "Expected regret, median, 10–90%" if len(agent.runs) > 1 else "Expected regret", "time")
     return handles
 
 
@@ -105,7 +95,7 @@ def _shape(run: Trial, times: np.ndarray, result: Findings) -> np.ndarray:
     return np.sqrt(complexity * times * np.maximum(1, np.log(times / result.delta)))
 
 
-def draw_intervals(figure: Canvas, result: Findings) -> None:
+def draw_intervals(figure: Figure, result: Findings) -> None:
     count = min(len(result.truth), SHOWN_PARAMETERS)
     columns = 6 if count > 16 else 3 if count in (5, 6, 9) else 4
     rows = math.ceil(count / columns)
@@ -135,29 +125,24 @@ def _intervals(found: list[Panel], result: Findings, agents: list[str]) -> dict[
         panel.locator_params(axis="x", numticks=4)
         panel.minorticks_off()
         panel.margins(x=0)
-        label(panel, plain(parameter), "time" * panel.get_subplotspec().is_last_row())
+        label(panel, plain(parameter), "time" if panel.get_subplotspec().is_last_row() else "")
     return handles
 
 
-def draw_trajectory(figure: Canvas, result: Findings) -> None:
+def draw_trajectory(figure: Figure, result: Findings) -> None:
     name = featured(result)
     run, colour = result.agents[name].runs[0], colours(result.agents)[name]
     assert run.trajectory is not None
-    series = [
-        *zip(result.model.states[:SHOWN_STATES], run.trajectory.states.T, strict=False),
-        *zip(result.model.actions[:SHOWN_ACTIONS], run.trajectory.actions.T, strict=False),
-        ("reward", run.trajectory.rewards),
-    ]
+    series = run.trajectory.series(result.model.states[:SHOWN_STATES], result.model.actions[:SHOWN_ACTIONS])
     figure.set_figheight(0.6 + 1.05 * len(series))
     found = panels(figure, len(series), 1, sharex=True)
     for panel, (title, values) in zip(found, series, strict=True):
         panel.plot(run.trajectory.times, tame(values), color=colour, linewidth=0.45)
         panel.margins(x=0)
         label(panel, y=plain(title))
-    replans, top = run.episodes.times[:-1], found[0].get_xaxis_transform()
-    found[0].plot(
-        replans, np.ones_like(replans), "v", color=FAINT, markersize=4, transform=top, clip_on=False
-    )
+    top, replans = found[0], run.episodes.times[:-1]
+    edge = top.get_xaxis_transform()
+    top.plot(replans, np.ones_like(replans), "v", color=FAINT, markersize=4, transform=edge, clip_on=False)
     found[-1].axhline(result.gain, color=INK, linestyle=":", linewidth=1.2)
     found[-1].set_xlabel("time", fontsize=9)
     figure.align_ylabels()

@@ -6,20 +6,10 @@ import numpy as np
 
 from ofusym.codegen import compile_model
 from ofusym.experiments.report.charts import SHOWN_ACTIONS, SHOWN_STATES, featured
-from ofusym.experiments.report.style import (
-    FAINT,
-    INK,
-    Canvas,
-    Panel,
-    colours,
-    label,
-    legend,
-    panels,
-    plain,
-    tame,
-)
+from ofusym.experiments.report.style import FAINT, INK, Panel, colours, label, legend, panels, plain, tame
 from ofusym.experiments.results import Findings
 from ofusym.experiments.trial import ORACLE, Experiment
+from ofusym.figures import Figure
 from ofusym.runtime.tiles import Controller, doubles
 
 _LINE_POINTS, _MAP_POINTS, _LABELLED_GAINS = 401, 121, 6
@@ -39,11 +29,9 @@ class Comparison:
                 self._learned[name] = plan.controller
         trajectory = result.agents[self._agent].runs[0].trajectory
         self._visited = tame(trajectory.states) if trajectory else np.empty((0, 0))
-        self.is_possible = bool(
-            len(self._system.actions) and len(self._visited) and self._agent in self._learned
-        )
+        self.is_possible = bool(self._system.actions and len(self._visited) and self._agent in self._learned)
 
-    def draw(self, figure: Canvas) -> str:
+    def draw(self, figure: Figure) -> str:
         """Returns what the picture shows."""
         count = len(self._system.states)
         if count == 2:
@@ -53,12 +41,11 @@ class Comparison:
     def _axis(self, index: int, points: int) -> np.ndarray:
         visited, states = self._visited[:, index], self._system.states
         margin = 0.1 * np.ptp(visited) or 0.1 * abs(visited[0]) or 1.0
-        low, high = np.clip(
-            [visited.min() - margin, visited.max() + margin], states.low[index], states.high[index]
-        )
+        ends = visited.min() - margin, visited.max() + margin
+        low, high = np.clip(ends, states.low[index], states.high[index])
         return np.linspace(low, high, points)
 
-    def _slices(self, figure: Canvas) -> str:
+    def _slices(self, figure: Figure) -> str:
         states, actions = self._system.states.names[:SHOWN_STATES], self._system.actions.names[:SHOWN_ACTIONS]
         figure.set_figheight(1.0 + 2.2 * len(actions))
         found = panels(figure, len(states) * len(actions), len(states), sharey="row")
@@ -71,23 +58,19 @@ class Comparison:
                 for name, policy in self._learned.items():
                     colour = colours(self._result.agents)[name]
                     [handles[name]] = panel.plot(axis, policy(points)[row], color=colour, linewidth=2)
-                [handles["optimal policy"]] = panel.plot(
-                    axis, self._optimal(points)[row], "--", color=INK, lw=1.1
-                )
+                best = self._optimal(points)[row]
+                [handles["optimal policy"]] = panel.plot(axis, best, "--", color=INK, lw=1.1)
                 handles["states visited"] = _histogram(panel, self._visited[:, index], axis)
                 panel.margins(x=0)
-                label(panel, x=plain(state), y=plain(action) * (index == 0))
+                label(panel, x=plain(state), y=plain(action) if index == 0 else "")
         legend(figure, handles)
         return "Each slice holds the other states at their medians." if len(centre) > 1 else ""
 
-    def _maps(self, figure: Canvas) -> str:
-        actions, axes = (
-            self._system.actions.names[:SHOWN_ACTIONS],
-            [self._axis(k, _MAP_POINTS) for k in (0, 1)],
-        )
+    def _maps(self, figure: Figure) -> str:
+        actions = self._system.actions.names[:SHOWN_ACTIONS]
+        axes = [self._axis(k, _MAP_POINTS) for k in (0, 1)]
         points = doubles([grid.ravel() for grid in np.meshgrid(*axes)])
         optimal, learned = self._optimal(points), self._learned[self._agent](points)
-        shown = {"origin": "lower", "aspect": "auto", "interpolation": "none"}
         extent = [end for axis in axes for end in axis[[0, -1]]]
         figure.set_figheight(2.9 * len(actions))
         found = panels(figure, 3 * len(actions), 3, sharex=True, sharey=True)
@@ -95,24 +78,21 @@ class Comparison:
         for row, action in enumerate(actions):
             trio = found[3 * row : 3 * row + 3]
             best, own = (values[row].reshape(_MAP_POINTS, -1) for values in (optimal, learned))
-            self._trio(figure, trio, plain(action), best, own, "viridis", extent=extent, **shown)
-            trio[2].plot(
-                *self._visited[:: 1 + len(self._visited) // 500].T, ".", color=INK, ms=1.5, alpha=0.4
-            )
+            self._trio(trio, plain(action), best, own, "viridis", extent=extent, origin="lower")
+            dots = self._visited[:: 1 + len(self._visited) // 500]
+            trio[2].plot(*dots.T, ".", color=INK, ms=1.5, alpha=0.4)
             for panel in trio:
-                label(panel, panel.get_title("left"), x, y * (panel is trio[0]))
+                label(panel, panel.get_title("left"), x, y if panel is trio[0] else "")
         return "The dots are states that the run visited."
 
-    def _gains(self, figure: Canvas) -> str:
+    def _gains(self, figure: Figure) -> str:
         states, actions = self._system.states.names, self._system.actions.names
         points = doubles(np.hstack([np.zeros((len(states), 1)), np.eye(len(states))]))
         values = (policy(points) for policy in (self._optimal, self._learned[self._agent]))
         optimal, learned = (table[:, 1:] - table[:, :1] for table in values)
         figure.set_figheight(float(np.clip(0.9 + 2.2 * len(actions) / len(states), 1.9, 4)))
         trio = panels(figure, 3, 3, sharey=True)
-        images = self._trio(
-            figure, trio, "gains", optimal, learned, None, aspect="auto", interpolation="none"
-        )
+        images = self._trio(trio, "gains", optimal, learned, None)
         for panel, image in zip(trio, images, strict=True):
             if max(optimal.shape) <= _LABELLED_GAINS:
                 panel.set_xticks(range(len(states)), map(plain, states))
@@ -126,7 +106,6 @@ class Comparison:
 
     def _trio(
         self,
-        figure: Canvas,
         trio: list[Panel],
         what: str,
         optimal: np.ndarray,
@@ -144,11 +123,11 @@ class Comparison:
         )
         images = []
         for panel, (title, values, colouring) in zip(trio, parts, strict=True):
-            images.append(panel.imshow(values, **colouring, **options))
+            images.append(panel.imshow(values, aspect="auto", interpolation="none", **colouring, **options))
             panel.grid(False)
             label(panel, title)
         for panel, image in zip(trio[1:], images[1:], strict=True):
-            bar = figure.colorbar(image, ax=panel)
+            bar = panel.figure.colorbar(image, ax=panel)
             bar.outline.set_visible(False)
             bar.ax.tick_params(color=FAINT, labelsize=8)
         return images

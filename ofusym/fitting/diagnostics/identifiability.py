@@ -18,8 +18,6 @@ def in_dynamics(system: System) -> np.ndarray:
 
 
 def unused(system: System, is_fitted: np.ndarray) -> Iterator[str]:
-    if is_fitted.all():
-        return
     is_in_reward = system.equations.mentions("reward", "parameters").any(axis=0)
     for is_named, place in ((is_in_reward, "only in the reward"), (~is_in_reward, "in no equation")):
         if len(group := np.flatnonzero(is_named & ~is_fitted)):
@@ -29,10 +27,8 @@ def unused(system: System, is_fitted: np.ndarray) -> Iterator[str]:
 def on_bounds(optimum: Optimum, is_fitted: np.ndarray) -> Iterator[str]:
     likelihood, theta = optimum.loss.likelihood, optimum.best.theta
     box = likelihood.system.parameters
-    for side, is_on, ends in (
-        ("lower", theta <= likelihood.low, box.low),
-        ("upper", theta >= likelihood.high, box.high),
-    ):
+    sides = ("lower", theta <= likelihood.low, box.low), ("upper", theta >= likelihood.high, box.high)
+    for side, is_on, ends in sides:
         if named := [f"{box.names[j]!r} = {ends[j]:g}" for j in np.flatnonzero(is_on & is_fitted)]:
             yield f"on the {side} bound of its range, so a better fit may lie beyond it: {listed(named)}"
 
@@ -59,14 +55,10 @@ def left_open(optimum: Optimum, ends: np.ndarray, is_fitted: np.ndarray) -> Iter
             is_silent[group], fixed = False, ""
             if (coefficients := curvature.fixed_combination(group)) is not None:
                 order = np.abs(coefficients).argsort()
-                (first, second), factor = (
-                    (system.parameters.names[j] for j in group[order]),
-                    coefficients[order[1]],
-                )
-                total = f"{first} {'+-'[int(factor < 0)]} {abs(factor):.4g}*{second}"
-                fixed = (
-                    f" (near the estimate, they fix only {total} = {coefficients @ best.theta[group]:.5g})"
-                )
+                first, second = (system.parameters.names[j] for j in group[order])
+                factor, value = coefficients[order[1]], coefficients @ best.theta[group]
+                total = f"{first} {'-' if factor < 0 else '+'} {abs(factor):.4g}*{second}"
+                fixed = f" (near the estimate, they fix only {total} = {value:.5g})"
             cure = "make one a const, or log more varied actions"
             yield f"the data cannot tell apart {_names(system, group)}{fixed}: {cure}"
     if is_silent.any():
@@ -75,10 +67,8 @@ def left_open(optimum: Optimum, ends: np.ndarray, is_fitted: np.ndarray) -> Iter
 
 def rivals(optimum: Optimum, rise: float) -> Iterator[str]:
     """Another minimum about as low as the best, with a hill between them."""
-    best, names = optimum.best, optimum.loss.likelihood.system.parameters.names
-    if len(optimum.basins) < 2:
-        return
-    likelihood = optimum.loss.likelihood
+    likelihood, best = optimum.loss.likelihood, optimum.best
+    names = likelihood.system.parameters.names
     curvature = Curvature.of(best.at.information, likelihood.high - likelihood.low)
     is_settled = np.ones(len(names), bool)
     for group in curvature.open_groups():

@@ -24,10 +24,10 @@ def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -
         before, scans = optimum.best.at.loss, {}
         for j in jumping:
             scans[j] = thresholds.scan(optimum, j, delta, rises[j])
-            optimum = optimum.including([optimum.descended(point) for point in scans[j].points])
+            optimum = optimum.restarted(scans[j].points)
         ends, is_profiled, lower_point = profile.intervals(optimum, rises, is_smooth)
         if lower_point is not None:
-            optimum = optimum.including([optimum.descended(lower_point)])
+            optimum = optimum.restarted([lower_point])
         elif len(jumping) < 2 or optimum.best.at.loss > before - 0.01:
             break
     methods = np.where(is_fitted, np.where(is_profiled, "profile", "wald"), "range").tolist()
@@ -39,14 +39,11 @@ def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -
 
 
 def _rises(optimum: Optimum, size: int, delta: float) -> np.ndarray:
-    likelihood = optimum.loss.likelihood
-    steps, is_held = likelihood.steps, optimum.estimates_noise
-    if not (steps.has_unknown_noise or is_held):
+    likelihood, is_held = optimum.loss.likelihood, optimum.estimates_noise
+    if not (likelihood.steps.has_unknown_noise or is_held):
         return np.full(likelihood.parameters, profile.allowed_rise(delta))
-    fitted = int(
-        np.bincount(likelihood.system.equations.entries("drift/parameters")[:, 0], minlength=1).max()
-    )
+    slopes = likelihood.system.equations.entries("drift/parameters")
+    fitted = int(np.bincount(slopes[:, 0], minlength=1).max())
     rise = profile.allowed_rise_with_unknown_noise(delta, size, fitted, is_held)
-    return np.where(
-        likelihood.is_in_noise, max(rise, profile.allowed_rise_for_noise(delta, size, fitted)), rise
-    )
+    rise_for_noise = max(rise, profile.allowed_rise_for_noise(delta, size, fitted))
+    return np.where(likelihood.is_in_noise, rise_for_noise, rise)

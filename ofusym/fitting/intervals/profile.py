@@ -89,11 +89,9 @@ class _Profile:
         self.lowest, self.lowest_point = basin.at.loss, basin.theta
 
     def end(self, reach: float) -> float:
-        return (
-            self._bound
-            if reach == self._farthest
-            else self._basin.theta[self._j] + reach * self._slope[self._j]
-        )
+        if reach == self._farthest:
+            return self._bound
+        return self._basin.theta[self._j] + reach * self._slope[self._j]
 
     def is_wald(self, reach: float) -> bool:
         ends = np.array([self._basin.theta, self._basin.theta + reach * self._slope])

@@ -68,7 +68,7 @@ def scan(optimum: Optimum, j: int, delta: float, least_rise: float) -> Scan:
             break
     is_inside = heights <= heights.min() + rise
     inside = points[is_inside]
-    spread = inside[np.unique(np.linspace(0, len(inside) - 1, _KEPT_POINTS).astype(int))]
+    spread = inside[np.unique(np.linspace(0, len(inside) - 1, _KEPT_POINTS, dtype=int))]
     return Scan(*_hull(values, is_inside), np.vstack([theta, spread]))
 
 
