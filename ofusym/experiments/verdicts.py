@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 
+import ofusym
 from ofusym.errors import ModelError
 from ofusym.experiments.results import Verdicts
 from ofusym.experiments.storage.records import from_record
@@ -20,7 +21,9 @@ from ofusym.runtime.cache import folder
 @lru_cache(maxsize=16)
 def verdicts_on(model: Model, seconds: float) -> Verdicts:
     source = model.source
-    key = json.dumps([_prover_hash(), source.text, dict(source.overrides), source.policy], sort_keys=True)
+    # The files may have been upgraded since their import, but the version in memory has not.
+    prover = ofusym.__version__, _prover_hash()
+    key = json.dumps([prover, source.text, dict(source.overrides), source.policy], sort_keys=True)
     path = (home := folder()) and home / f"verdicts-{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     with suppress(OSError, ValueError, LookupError, TypeError):
         if path and (stored := json.loads(path.read_bytes()))["effort"] >= seconds / 2:

@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path
 from types import CodeType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import llvmlite
 import numba
@@ -25,14 +26,17 @@ from numba.core import compiler, event, serialize
 from numba.core.caching import NullCache
 from numba.core.runtime import rtsys
 
+import ofusym
 from ofusym.errors import ModelError
 from ofusym.files import replacing
 
-_TOOLCHAIN = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+_TOOLCHAIN = (ofusym.__version__, sys.version, numba.__version__, llvmlite.__version__, np.__version__)
 _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Generated modules have no file; each keeps its text under this name.
 SOURCE = "__source__"
+_FRAMEWORK = __file__, str(Path(__file__).with_name("jit.py"))
+_sources: WeakKeyDictionary[Callable[..., Any], str] = WeakKeyDictionary()
 
 
 def folder() -> Path | None:
@@ -54,6 +58,7 @@ class ContentCache(NullCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        _note_sources(function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         if (path := self._path(signature, context.codegen())) is None:
@@ -84,16 +89,24 @@ class ContentCache(NullCache):
         return (home := folder()) and home / f"{self._function.__name__}-{key}"
 
 
+def _note_sources(function: Any) -> None:
+    """Called at import: by the first compile, an upgrade may have put other code in the files."""
+    _sources[function] = function.__globals__.get(SOURCE) or _file_hash(function.__code__.co_filename)
+    # Intrinsics pass through no decorator of ours, so their files are hashed when they are first named.
+    intrinsics = [value._defn for _, value in _visible(function) if hasattr(value, "_defn")]
+    for path in (*_FRAMEWORK, *(intrinsic.__code__.co_filename for intrinsic in intrinsics)):
+        _first_hash(path)
+
+
 def _fingerprint(root: Callable[..., Any]) -> list[str]:
     """The source of every file that the function's code comes from, and the constants it freezes."""
-    parts = {_file_hash(__file__), _file_hash(str(Path(__file__).with_name("jit.py")))}
+    parts = set(map(_first_hash, _FRAMEWORK))
     pending: list[Any] = [root]
     seen = {root}
     while pending:
         function = pending.pop()
-        names = set(_names(function.__code__))
-        parts.add(function.__globals__.get(SOURCE) or _file_hash(function.__code__.co_filename))
-        for name, value in _visible(function, names):
+        parts.add(_sources.get(function) or _first_hash(function.__code__.co_filename))
+        for name, value in _visible(function):
             callee = getattr(value, "py_func", None) or getattr(value, "_defn", None)
             if callee is None:
                 parts.add(f"{name} = {value.tolist() if isinstance(value, np.ndarray) else value!r}")
@@ -103,10 +116,12 @@ def _fingerprint(root: Callable[..., Any]) -> list[str]:
     return [root.__module__, root.__qualname__, *sorted(parts)]
 
 
-def _visible(function: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
+def _visible(function: Any) -> Iterator[tuple[str, Any]]:
     """The compiled functions and constants that a function names, directly or through a module."""
-    closure = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    found = [(name, cell.cell_contents) for name, cell in closure]
+    names, found = set(_names(function.__code__)), []
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not yet assigned
+            found.append((name, cell.cell_contents))
     found += [(name, function.__globals__[name]) for name in names if name in function.__globals__]
     for _, module in list(found):
         if inspect.ismodule(module) and module.__name__.startswith("ofusym"):
@@ -124,9 +139,11 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(inner)
 
 
-@cache
 def _file_hash(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+_first_hash = cache(_file_hash)
 
 
 @contextmanager

@@ -254,3 +254,11 @@ def test_verdicts_are_remembered_unless_they_were_cut_short(room, tmp_path, monk
     assert first.conclusion == "the regret theorem applies"
     monkeypatch.setattr("ofusym.proof.check", None)
     assert verdicts.verdicts_on(ofusym.parse(room.source.text), 2) == first
+
+
+def test_verdicts_belong_to_the_release_that_was_imported(room, tmp_path, monkeypatch):
+    monkeypatch.setenv("OFUSYM_CACHE", str(tmp_path))
+    for version in ("98", "99"):
+        monkeypatch.setattr(ofusym, "__version__", version)
+        verdicts.verdicts_on(ofusym.parse(room.source.text), 1e-9)
+    assert len(list(tmp_path.glob("compiled/verdicts-*"))) == 2

@@ -17,6 +17,13 @@ def scaled(x):
     return factor() * x
 """
 CALLEE = "from ofusym.runtime.jit import inlined\n\n@inlined\ndef factor():\n    return {}\n"
+INTRINSIC = """
+from numba import extending, types
+
+@extending.intrinsic
+def factor(typing):
+    return types.float64(), lambda context, *_: context.get_constant(types.float64, {})
+"""
 SCRIPT = """
 import sys
 from ofusym.runtime import cache
@@ -58,6 +65,24 @@ def test_the_cache_survives_races_damage_edits_and_upgrades(start, tmp_path):
 
     (tmp_path / "callee.py").write_text(CALLEE.format(4.0))
     assert output(start()) == "8.0 compiled"
+
+
+@pytest.mark.parametrize("callee", [CALLEE, INTRINSIC], ids=["function", "intrinsic"])
+def test_an_upgrade_between_import_and_compile_does_not_file_old_code_as_new(start, tmp_path, callee):
+    (tmp_path / "callee.py").write_text(callee.format(3.0))
+    upgrade = f"import module, pathlib; pathlib.Path('callee.py').write_text({callee.format(4.0)!r})"
+    assert output(start(upgrade)) == "6.0 compiled"
+    assert output(start()) == "8.0 compiled"
+
+
+def test_a_reloaded_module_does_not_get_its_old_code(start):
+    setup = f"""
+import callee, importlib, module, pathlib
+module.scaled(2.0)
+pathlib.Path("callee.py").write_text({CALLEE.format(4.0)!r})
+importlib.reload(callee), importlib.reload(module)
+"""
+    assert output(start(setup)) == "8.0 compiled"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals and modes")
