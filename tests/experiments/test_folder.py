@@ -15,7 +15,7 @@ import ofusym
 from ofusym import ModelError
 from ofusym.agents import Strategy
 from ofusym.experiments import job, verdicts
-from ofusym.experiments.storage.fingerprint import fingerprint
+from ofusym.experiments.storage.fingerprint import fingerprint, format_1_fingerprint
 from ofusym.experiments.storage.records import record_of
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -168,6 +168,41 @@ choose = functools.partial(Chooser().__call__)
     edits = [source.replace(old, "7") for old in ("1.5", "2.5", "3", "4", "6")]
     edits.append(source.replace("= 5", "= 7"))
     assert len({of(text) for text in [source, *edits]}) == 7
+
+
+CLASSES = """
+import dataclasses
+@dataclasses.dataclass
+class Chooser:
+    scale: float = 0.5
+    def __call__(self, situation):
+        class Inner:
+            factor: int = 2
+        return Inner.factor * self.scale * situation.estimate
+choose = Chooser()
+"""
+
+
+def defined_by(text):
+    names = {"__name__": "__main__"}
+    exec(text, names)
+    return Strategy("mine", names["choose"])
+
+
+@pytest.mark.parametrize("lines", [1, 300])
+def test_a_fingerprint_ignores_the_line_that_python_3_13_and_later_keep_for_a_class(lines):
+    original = fingerprint(defined_by(CLASSES))
+    assert fingerprint(defined_by("\n" * lines + CLASSES)) == original
+    for edited in (CLASSES.replace("0.5", "0.6"), CLASSES.replace("= 2", "= 3")):
+        assert fingerprint(defined_by(edited)) != original
+
+
+def test_a_strategy_stored_with_a_fingerprint_of_format_1_resumes(learn, tmp_path, performed):
+    agent, manifest = defined_by(CLASSES), tmp_path / "experiment.json"
+    learn(agent=agent)
+    manifest.write_text(manifest.read_text().replace(fingerprint(agent), format_1_fingerprint(agent)))
+    learn(agent=agent, runs=2)
+    assert performed == [("mine", 0), ("mine", 1)]
 
 
 def test_the_files_say_what_was_run(room, room_file, tmp_path, command):

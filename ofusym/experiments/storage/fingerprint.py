@@ -4,13 +4,15 @@ It covers the user's own code and the values that it refers to, but not where th
 file or a notebook. Installed libraries count by name only.
 """
 
+import dis
 import hashlib
 import inspect
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -18,19 +20,27 @@ from ofusym.agents.strategy import Strategy
 
 _LIBRARIES = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
 _DEEPEST = 40
+_CLASS_LINE = "__firstlineno__"
+Parts = Callable[[Any], list[Any]]
 
 
 def fingerprint(agent: str | Strategy) -> str | None:
     """None for a built-in agent."""
+    return _hash(agent, _parts_without_lines)
+
+
+def format_1_fingerprint(agent: str | Strategy) -> str | None:
+    """The same, except that from Python 3.13 on it may take in the line on which a class starts."""
+    return _hash(agent, _parts)
+
+
+def _hash(agent: str | Strategy, parts: Parts) -> str | None:
     if isinstance(agent, str):
         return None
-    digest = hashlib.sha256()
-    for piece in _pieces(agent, {}, 0):
-        digest.update(repr(piece).encode())
-    return digest.hexdigest()
+    return hashlib.sha256("".join(map(repr, _pieces(agent, parts, {}, 0))).encode()).hexdigest()
 
 
-def _pieces(value: Any, seen: dict[int, Any], depth: int) -> Iterator[object]:
+def _pieces(value: Any, parts: Parts, seen: dict[int, Any], depth: int) -> Iterator[object]:
     if value is None or isinstance(value, str | bytes | int | float | complex):
         yield value
     elif isinstance(value, ModuleType) or (isinstance(value, FunctionType | type) and _is_library(value)):
@@ -39,8 +49,8 @@ def _pieces(value: Any, seen: dict[int, Any], depth: int) -> Iterator[object]:
         if not isinstance(value, tuple | frozenset):  # whether equal ones are shared is an accident
             seen[id(value)] = value
         yield type(value).__name__
-        for part in _parts(value):
-            yield from _pieces(part, seen, depth + 1)
+        for part in parts(value):
+            yield from _pieces(part, parts, seen, depth + 1)
 
 
 def _is_library(value: FunctionType | type | ModuleType) -> bool:
@@ -50,6 +60,15 @@ def _is_library(value: FunctionType | type | ModuleType) -> bool:
     return module != "__main__" and str(getattr(sys.modules.get(module), "__file__", "")).startswith(
         _LIBRARIES
     )
+
+
+def _parts_without_lines(value: Any) -> list[Any]:
+    if isinstance(value, dict) and _CLASS_LINE in value:  # a class's namespace, held by its lazy annotations
+        return []
+    if isinstance(value, CodeType) and _CLASS_LINE in value.co_names:  # the body of a class
+        steps = pairwise(dis.get_instructions(value))
+        return [(step.opname, step.argval) for step, following in steps if following.argval != _CLASS_LINE]
+    return _parts(value)
 
 
 def _parts(value: Any) -> list[Any]:

@@ -16,7 +16,7 @@ from ofusym.errors import ModelError, Place
 from ofusym.experiments.job import Task
 from ofusym.experiments.results import Learning, Trial
 from ofusym.experiments.storage import tables
-from ofusym.experiments.storage.fingerprint import fingerprint
+from ofusym.experiments.storage.fingerprint import fingerprint, format_1_fingerprint
 from ofusym.experiments.storage.records import FORMAT, VERSION, Record, record_of, setting_from, trial_from
 from ofusym.files import PathLike, replacing
 from ofusym.results import as_json
@@ -47,6 +47,7 @@ class Folder:
     def __init__(self, root: Path, asked: Record, agents: Mapping[str, str | Strategy]) -> None:
         self._root, self._identity = root, _identity(record_of(asked))
         self._agents = {name: fingerprint(agent) for name, agent in agents.items()}
+        self._format_1_agents = {name: format_1_fingerprint(agent) for name, agent in agents.items()}
         self._manifest: Record = {}
         self.runs: dict[Task, Trial] = {}
 
@@ -93,7 +94,7 @@ class Folder:
         """New runs may join stored ones only if the same code made both."""
         place, version = Place(str(self._root)), self._manifest.get("ofusym")
         for name in {task.agent for task in self.runs} & set(self._agents):
-            if self._manifest["agents"][name] != self._agents[name]:
+            if self._manifest["agents"][name] not in (self._agents[name], self._format_1_agents[name]):
                 message = f"this folder holds runs of another agent named {name!r}: its code or values differ"
                 raise ModelError(message, place, f"rename the strategy, or {_ELSEWHERE}")
         if self.runs and tasks and version != ofusym.__version__:
