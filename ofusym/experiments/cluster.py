@@ -1,12 +1,15 @@
 """The same tasks on a Dask distributed cluster."""
 
 import concurrent.futures
+import operator
 import pickle
 import pkgutil
+import platform
 import queue
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
@@ -16,15 +19,15 @@ from ofusym.errors import ModelError
 from ofusym.experiments.job import REPORT_SECONDS, Finish, Job, Progress, Task, one_blas_thread, throttled
 
 _CONNECT_SECONDS = 3
-_FIRST_WORKER_SECONDS = 10
-_LOST_WORKERS_SECONDS = 60
+_SILENT_SECONDS = 10  # a local worker starts sooner
+_NO_WORKER_SECONDS = 3600  # a batch queue can take this long to grant one
 # Runs share their model's scratch arrays and hold the GIL, so a worker's threads take turns.
 _ONE_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
 def connected(scheduler: Any) -> Iterator[Any]:
-    """A client for an address, or the given client, once its workers are known to match this ofusym."""
+    """A client for an address, or the given client, once the workers that it has are known to match ours."""
     try:
         from distributed import Client
     except ImportError:
@@ -33,11 +36,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
     if not isinstance(scheduler, str | Client) or not scheduler:
         raise ModelError(f"scheduler must be an address or a distributed.Client, not {scheduler!r}")
     with _client_at(scheduler) if isinstance(scheduler, str) else nullcontext(scheduler) as client:
-        _require_workers(client, _FIRST_WORKER_SECONDS)
-        found = client.run(pkgutil.resolve_name, "ofusym:__version__", on_error="return")
-        for worker, version in found.items():
-            if version != ofusym.__version__:
-                raise _mismatch(worker, version)
+        _require_like_workers(client)
         yield client
 
 
@@ -53,17 +52,38 @@ def _client_at(address: str) -> Any:
         raise ModelError(f"cannot reach a Dask scheduler at {address} ({error})", cure=cure) from None
 
 
-def _require_workers(client: Any, seconds: float) -> None:
+def _require_like_workers(client: Any) -> None:
+    """Asked through the standard library, since a function of ours would travel as bytecode."""
+    pythons = client.run(platform.python_version)
+    releases = client.run(pkgutil.resolve_name, "ofusym:__version__", on_error="return")
+    for worker in pythons.keys() & releases.keys():
+        if not isinstance(releases[worker], str):
+            message = f"the Dask worker {worker} cannot import ofusym ({releases[worker]})"
+            raise ModelError(message, cure=f"install {_software()} there")
+        _require_software(worker, _software(releases[worker], pythons[worker]), _software())
+
+
+def _software(release: str | None = None, python: str = platform.python_version()) -> str:
+    """A strategy travels as bytecode, which changes with Python's minor version."""
+    return f"ofusym {release or ofusym.__version__} on Python {python.rpartition('.')[0]}"
+
+
+def _require_software(worker: str, found: str, wanted: str) -> None:
+    if found != wanted:
+        raise ModelError(f"the Dask worker {worker} runs {found}", cure=f"install {wanted} there")
+
+
+def _await_worker(client: Any) -> None:
+    """Call it after submitting: an adaptive cluster starts workers only when it has tasks."""
+    with suppress(TimeoutError):
+        client.wait_for_workers(1, timeout=_SILENT_SECONDS)
+        return
+    cure = f"start some with `dask worker {client.scheduler.address} --nworkers auto --nthreads 1`"
+    warnings.warn(f"waiting for a Dask worker; if none is on its way, {cure}", stacklevel=1)
     try:
-        client.wait_for_workers(1, timeout=seconds)
+        client.wait_for_workers(1, timeout=_NO_WORKER_SECONDS)
     except TimeoutError:
-        cure = f"start some with `dask worker {client.scheduler.address} --nworkers auto --nthreads 1`"
-        raise ModelError(f"the cluster has had no worker for {seconds:g} s", cure=cure) from None
-
-
-def _mismatch(worker: str, version: object) -> ModelError:
-    has = f"runs ofusym {version}" if isinstance(version, str) else f"cannot import ofusym ({version})"
-    return ModelError(f"the Dask worker {worker} {has}", cure=f"install ofusym {ofusym.__version__} there")
+        raise ModelError(f"the cluster has had no worker for {_NO_WORKER_SECONDS:g} s", cure=cure) from None
 
 
 def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progress: Progress) -> None:
@@ -88,7 +108,7 @@ def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progre
             try:
                 future = ended.get(timeout=REPORT_SECONDS)
             except queue.Empty:
-                _require_workers(client, _LOST_WORKERS_SECONDS)
+                _await_worker(client)
             else:
                 finish(tasks[waiting[future]], pickle.loads(future.result()))
                 fractions[waiting.pop(future)] = 1.0
@@ -99,6 +119,8 @@ def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progre
     except Exception as error:
         is_lost = isinstance(error, concurrent.futures.CancelledError | CommClosedError)
         if client.status == "running" and not is_lost:
+            if isinstance(error, ImportError):
+                _require_like_workers(client)  # one may have joined without ofusym
             raise
         cure = "with --out, the same command resumes"
         raise ModelError("the connection to the Dask cluster was lost", cure=cure) from error
@@ -114,30 +136,20 @@ def _submitted(client: Any, job: Job, tasks: Sequence[Task], topic: str) -> dict
     except Exception as error:  # pickling runs the user's objects' own code
         raise ModelError(f"an agent cannot be sent to the cluster: {error!r}") from None
     shared = client.submit(bytes, packed, key=f"{topic}-job")
-    orders = [(index, *task) for index, task in enumerate(tasks)]
+    # Found by name on a worker, so the scheduler needs no ofusym, and may have another Python.
+    entry = client.submit(pkgutil.resolve_name, f"{__name__}:perform", key=f"{topic}-entry")
+    calls = [(entry, _software(), topic, shared, index, *task) for index, task in enumerate(tasks)]
     keys = [f"{topic}-{index}" for index in range(len(tasks))]
-    futures = client.map(_entry(ofusym.__version__, topic), orders, packed_job=shared, key=keys)
+    futures = client.map(operator.call, *zip(*calls, strict=True), key=keys)
     return {future: index for index, future in enumerate(futures)}
 
 
-def _entry(version: str, topic: str) -> Callable[..., bytes]:
-    """A nested function travels by value, so the scheduler itself needs no ofusym."""
-
-    def run(order: tuple[int, str, int], packed_job: bytes) -> bytes:
-        from ofusym.experiments.cluster import perform
-
-        return perform(version, topic, packed_job, *order)
-
-    return run
-
-
-def perform(version: str, topic: str, packed_job: bytes, index: int, agent: str, run: int) -> bytes:
+def perform(software: str, topic: str, packed_job: bytes, index: int, agent: str, run: int) -> bytes:
     """A Dask worker's side."""
     from distributed import get_worker
 
     worker = get_worker()
-    if version != ofusym.__version__:  # it joined after the first check
-        raise ModelError(f"the Dask worker {worker.address} runs ofusym {ofusym.__version__}, not {version}")
+    _require_software(worker.address, _software(), software)  # it may have joined after the first check
 
     @throttled
     def report(fraction: float) -> None:

@@ -43,10 +43,40 @@ def test_another_version_is_refused(room, address, monkeypatch):
         ofusym.learn(room, 5, scheduler=address)
 
 
-def test_a_cluster_with_no_worker_is_reported(room, monkeypatch):
-    monkeypatch.setattr(cluster, "_FIRST_WORKER_SECONDS", 0.2)
+def test_another_python_is_refused_before_anything_is_sent(room, address):
+    with distributed.Client(address, set_as_default=False) as client:
+        client.run(exec, "import platform; platform.real = platform.python_version", {})
+        client.run(exec, "import platform; platform.python_version = lambda: '3.99.1'", {})
+        client.submit = client.map = None
+        try:
+            with pytest.raises(
+                ofusym.ModelError, match=r"(?s)runs .* on Python 3\.99\s+install .* on Python"
+            ):
+                ofusym.learn(room, 5, scheduler=client)
+        finally:
+            client.run(exec, "import platform; platform.python_version = platform.real", {})
+
+
+def test_a_worker_that_joins_later_is_checked_too(room, address, monkeypatch):
+    monkeypatch.setattr(cluster, "_require_like_workers", lambda _: None)
+    monkeypatch.setattr(cluster, "_software", lambda: "ofusym 1 on Python 3.99")
+    with pytest.raises(ofusym.ModelError, match=r"install ofusym 1 on Python 3\.99"):
+        ofusym.learn(room, 5, scheduler=address)
+
+
+def test_a_cluster_that_scales_from_zero_is_waited_for(room, bits):
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, **LOOPBACK) as elastic:
+        elastic.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        remote = ofusym.learn(room, 5, runs=2, scheduler=elastic.scheduler_address)
+    assert bits(remote) == bits(ofusym.learn(room, 5, runs=2, workers=1))
+
+
+def test_a_cluster_with_no_worker_is_reported_and_in_the_end_given_up(room, monkeypatch):
+    monkeypatch.setattr(cluster, "_SILENT_SECONDS", 0.1)
+    monkeypatch.setattr(cluster, "_NO_WORKER_SECONDS", 0.1)
     with (
         distributed.LocalCluster(n_workers=0, **LOOPBACK) as empty,
+        pytest.warns(UserWarning, match="waiting for a Dask worker"),
         pytest.raises(ofusym.ModelError, match="no worker"),
     ):
         ofusym.learn(room, 5, scheduler=empty.scheduler_address)
