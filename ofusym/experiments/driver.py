@@ -85,7 +85,7 @@ def learn(
         missing = [task for task in tasks if task not in done]
         if folder:
             folder.require_room_for(missing)
-            if folder.is_from_another_release:
+            if folder.is_from_another_release and not missing:
                 return folder.setting().with_runs({task: done[task] for task in tasks})
         stack.enter_context(one_blas_thread())
         setting = _setting(
@@ -97,7 +97,7 @@ def learn(
                 warnings=(f"regret is undefined, so nothing was run: {job.experiment.optimum.reason}",),
             )
         if folder:
-            folder.begin(setting)
+            setting = folder.begin(setting)
 
         def advance(fraction: float) -> None:
             if progress:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import ofusym
+from ofusym.experiments import job
 from ofusym.experiments.storage.records import record_of
 
 ROOM = Path(__file__).parents[2] / "models" / "room.ofu"
@@ -29,3 +30,10 @@ def bits():
 def no_report(monkeypatch):
     """Drawing takes longer than these small experiments."""
     monkeypatch.setattr("ofusym.experiments.report.page.report", lambda *_: "")
+
+
+@pytest.fixture
+def performed(monkeypatch):
+    tasks, perform = [], job.Job.perform
+    monkeypatch.setattr(job.Job, "perform", lambda *given: tasks.append(given[1]) or perform(*given))
+    return tasks

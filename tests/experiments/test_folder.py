@@ -14,7 +14,7 @@ import pytest
 import ofusym
 from ofusym import ModelError
 from ofusym.agents import Strategy
-from ofusym.experiments import job, verdicts
+from ofusym.experiments import verdicts
 from ofusym.experiments.storage.fingerprint import fingerprint, format_1_fingerprint
 from ofusym.experiments.storage.records import record_of
 
@@ -26,13 +26,6 @@ FORMAT_1 = Path(__file__).with_name("format1")
 @pytest.fixture
 def learn(room, tmp_path):
     return partial(ofusym.learn, room, horizon=5, workers=1, out=tmp_path)
-
-
-@pytest.fixture
-def performed(monkeypatch):
-    tasks, perform = [], job.Job.perform
-    monkeypatch.setattr(job.Job, "perform", lambda *given: tasks.append(given[1]) or perform(*given))
-    return tasks
 
 
 def contents(folder):
@@ -213,7 +206,7 @@ def test_the_files_say_what_was_run(room, room_file, tmp_path, command):
     printed = json.loads(command("learn", room_file, *reading, *options).stdout)
     stored = json.loads((tmp_path / "out/results.json").read_text())
     assert printed.items() <= stored.items()
-    assert (stored["version"], stored["ofusym"], stored["seed"]) == (1, ofusym.__version__, 3)
+    assert (stored["version"], stored["ofusym"], stored["seed"]) == (2, ofusym.__version__, 3)
     assert (stored["model"]["text"], stored["model"]["set"]) == (room.source.text, {"loss": "0.4"})
     assert stored["log"]["sha256"] == hashlib.sha256(log.read_bytes()).hexdigest()
     setting = {row["key"]: row["value"] for row in rows(tmp_path / "out/experiment.csv")}
@@ -277,7 +270,7 @@ def test_another_release_s_runs_are_shown_but_not_added_to(learn, tmp_path, monk
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
     manifest = shutil.copytree(FORMAT_1, tmp_path / "later") / "experiment.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
+    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 3'))
     with pytest.raises(ModelError, match="upgrade ofusym"):
         ofusym.read_experiment(manifest.parent)
 

@@ -1,14 +1,13 @@
 """The folder itself. `experiment.json` and `runs/` are the record; every other file is made from them."""
 
-import hashlib
 import json
 import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import ofusym
 from ofusym.agents.strategy import Strategy
@@ -17,6 +16,7 @@ from ofusym.experiments.job import Task
 from ofusym.experiments.results import Learning, Trial
 from ofusym.experiments.storage import tables
 from ofusym.experiments.storage.fingerprint import fingerprint, format_1_fingerprint
+from ofusym.experiments.storage.identity import digest, from_format_1, identity, stamp, with_euler_text
 from ofusym.experiments.storage.records import FORMAT, VERSION, Record, record_of, setting_from, trial_from
 from ofusym.files import PathLike, replacing
 from ofusym.results import as_json
@@ -45,7 +45,7 @@ class Folder:
     """`asked` has the keys of the manifest that make one experiment differ from another."""
 
     def __init__(self, root: Path, asked: Record, agents: Mapping[str, str | Strategy]) -> None:
-        self._root, self._identity = root, _identity(record_of(asked))
+        self._root, self._identity = root, identity(record_of(asked))
         self._agents = {name: fingerprint(agent) for name, agent in agents.items()}
         self._format_1_agents = {name: format_1_fingerprint(agent) for name, agent in agents.items()}
         self._manifest: Record = {}
@@ -83,8 +83,12 @@ class Folder:
                 raise ModelError(message, place, _ELSEWHERE)
             return
         self._manifest = _manifest(self._root)
-        for what, stored in _identity(self._manifest).items():
+        for what, stored in identity(self._manifest).items():
             if stored != (asked := self._identity[what]):
+                if what == "model text" and self._format_1 and stored == with_euler_text(asked):
+                    message = "these runs were made when `clock fixed` meant what `clock euler` means now"
+                    cure = f"to resume, change `fixed` to `euler` in the model; otherwise {_ELSEWHERE}"
+                    raise ModelError(message, place, cure)
                 detail = "differs" if what in ("model text", "log") else f"is {stored}, not {asked}"
                 raise ModelError(
                     f"this folder holds another experiment: its {what} {detail}", place, _ELSEWHERE
@@ -97,7 +101,7 @@ class Folder:
             if self._manifest["agents"][name] not in (self._agents[name], self._format_1_agents[name]):
                 message = f"this folder holds runs of another agent named {name!r}: its code or values differ"
                 raise ModelError(message, place, f"rename the strategy, or {_ELSEWHERE}")
-        if self.runs and tasks and version != ofusym.__version__:
+        if tasks and self.is_from_another_release and not self._has_only_format_1:
             message = f"ofusym {version} made these runs, so ofusym {ofusym.__version__} cannot add to them"
             raise ModelError(message, place, f"{_ELSEWHERE}; ofusym.read_experiment still opens this one")
 
@@ -105,9 +109,23 @@ class Folder:
     def is_from_another_release(self) -> bool:
         return bool(self.runs) and self._manifest["ofusym"] != ofusym.__version__
 
-    def begin(self, setting: Learning) -> None:
+    @property
+    def _format_1(self) -> Record | None:
+        """The release and the stamp of the runs that were stored before the folder was upgraded."""
+        return self._manifest.get("format1")
+
+    @property
+    def _has_only_format_1(self) -> bool:
+        return self._format_1 is not None and self._format_1["ofusym"] == self._manifest["ofusym"]
+
+    def begin(self, setting: Learning) -> Learning:
+        """Returns the setting as it is stored."""
+        if self.runs and self._format_1 and (first := self._format_1["ofusym"]) != setting.ofusym:
+            warning = f"ofusym {first} made the first runs here, and its plans may differ slightly"
+            setting = replace(setting, warnings=(*setting.warnings, warning))
         agents = {**self._manifest.get("agents", {}), **self._agents}
-        self._manifest = {"format": FORMAT, "version": VERSION, **record_of(setting), "agents": agents}
+        header = {"format": FORMAT, "version": VERSION}
+        self._manifest = {**header, **self._manifest, **record_of(setting), "agents": agents}
         _write(self._root / _MANIFEST, _json(self._manifest, indent=2))
         for name in self._agents:
             home = _home(self._root, name)
@@ -116,9 +134,10 @@ class Folder:
                 tempfile.TemporaryFile(dir=home).close()  # shows, before any run, that one can be stored
             except OSError as error:
                 raise ModelError(f"cannot write here: {error.strerror}", Place(str(home))) from None
+        return setting
 
     def store(self, task: Task, run: Trial) -> None:
-        record = {"experiment": _digest(self._identity), "agent": task.agent, **record_of(run)}
+        record = {"experiment": stamp(self._manifest), "agent": task.agent, **record_of(run)}
         _write(_home(self._root, task.agent) / f"{task.run}.json", _json(record))
         self.runs[task] = run
 
@@ -141,23 +160,10 @@ class Folder:
         _write(self._root / _REPORT, page)
 
 
-def _identity(record: Record) -> dict[str, Any]:
-    return {
-        "model text": record["model"]["text"],
-        "--set": record["model"]["set"],
-        "log": record["log"] and record["log"]["transitions_sha256"],
-        **{key: record[key] for key in ("horizon", "seed", "delta", "equation")},
-    }
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
 def _home(root: Path, agent: str) -> Path:
     """A name is used as it is only if every file system keeps it apart from all others."""
     is_plain = re.fullmatch(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,39}", agent)
-    return root / _RUNS / (agent if is_plain else f"_{_digest(agent)}")
+    return root / _RUNS / (agent if is_plain else f"_{digest(agent)}")
 
 
 def _manifest(root: Path) -> Record:
@@ -168,18 +174,26 @@ def _manifest(root: Path) -> Record:
         if record["version"] > VERSION:
             message = f"this experiment has format {record['version']}, and this ofusym reads up to {VERSION}"
             raise ModelError(message, Place(str(path)), "upgrade ofusym")
+        if record["version"] == 1:
+            record = from_format_1(record)
         setting_from(record)
+        _stamps(record)
         return {**record, "agents": dict(record["agents"])}
 
 
+def _stamps(manifest: Record) -> list[str]:
+    earlier = manifest.get("format1")
+    return [stamp(manifest), earlier["experiment"]] if earlier else [stamp(manifest)]
+
+
 def _stored_runs(root: Path, manifest: Record) -> dict[Task, Trial]:
-    runs, model, digest = {}, setting_from(manifest).model, _digest(_identity(manifest))
+    runs, model, stamps = {}, setting_from(manifest).model, _stamps(manifest)
     for agent in manifest["agents"]:
         for path in _home(root, agent).glob("*.json"):
             if re.fullmatch(r"0|[1-9][0-9]*", path.stem):
                 task = Task(agent, int(path.stem))
                 with _reading(path, "a stored run", "move it away, and learn will run it again") as record:
-                    if (record["experiment"], record["agent"], record["run"]) != (digest, *task):
+                    if record["experiment"] not in stamps or Task(record["agent"], record["run"]) != task:
                         raise ValueError("it belongs elsewhere")
                     runs[task] = trial_from(record, model)
     return runs

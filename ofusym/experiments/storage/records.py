@@ -15,7 +15,7 @@ import numpy as np
 
 from ofusym.experiments.results import Learning, ModelRecord, Trial
 
-FORMAT, VERSION = "ofusym experiment", 1
+FORMAT, VERSION = "ofusym experiment", 2
 Record = Mapping[str, Any]
 
 
@@ -32,7 +32,7 @@ def record_of(value: Any) -> Any:
 
 
 def from_record(kind: Any, record: Any) -> Any:
-    """The inverse of `record_of`, led by the annotations."""
+    """The inverse of `record_of`. Unknown keys are ignored, and missing fields take their defaults."""
     container, inner = get_origin(kind), get_args(kind)
     if container is UnionType:  # X | None
         return None if record is None else from_record(inner[0], record)
