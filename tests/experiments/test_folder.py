@@ -222,6 +222,23 @@ def test_the_files_say_what_was_run(room, room_file, tmp_path, command):
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("minus", ["-", "−"], ids=["plain", "spelt"])
+def test_a_log_s_hash_is_that_of_its_exact_numbers(learn, tmp_path, minus):
+    temperatures = np.random.default_rng(0).normal(size=50).tolist()
+    text = "temp,heat\n" + "".join(f"{temperature!r},1\n" for temperature in temperatures)
+    (tmp_path / "log.csv").write_text(text.replace("\n-", f"\n{minus}"), encoding="utf-8")
+    read, given = (
+        learn(log=log, horizon=0.5, out=None).log
+        for log in (tmp_path / "log.csv", {"temp": temperatures, "heat": [1] * 50})
+    )
+    assert read.transitions_sha256 == given.transitions_sha256
+
+
+def test_a_missing_model_is_a_usage_error(command):
+    done = command("learn")
+    assert done.returncode == 2 and "Missing argument" in done.stderr
+
+
 def test_names_are_neither_formulas_nor_paths(learn, tmp_path):
     names = ["=1+1", "../up", "A", "a", "nul"]
     learn(
