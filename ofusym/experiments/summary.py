@@ -63,7 +63,9 @@ def parameters(result: Learning, name: str) -> Table:
     ]
     if (hidden := len(result.truth) - len(rows)) > 0:
         rows.append((f"({hidden} more in the JSON)", "", "", ""))
-    whose = [name] * (len(result.agents) > 1) + [f"run {runs[0].run}"] * (len(runs) > 1)
+    whose = [name] if len(result.agents) > 1 else []
+    if len(runs) > 1:
+        whose.append(f"run {runs[0].run}")
     title = f"parameter ({', '.join(whose)})" if whose else "parameter"
     return Table((title, "estimate", f"{100 * (1 - result.delta):g}% interval", "truth"), rows)
 

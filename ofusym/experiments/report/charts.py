@@ -66,7 +66,7 @@ def _means(panel: Panel, result: Learning, kind: str) -> dict[str, Any]:
             low = np.maximum(mean - reach, 0 if kind == "expected_regret" else -np.inf)
             panel.fill_between(times, low, mean + reach, color=colour, alpha=0.16, linewidth=0)
     title = "Expected regret" if kind == "expected_regret" else "Realised regret"
-    label(panel, title + has_band * ", mean ± 2 s.e.", "time")
+    label(panel, f"{title}, mean ± 2 s.e." if has_band else title, "time")
     panel.locator_params(axis="x", nbins=4)
     panel.margins(x=0)
     return handles
@@ -95,7 +95,7 @@ def _medians(panel: Panel, result: Learning) -> dict[str, Any]:
         panel.set_yscale("log")
         panel.set_ylim(bottom=max(panel.get_ylim()[0], 1e-3 * min(ends, default=0)))
     panel.minorticks_off()
-    label(panel, "Expected regret" + (len(agent.runs) > 1) * ", median, 10–90%", "time")
+    label(panel, "Expected regret, median, 10–90%" if len(agent.runs) > 1 else "Expected regret", "time")
     return handles
 
 
@@ -135,7 +135,7 @@ def _intervals(found: list[Panel], result: Learning, agents: list[str]) -> dict[
         panel.locator_params(axis="x", numticks=4)
         panel.minorticks_off()
         panel.margins(x=0)
-        label(panel, plain(parameter), "time" * panel.get_subplotspec().is_last_row())
+        label(panel, plain(parameter), "time" if panel.get_subplotspec().is_last_row() else "")
     return handles
 
 

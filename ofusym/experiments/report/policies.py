@@ -76,7 +76,7 @@ class Comparison:
                 )
                 handles["states visited"] = _histogram(panel, self._visited[:, index], axis)
                 panel.margins(x=0)
-                label(panel, x=plain(state), y=plain(action) * (index == 0))
+                label(panel, x=plain(state), y=plain(action) if index == 0 else "")
         legend(figure, handles)
         return "Each slice holds the other states at their medians." if len(centre) > 1 else ""
 
@@ -100,7 +100,7 @@ class Comparison:
                 *self._visited[:: 1 + len(self._visited) // 500].T, ".", color=INK, ms=1.5, alpha=0.4
             )
             for panel in trio:
-                label(panel, panel.get_title("left"), x, y * (panel is trio[0]))
+                label(panel, panel.get_title("left"), x, y if panel is trio[0] else "")
         return "The dots are states that the run visited."
 
     def _gains(self, figure: Canvas) -> str:
