@@ -14,8 +14,8 @@ import pytest
 import ofusym
 from ofusym import ModelError
 from ofusym.agents import Strategy
-from ofusym.experiments import job, verdicts
-from ofusym.experiments.storage.fingerprint import fingerprint
+from ofusym.experiments import verdicts
+from ofusym.experiments.storage.fingerprint import fingerprint, format_1_fingerprint
 from ofusym.experiments.storage.records import record_of
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -26,13 +26,6 @@ FORMAT_1 = Path(__file__).with_name("format1")
 @pytest.fixture
 def learn(room, tmp_path):
     return partial(ofusym.learn, room, horizon=5, workers=1, out=tmp_path)
-
-
-@pytest.fixture
-def performed(monkeypatch):
-    tasks, perform = [], job.Job.perform
-    monkeypatch.setattr(job.Job, "perform", lambda *given: tasks.append(given[1]) or perform(*given))
-    return tasks
 
 
 def contents(folder):
@@ -170,6 +163,41 @@ choose = functools.partial(Chooser().__call__)
     assert len({of(text) for text in [source, *edits]}) == 7
 
 
+CLASSES = """
+import dataclasses
+@dataclasses.dataclass
+class Chooser:
+    scale: float = 0.5
+    def __call__(self, situation):
+        class Inner:
+            factor: int = 2
+        return Inner.factor * self.scale * situation.estimate
+choose = Chooser()
+"""
+
+
+def defined_by(text):
+    names = {"__name__": "__main__"}
+    exec(text, names)
+    return Strategy("mine", names["choose"])
+
+
+@pytest.mark.parametrize("lines", [1, 300])
+def test_a_fingerprint_ignores_the_line_that_python_3_13_and_later_keep_for_a_class(lines):
+    original = fingerprint(defined_by(CLASSES))
+    assert fingerprint(defined_by("\n" * lines + CLASSES)) == original
+    for edited in (CLASSES.replace("0.5", "0.6"), CLASSES.replace("= 2", "= 3")):
+        assert fingerprint(defined_by(edited)) != original
+
+
+def test_a_strategy_stored_with_a_fingerprint_of_format_1_resumes(learn, tmp_path, performed):
+    agent, manifest = defined_by(CLASSES), tmp_path / "experiment.json"
+    learn(agent=agent)
+    manifest.write_text(manifest.read_text().replace(fingerprint(agent), format_1_fingerprint(agent)))
+    learn(agent=agent, runs=2)
+    assert performed == [("mine", 0), ("mine", 1)]
+
+
 def test_the_files_say_what_was_run(room, room_file, tmp_path, command):
     log = tmp_path / "log.csv"
     log.write_text("clock,T,heat\n0,17,1\n1,17.1,1\n2,17.3,0\n")
@@ -178,7 +206,7 @@ def test_the_files_say_what_was_run(room, room_file, tmp_path, command):
     printed = json.loads(command("learn", room_file, *reading, *options).stdout)
     stored = json.loads((tmp_path / "out/results.json").read_text())
     assert printed.items() <= stored.items()
-    assert (stored["version"], stored["ofusym"], stored["seed"]) == (1, ofusym.__version__, 3)
+    assert (stored["version"], stored["ofusym"], stored["seed"]) == (2, ofusym.__version__, 3)
     assert (stored["model"]["text"], stored["model"]["set"]) == (room.source.text, {"loss": "0.4"})
     assert stored["log"]["sha256"] == hashlib.sha256(log.read_bytes()).hexdigest()
     setting = {row["key"]: row["value"] for row in rows(tmp_path / "out/experiment.csv")}
@@ -192,6 +220,23 @@ def test_the_files_say_what_was_run(room, room_file, tmp_path, command):
         == printed["agents"]["ofu"]["runs"][0]["regret"]
     )
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("minus", ["-", "−"], ids=["plain", "spelt"])
+def test_a_log_s_hash_is_that_of_its_exact_numbers(learn, tmp_path, minus):
+    temperatures = np.random.default_rng(0).normal(size=50).tolist()
+    text = "temp,heat\n" + "".join(f"{temperature!r},1\n" for temperature in temperatures)
+    (tmp_path / "log.csv").write_text(text.replace("\n-", f"\n{minus}"), encoding="utf-8")
+    read, given = (
+        learn(log=log, horizon=0.5, out=None).log
+        for log in (tmp_path / "log.csv", {"temp": temperatures, "heat": [1] * 50})
+    )
+    assert read.transitions_sha256 == given.transitions_sha256
+
+
+def test_a_missing_model_is_a_usage_error(command):
+    done = command("learn")
+    assert done.returncode == 2 and "Missing argument" in done.stderr
 
 
 def test_names_are_neither_formulas_nor_paths(learn, tmp_path):
@@ -242,7 +287,7 @@ def test_another_release_s_runs_are_shown_but_not_added_to(learn, tmp_path, monk
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
     manifest = shutil.copytree(FORMAT_1, tmp_path / "later") / "experiment.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
+    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 3'))
     with pytest.raises(ModelError, match="upgrade ofusym"):
         ofusym.read_experiment(manifest.parent)
 
@@ -254,3 +299,11 @@ def test_verdicts_are_remembered_unless_they_were_cut_short(room, tmp_path, monk
     assert first.conclusion == "the regret theorem applies"
     monkeypatch.setattr("ofusym.proof.check", None)
     assert verdicts.verdicts_on(ofusym.parse(room.source.text), 2) == first
+
+
+def test_verdicts_belong_to_the_release_that_was_imported(room, tmp_path, monkeypatch):
+    monkeypatch.setenv("OFUSYM_CACHE", str(tmp_path))
+    for version in ("98", "99"):
+        monkeypatch.setattr(ofusym, "__version__", version)
+        verdicts.verdicts_on(ofusym.parse(room.source.text), 1e-9)
+    assert len(list(tmp_path.glob("compiled/verdicts-*"))) == 2
