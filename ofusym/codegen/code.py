@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ofusym.codegen.quantities import Quantities, nodes
+from ofusym.codegen.quantities import Quantities, mentioned, nodes
 from ofusym.codegen.source import Output, Program, Writer
 from ofusym.language import Model
 from ofusym.language import functions as fn
@@ -18,11 +18,11 @@ from ofusym.runtime.records import Rows
 class EquationCode:
     def __init__(self, model: Model) -> None:
         self.quantities = Quantities(model)
-        states, actions, parameters = self.quantities.groups.values()
+        states, actions, _ = self.quantities.groups.values()
         self.inputs = {symbol: row for row, symbol in enumerate([*states, *actions])}
         self.rows = Rows.of(len(states), len(actions), len(model.draws))
-        self.draws = [sp.Symbol(name) for name in model.draws]
-        formulas = [formula.expression for formula in (*(model.feedback or ()), model.reward) if formula]
+        self.feedback = {u: rule.expression for u, rule in zip(actions, model.feedback or (), strict=False)}
+        formulas = [*self.feedback.values(), *self.quantities["reward"].entries.values()]
         for equation in model.equations:
             formulas += [equation.drift, equation.mean, *equation.noise.values()]
         used = {model.eps, *nodes(formulas)}
@@ -35,8 +35,13 @@ class EquationCode:
                 self.walls[state.symbol] = (fn.WALLS[state.wall], *ends)
         self.values = {symbol: value_of(value) for symbol, value in exact.items()}
         self.numbers = np.array(list(self.values.values()), dtype=float)
-        self.writer = Writer(parameters, list(exact), x=states, u=actions, xi=self.draws)
+        self.writer = self.writer_with()
         self._kernels: dict[tuple[tuple[str, ...], bool], Kernel] = {}
+
+    def writer_with(self, numbers: Sequence[sp.Symbol] = (), **inputs: Sequence[sp.Symbol]) -> Writer:
+        """For programs with further numbers, or further inputs under these prefixes."""
+        states, actions, parameters = self.quantities.groups.values()
+        return Writer(parameters, [*self.values, *numbers], x=states, u=actions, **inputs)
 
     def program(self, name: str, quantities: Sequence[str], first_row: int) -> Program:
         outputs: list[Output] = []
@@ -55,7 +60,8 @@ class EquationCode:
                 blocks[name] = Block(row, self.quantities[name].shape, self.entries(name))
                 row += len(blocks[name].entries)
             routine = self.writer.routine(self.program("quantities", quantities, inputs))
-            self._kernels[quantities, reads_records] = Kernel(routine, blocks, inputs, row, self.numbers)
+            kernel = Kernel(routine, blocks, inputs, row, self.numbers, routine.work)
+            self._kernels[quantities, reads_records] = kernel
         return self._kernels[quantities, reads_records]
 
     def value(self, quantity: str, state: Any, action: Any, theta: Any) -> np.ndarray:
@@ -76,12 +82,7 @@ class EquationCode:
         return max(map(degree, self.quantities[quantity].entries.values()), default=0)
 
     def mentions(self, quantity: str, group: str) -> np.ndarray:
-        symbols, entries = self.quantities.groups[group], self.quantities[quantity].entries
-        column = {symbol: position for position, symbol in enumerate(symbols)}
-        table = np.zeros((len(entries), len(symbols)), dtype=bool)
-        for row, expression in zip(table, entries.values(), strict=True):
-            row[[column[node] for node in nodes([expression]) if node in column]] = True
-        return table
+        return mentioned(list(self.quantities[quantity].entries.values()), self.quantities.groups[group])
 
     def has_kinks(self, quantity: str, group: str) -> bool:
         degree = Degree(self.quantities.groups[group])

@@ -1,10 +1,11 @@
 """Drift, noise and reward with their derivatives, as sparse arrays of expressions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from ofusym.language import Model
@@ -43,7 +44,7 @@ class Quantities:
 
     def __getitem__(self, name: str) -> Quantity:
         if name == "covariance" and name not in self._known:
-            self._known[name] = _covariance(self["noise"])
+            self._known[name] = covariance_of(self["noise"])
         elif name not in self._known:
             parent, group = name.rsplit("/", 1)
             self._known[name] = self._derivative(self[parent], group)
@@ -60,13 +61,22 @@ class Quantities:
         return Quantity((*parent.shape, len(position)), dict(sorted(entries.items())))
 
 
-def _covariance(noise: Quantity) -> Quantity:
+def covariance_of(noise: Quantity) -> Quantity:
     columns, products = defaultdict(list), defaultdict(list)
     for (i, draw), scale in noise.entries.items():
         columns[draw].append((i, scale))
         for k, other in columns[draw]:
             products[i, k].append(scale * other)
     return Quantity((noise.shape[0],) * 2, {pair: sp.Add(*products[pair]) for pair in sorted(products)})
+
+
+def mentioned(expressions: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> np.ndarray:
+    """For each expression and each symbol, whether it occurs there."""
+    column = {symbol: position for position, symbol in enumerate(symbols)}
+    table = np.zeros((len(expressions), len(symbols)), dtype=bool)
+    for row, expression in zip(table, expressions, strict=True):
+        row[[column[node] for node in nodes([expression]) if node in column]] = True
+    return table
 
 
 def nodes(expressions: Iterable[sp.Expr]) -> Iterator[sp.Expr]:

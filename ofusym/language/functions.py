@@ -93,7 +93,10 @@ Power: Any = _define(
 
 # Only generated code holds these. A wall takes a state and the two ends of its range.
 ZeroIfNan: Any = _define("zero_if_nan", np.nan_to_num, lambda x: (1,))
-WALLS = {name: type(name, (Elementary,), {"label": name}) for name in ("clipped", "mirrored", "periodic")}
+WALLS = {
+    name: type(name, (Elementary,), {"label": name, "partials": staticmethod(lambda *_: (1, 0, 0))})
+    for name in ("clipped", "mirrored", "periodic")
+}
 
 # The functions that users call by name and that act on each entry alone.
 _TRIGONOMETRIC = Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Tanh, Sech

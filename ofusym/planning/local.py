@@ -53,7 +53,7 @@ def regulator_near(
 def _expansion(
     problem: Problem, theta: np.ndarray, centre: np.ndarray, steps: np.ndarray
 ) -> list[np.ndarray]:
-    """The drift's Jacobian and value, the reward's Hessian, gradient and value, and the noise."""
+    """The drift's Jacobian and value, the reward's Hessian, gradient and value, and the covariance."""
     d, size, axes = problem.dimension, len(centre), np.diag(steps)
     signs = np.array([1.0, -1.0])
     offsets = (
@@ -65,4 +65,4 @@ def _expansion(
     hessian = np.einsum("a,b,abij->ij", signs, signs, rows[-1]) / np.outer(steps, steps)
     values, noise = rows[:, 0, 1, 0, 0], np.zeros(problem.kernel.blocks["noise"].shape)
     noise[problem.form.noise_axis, problem.form.noise_draw] = values[d:-1]
-    return [slopes[:d], values[:d], hessian, slopes[-1], values[-1], noise]
+    return [slopes[:d], values[:d], hessian, slopes[-1], values[-1], noise @ noise.T]

@@ -187,8 +187,8 @@ def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinne
 def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
     from ofusym.planning.riccati import Coefficients, Regulator
 
-    coefficients = Coefficients(system)
-    parts = coefficients.split(coefficients.interpreted(theta))
+    coefficients = Coefficients(system, equation)
+    parts = coefficients.of_step(coefficients.interpreted(theta))
     try:
         regulator = Regulator(parts, system.eps if equation == "jump" else 0.0, is_quick=False)
     except np.linalg.LinAlgError as failure:
@@ -197,7 +197,7 @@ def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pi
     box, error = regulator.box, regulator.error(parts[2], parts[0])
     for axis, ends in pinned.items():
         box[axis] = ends
-    scale = max(abs(regulator.gain), abs(float(np.vdot(regulator.curvature, parts[5] @ parts[5].T))))
+    scale = max(abs(regulator.gain), abs(float(np.vdot(regulator.curvature, parts[5]))))
     is_accurate = error <= tol * scale or not scale
     reason = None if is_accurate else "the Riccati equation is too ill-conditioned for this tolerance"
     return _Attempt(regulator.gain, error, reason, box, optimum=regulator)

@@ -8,6 +8,7 @@ from ofusym.errors import ModelError, Place
 from ofusym.planning import candidates
 from ofusym.planning.form import form_of
 from ofusym.planning.grid import Grid
+from ofusym.runtime.kernels import Kernel
 from ofusym.runtime.system import System
 from ofusym.runtime.walls import FREE, PERIODIC
 
@@ -49,11 +50,19 @@ class Problem:
         noise = outputs[self.dimension : self.dimension + len(self.form.noise_axis)]
         return self.form.owns.dot(noise * noise)
 
-    def probe(self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    def probe(
+        self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray, kernel: Kernel | None = None
+    ) -> np.ndarray:
         """The kernel's rows for every action at every point: (rows, actions, points)."""
         states, repeated = np.tile(points, actions.shape[1]), np.repeat(actions, points.shape[1], 1)
-        rows = self.kernel.packed(states, repeated, theta)
+        rows = (kernel or self.kernel).packed(states, repeated, theta)
         return rows.reshape(len(rows), actions.shape[1], points.shape[1])
+
+    def rewards(self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """As `probe`, but with no step to follow, which can be slow far out."""
+        return self.probe(points, actions, theta, self.system.equations.kernel("drift", "noise", "reward"))[
+            -1
+        ]
 
     def grid(self, box: np.ndarray, nodes: np.ndarray | float) -> Grid:
         """A grid on the part of a box that lies in the states' ranges.

@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,18 +22,24 @@ from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
 
 _GROUPS = "states", "actions"
+# Of a range: central differences over it keep some nine digits.
+_NUDGE = 1e-6
 
 
 class Coefficients:
     """F, f0, H, g, r0 and S as one vector, with its Jacobian in theta."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, equation: str) -> None:
         self._system, code = system, system.equations
+        self._is_followed, draws = (
+            system.is_followed and equation == "jump",
+            code.entries("noise")[:, 1].max(initial=-1) + 1,
+        )
         n, m = len(system.states), len(system.actions)
         self._origin = np.zeros(n), np.zeros(m)
-        sizes = np.cumsum([n * (n + m), n, (n + m) ** 2, n + m, 1, n * system.draws]).tolist()
+        sizes = np.cumsum([n * (n + m), n, (n + m) ** 2, n + m, 1, n * draws]).tolist()
         self._slices, self._size = [slice(*pair) for pair in zip([0, *sizes], sizes, strict=False)], sizes[-1]
-        self._shapes = (n, n + m), (n,), (n + m, n + m), (n + m,), (), (n, system.draws)
+        self._shapes = (n, n + m), (n,), (n + m, n + m), (n + m,), (), (n, draws)
         drift, offset, hessian, slope, level, noise = self.split(np.arange(self._size))
         parts = dict(zip(_GROUPS, (slice(n), slice(n, None)), strict=True))
         places = {"drift": offset, "reward": level, "noise": noise}
@@ -42,12 +49,33 @@ class Coefficients:
         self._places = {name: place for name, place in places.items() if len(code.entries(name))}
 
     def split(self, vector: np.ndarray) -> list[np.ndarray]:
-        return [vector[part].reshape(shape) for part, shape in zip(self._slices, self._shapes, strict=True)]
+        pairs = zip(self._slices, self._shapes, strict=True)
+        return [vector[part].reshape(shape + vector.shape[1:]) for part, shape in pairs]
+
+    def of_step(self, vector: np.ndarray) -> list[np.ndarray]:
+        """The parts for a `Regulator`: the step's own, with the covariance in place of S."""
+        if self._is_followed:
+            return [part[..., 0] for part in self._followed(vector[:, None])]
+        *parts, noise = self.split(vector)
+        return [*parts, noise @ noise.T]
+
+    def _followed(self, vectors: np.ndarray) -> list[np.ndarray]:
+        drift, offset, *reward, noise = self.split(vectors)
+        means, covariance = self._system.step.averaged(
+            drift[:, : len(drift)], np.einsum("ijk,ljk->ilk", noise, noise)
+        )
+        return [
+            np.einsum("ijk,jlk->ilk", means, drift),
+            np.einsum("ijk,jk->ik", means, offset),
+            *reward,
+            covariance,
+        ]
 
     def interpreted(self, theta: np.ndarray) -> np.ndarray:
-        vector = np.zeros(self._size)
+        vector, code = np.zeros(self._size), self._system.equations
         for name, place in self._places.items():
-            vector[place] = self._system.equations.value(name, *self._origin, theta)
+            entries = tuple(code.entries(name).T)
+            vector[place[entries]] = code.value(name, *self._origin, theta)[entries]
         return vector
 
     @cached_property
@@ -90,18 +118,32 @@ class Coefficients:
         vector[places] = packed[: len(places)]
         return vector, packed[len(places) :]
 
-    def pull_back(self, slopes: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        _, rows, columns = self._jacobian_index
-        return np.bincount(columns, slopes * gradient[rows], len(self._system.parameters)).astype(float)
+    def pull_back(self, vector: np.ndarray, slopes: np.ndarray, gradients: list[np.ndarray]) -> np.ndarray:
+        """The gradient in theta, from those in the parts of the step."""
+        (_, rows, columns), count = self._jacobian_index, len(self._system.parameters)
+        if not self._is_followed:
+            parts = [*gradients[:-1], 2 * gradients[-1] @ self.split(vector)[-1]]
+            gradient = np.concatenate([part.ravel() for part in parts])
+            return np.bincount(columns, slopes * gradient[rows], count).astype(float)
+        steps, moves = (
+            _NUDGE * (self._system.parameters.high - self._system.parameters.low),
+            np.zeros((self._size, count)),
+        )
+        moves[rows, columns] = slopes * steps[columns]
+        parts = self._followed(vector[:, None] + np.hstack([moves, -moves]))
+        sums: Any = sum(
+            gradient.ravel() @ part.reshape(gradient.size, -1)
+            for gradient, part in zip(gradients, parts, strict=True)
+        )
+        return (sums[:count] - sums[count:]) / (2 * steps)
 
 
 class Regulator:
     """The optimal policy for one set of coefficients. Raises LinAlgError, saying why, if there is none."""
 
     def __init__(self, parts: list[np.ndarray], eps: float, is_quick: bool) -> None:
-        drift, offset, hessian, slope, level, self._noise = parts
+        drift, offset, hessian, slope, level, self._spread = parts
         n, self.eps = len(drift), eps
-        self._spread = self._noise @ self._noise.T
         self.curvature, self.feedback, self._stiffness, self._closed = stabilising_solution(
             drift, -0.5 * hessian, eps, is_quick
         )
@@ -124,22 +166,13 @@ class Regulator:
         return -2 * (self.curvature + self.eps * self.curvature @ self._closed)
 
     @property
-    def gradient(self) -> np.ndarray:
-        """The gain's derivative in each coefficient."""
+    def gradients(self) -> list[np.ndarray]:
+        """The gain's derivatives in each part."""
         lift, steady = np.concatenate([np.eye(len(self.mode)), -self.feedback]), self.steady
         mixed = self.covariance @ lift.T
         drift = self._slope[:, None] * steady + self._bias_slopes @ mixed
         hessian = (lift @ mixed + steady[:, None] * steady) / 2
-        return np.concatenate(
-            [
-                drift.ravel(),
-                self._slope,
-                hessian.ravel(),
-                steady,
-                [1.0],
-                -2 * (self.curvature @ self._noise).ravel(),
-            ]
-        )
+        return [drift, self._slope, hessian, steady, np.ones(()), -self.curvature]
 
     @property
     def variance(self) -> float:
@@ -199,11 +232,12 @@ class RiccatiSolution:
     gain: float
     _regulator: Regulator
     _coefficients: Coefficients
+    _vector: np.ndarray
     _slopes: np.ndarray
 
     @cached_property
     def gradient(self) -> np.ndarray:
-        return self._coefficients.pull_back(self._slopes, self._regulator.gradient)
+        return self._coefficients.pull_back(self._vector, self._slopes, self._regulator.gradients)
 
     @cached_property
     def variance(self) -> float:
@@ -219,19 +253,19 @@ class RiccatiSolution:
 
 class RiccatiPlanner:
     def __init__(self, system: System, equation: str) -> None:
-        self._coefficients, self._parameters = Coefficients(system), len(system.parameters)
+        self._coefficients, self._parameters = Coefficients(system, equation), len(system.parameters)
         self._eps = system.eps if equation == "jump" else 0.0
 
     def solve(self, theta: np.ndarray, near: object = None) -> RiccatiSolution | None:
         theta = doubles(theta).copy()
         vector, slopes = self._coefficients(theta)
         try:
-            regulator = Regulator(self._coefficients.split(vector), self._eps, is_quick=True)
+            regulator = Regulator(self._coefficients.of_step(vector), self._eps, is_quick=True)
             _ = regulator.covariance  # Rounding can leave the loop unstable, and only this shows it.
         except np.linalg.LinAlgError:
             return None
         return (
-            RiccatiSolution(theta, regulator.gain, regulator, self._coefficients, slopes)
+            RiccatiSolution(theta, regulator.gain, regulator, self._coefficients, vector, slopes)
             if math.isfinite(regulator.gain)
             else None
         )

@@ -122,7 +122,7 @@ class Scheme(ABC):
             entries=len(form.noise_axis),
             value=problem.kernel.rows,
             eps=problem.eps,
-            numbers=problem.system.numbers,
+            numbers=problem.kernel.numbers,
             menu=self.menu.struct,
             shape=_NO_SHAPE if self.shape is None else self.shape.struct(form.noise_axis, form.noise_draw),
             **own,

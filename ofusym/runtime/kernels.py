@@ -5,7 +5,7 @@ triangle of noise @ noise.T) or "reward" (a scalar), followed by any derivatives
 axis: "drift/parameters", "reward/actions/actions". Kernels compute only the entries that can be non-zero.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -31,7 +31,7 @@ class Block:
 class Kernel:
     """Several quantities computed together, sharing their common subexpressions.
 
-    Compiled code runs it with `tiles.call(kernel.address, count, tile, theta, system.numbers)`.
+    Compiled code runs it with `tiles.call(kernel.address, count, tile, theta, kernel.numbers)`.
     """
 
     routine: Routine
@@ -39,6 +39,7 @@ class Kernel:
     inputs: int  # rows: the states and the actions, or a whole record
     rows: int  # of the whole tile, inputs included
     numbers: np.ndarray
+    work: int  # roughly the operations for each point, if they are enough to keep Ctrl-C waiting
 
     @property
     def address(self) -> int:
@@ -68,7 +69,7 @@ def scatter(rows: np.ndarray, shape: tuple[int, ...], entries: np.ndarray) -> np
     return dense
 
 
-class Code(Protocol):
+class Code(Hashable, Protocol):
     """A set of quantities. A group is "states", "actions" or "parameters"."""
 
     def kernel(self, *quantities: str, reads_records: bool = False) -> Kernel:

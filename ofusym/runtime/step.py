@@ -14,6 +14,10 @@ import numpy as np
 from ofusym.runtime.kernels import Code, Kernel
 from ofusym.runtime.records import Rows
 
+# A conditional variance below this share of the plain one is rounding error: there is no noise left.
+RANK_TOLERANCE = 1e-13
+MOMENTS = ("drift", "covariance", "drift/parameters", "covariance/parameters")
+
 
 class Sampler(NamedTuple):
     """The step at one theta, for `tiles.call(address, count, tile, theta, numbers, ...)`.
@@ -22,20 +26,27 @@ class Sampler(NamedTuple):
     """
 
     move: int
+    move_numbers: np.ndarray
     reward: int
+    reward_numbers: np.ndarray
     theta: np.ndarray
-    numbers: np.ndarray
-    work: int  # roughly the operations in one step, if it is slow enough to keep Ctrl-C waiting
+    work: int  # as for a kernel
 
 
 class Step(Code, Protocol):
     rows: Rows
 
     def moments(self, has_slopes: bool) -> Kernel:
-        """Reads records, each with its own duration.
+        """The MOMENTS of records, each with its own duration. Without `has_slopes`, it may stop after two."""
 
-        It gives "drift" and "covariance", and at least if `has_slopes`, their derivatives in the parameters.
+    def averaged(self, slopes: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For linear equations with these df/dx and S S', stacked on a last axis.
+
+        Gives the matrices that turn the equations' drift into the step's, and the step's covariances.
         """
 
     def sampler(self, theta: np.ndarray, is_sequential: bool) -> Sampler:
         """If `is_sequential`, lane k + 1 starts where lane k ends, and `move` is a stepping loop."""
+
+    def texts(self) -> list[str]:
+        """The generated functions behind it, for people to read."""

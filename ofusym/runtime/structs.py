@@ -11,6 +11,7 @@ or the struct itself if it is compiled code that already holds one. `Table.viewe
 function that turns an address or a pointer into the struct.
 """
 
+import ctypes
 import operator
 import struct
 from typing import Annotated, Any, ClassVar, Self, dataclass_transform, get_args, get_origin
@@ -90,6 +91,12 @@ class Struct:
         words = [self._word(name, fields.get(name, 0)) for name in self.type.fields]
         self._bytes = struct.pack(self._format, *words)
         self.address = self._hold(np.frombuffer(bytearray(self._bytes)))
+
+    def as_doubles(self) -> np.ndarray:
+        """To pass where doubles are expected. The array keeps the struct alive."""
+        memory = (ctypes.c_double * (self.type.size // 8)).from_address(self.address)
+        memory.owner = self
+        return np.frombuffer(memory)
 
     def __deepcopy__(self, memo: Any) -> "Struct":
         """A copy would point into the original's arrays without keeping them alive."""

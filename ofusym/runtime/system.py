@@ -40,9 +40,13 @@ class System:
     eps: float
     is_poisson: bool
     is_map: bool  # some equation, as `next` gives, holds only for a step of eps
-    numbers: np.ndarray
     equations: Code  # as they are written
     step: Step
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether the step follows the equations as they change, and so differs from Euler's."""
+        return self.step is not self.equations
 
     @cached_property
     def has_additive_noise(self) -> bool:

@@ -29,3 +29,10 @@ def mirrored(x: float, low: float, high: float) -> float:
         return once
     unfolded = periodic(x, low, high + (high - low))
     return clipped(high - abs(unfolded - high), low, high)
+
+
+@inlined
+def after(wall: int, x: float, low: float, high: float) -> float:
+    if wall == CLIPPED:
+        return clipped(x, low, high)
+    return periodic(x, low, high) if wall == PERIODIC else mirrored(x, low, high)

@@ -49,9 +49,9 @@ def advance_one(
         load(tile, rows.actions, table[rows.actions : rows.next_states], first, count)
         for j in range(draws):
             _gather(at(tile, (rows.draws + j) * LANES), at(noise, first * draws + j), draws, count)
-        call(sampler.move, count, tile, sampler.theta, sampler.numbers, law, law_data)
+        call(sampler.move, count, tile, sampler.theta, sampler.move_numbers, law, law_data)
         store(tile, 0, table[: rows.duration], first, count)
-        call(sampler.reward, count, tile, sampler.theta, sampler.numbers)
+        call(sampler.reward, count, tile, sampler.theta, sampler.reward_numbers)
         sound = count
         for row in range(rows.next_states, rows.duration):
             moved, limit = at(tile, row * LANES), sound
@@ -88,8 +88,8 @@ def advance_many(
             call(law, lanes, tile, law_data)
         for j in range(draws):
             _gather(at(paid, j * LANES), at(noise, step * draws + j), noise.shape[1], lanes)
-        call(sampler.move, lanes, tile, sampler.theta, sampler.numbers)
-        call(sampler.reward, lanes, tile, sampler.theta, sampler.numbers)
+        call(sampler.move, lanes, tile, sampler.theta, sampler.move_numbers)
+        call(sampler.reward, lanes, tile, sampler.theta, sampler.reward_numbers)
         for i in range(rows.actions):
             state, moved = at(tile, i * LANES), at(tile, (rows.next_states + i) * LANES)
             for lane in range(lanes):

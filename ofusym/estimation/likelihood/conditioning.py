@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.estimation.likelihood.steps import RANK_TOLERANCE, Steps
+from ofusym.estimation.likelihood.steps import Steps
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, inlined, internal
+from ofusym.runtime.step import RANK_TOLERANCE
 from ofusym.runtime.structs import INTEGER
 from ofusym.runtime.tiles import LANES, at, call
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ofusym.estimation.likelihood import conditioning, terms, walls
-from ofusym.estimation.likelihood.steps import RANK_TOLERANCE, Equation, Moment, Steps, Terms
+from ofusym.estimation.likelihood.steps import Call, Equation, Moment, Steps, Terms
 from ofusym.runtime.jit import Routine
+from ofusym.runtime.step import RANK_TOLERANCE
 from ofusym.runtime.structs import Struct
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, doubles
@@ -46,7 +47,7 @@ class GaussianSteps:
         self.equations = list(map(self._equation, self.states.tolist(), self.uses, exact_parts))
         self.routine: Routine = terms.add
         self.data: Struct = self._steps(is_unweighted)
-        self.work = kernel.rows + kernel.routine.work + len(self._slopes) * len(system.parameters)
+        self.work = kernel.rows + kernel.work + len(self._slopes) * len(system.parameters)
 
     def start(self, thetas: np.ndarray) -> np.ndarray:
         """Given their states, the steps are independent, so nothing is carried."""
@@ -110,10 +111,10 @@ class GaussianSteps:
 
     def _steps(self, is_unweighted: bool) -> Steps:
         step = self._system.step
+        values, slopes = (Call(kernel=k.address, numbers=k.numbers) for k in map(step.moments, (False, True)))
         return Steps(
-            values=step.moments(has_slopes=False).address,
-            slopes=step.moments(has_slopes=True).address,
-            numbers=self._system.numbers,
+            values=values,
+            slopes=slopes,
             tile=self._tile,
             record_rows=step.rows.draws,
             duration_row=step.rows.duration,

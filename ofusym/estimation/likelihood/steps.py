@@ -2,9 +2,6 @@
 
 from ofusym.runtime.structs import Doubles, Integers, Struct
 
-# A conditional variance below this share of the plain one is rounding error: the equation is exact.
-RANK_TOLERANCE = 1e-13
-
 
 class Equation(Struct):
     """Each pointer is to rows of LANES: a value, then its slope in each of the equation's parameters."""
@@ -53,10 +50,14 @@ class Moment(Struct):
     source: Doubles
 
 
-class Steps(Struct):
-    values: int  # the addresses of the step's kernels, without and with slopes
-    slopes: int
+class Call(Struct):
+    kernel: int
     numbers: Doubles
+
+
+class Steps(Struct):
+    values: Call  # the step's kernel, without and with slopes
+    slopes: Call
     tile: Doubles
     record_rows: int
     duration_row: int

@@ -23,7 +23,8 @@ def _fill(
     """Each equation's residual and variance, given the equations before it."""
     for row in range(steps.record_rows):
         copy(at(steps.tile, row * LANES), at(records, row * stride), count)
-    call(steps.slopes if has_slopes else steps.values, count, steps.tile, theta, steps.numbers)
+    moments = steps.slopes if has_slopes else steps.values
+    call(moments.kernel, count, steps.tile, theta, moments.numbers)
     duration = at(steps.tile, steps.duration_row * LANES)
     for k in range(steps.all_moments if has_slopes else steps.value_moments):
         multiply(steps.moments[k].target, duration, steps.moments[k].source, count)

@@ -1,0 +1,107 @@
+"""What the integrators know about a model, and their scratch space."""
+
+from typing import Any
+
+from ofusym.runtime.jit import inlined, internal
+from ofusym.runtime.structs import Doubles, Integers, Struct
+from ofusym.runtime.tiles import LANES, at, call, copy
+
+STAGES = 6
+
+
+class Flow(Struct):
+    """The kernel's tile holds a record, the moments, their rates without J P, then the entries of J."""
+
+    rates: int
+    # Other routines too are reached by address, so that each is compiled once, and only if a model needs it.
+    follow: int
+    propagate: int
+    stiff_substep: int
+    numbers: Doubles
+    states: int
+    moments: int
+    moment_row: int
+    tile_rows: int
+    places: Integers  # for each pair of states, their covariance's place among the moments, or -1
+    pairs: Integers  # for each moment after the shifts, its two states
+    slopes: int
+    slope_places: Integers  # for each entry of J, its place in a dense matrix
+    products: int
+    factors: Integers  # for each term of J P + P J': the moment that it moves, the entry of J, that of P
+    depths: Integers  # for each state, the equations that noise passes through to reach it
+    is_uniform: bool  # J and S depend on theta alone
+    has_jumps: bool
+
+
+class Work(Struct):
+    """Apart from the kernel's tile, rows are `count` long, so that a single lane's moments lie together."""
+
+    count: int
+    nudged: int  # how many parameters
+    nudges: Doubles
+    tile: Doubles
+    theta: Doubles
+    duration: Doubles
+    remaining: Doubles  # these two are shares of the duration
+    share: Doubles
+    length: Doubles  # of the substep, in model time
+    is_stiff: Doubles
+    is_accepted: Doubles
+    misfit: Doubles
+    scales: Doubles  # for each state
+    trial: Doubles
+    errors: Doubles
+    stages: Doubles
+    matrices: Doubles
+    moments: Doubles  # at theta, then with each parameter nudged, then room for one more set
+
+
+as_work = Work.viewer()
+MATRICES = 8
+_HEADER, _LANE_ROWS = len(Work.type.fields), 7
+
+
+@internal
+def work_size(flow: Any, count: int, parameters: int, nudged: int) -> int:
+    rows = _LANE_ROWS + flow.states * (1 + MATRICES * flow.states) + flow.moments * (4 + STAGES + nudged)
+    return _HEADER + flow.tile_rows * LANES + parameters + nudged + rows * count
+
+
+@internal
+def laid_out(memory: Any, flow: Any, count: int, parameters: int, nudged: int) -> Any:
+    work = as_work(memory)
+    work.count, work.tile = count, at(memory, _HEADER)
+    work.theta = at(work.tile, flow.tile_rows * LANES)
+    work.nudged, work.nudges = nudged, at(work.theta, parameters)
+    work.duration = lanes = at(work.nudges, nudged)
+    work.remaining, work.share, work.length = at(lanes, count), at(lanes, 2 * count), at(lanes, 3 * count)
+    work.is_stiff, work.is_accepted, work.misfit = (
+        at(lanes, 4 * count),
+        at(lanes, 5 * count),
+        at(lanes, 6 * count),
+    )
+    work.scales = at(lanes, _LANE_ROWS * count)
+    work.trial = at(work.scales, flow.states * count)
+    work.errors = at(work.trial, flow.moments * count)
+    work.stages = at(work.errors, flow.moments * count)
+    work.matrices = at(work.stages, STAGES * flow.moments * count)
+    work.moments = at(work.matrices, MATRICES * flow.states**2 * count)
+    return work
+
+
+@inlined
+def rate(flow: Any, work: Any, moment: int) -> Any:
+    return at(work.tile, (flow.moment_row + flow.moments + moment) * LANES)
+
+
+@inlined
+def slope(flow: Any, work: Any, entry: int) -> Any:
+    return rate(flow, work, flow.moments + entry)
+
+
+@internal
+def evaluate(flow: Any, work: Any, moments: Any) -> None:
+    count = work.count
+    for moment in range(flow.moments):
+        copy(at(work.tile, (flow.moment_row + moment) * LANES), at(moments, moment * count), count)
+    call(flow.rates, count, work.tile, work.theta, flow.numbers)
