@@ -58,11 +58,9 @@ class Problem:
         rows = (kernel or self.kernel).packed(states, repeated, theta)
         return rows.reshape(len(rows), actions.shape[1], points.shape[1])
 
-    def rewards(self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        """As `probe`, but with no step to follow, which can be slow far out."""
-        return self.probe(points, actions, theta, self.system.equations.kernel("drift", "noise", "reward"))[
-            -1
-        ]
+    def glance(self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """As `probe`, by the equations themselves. Far from the box, following them can be slow."""
+        return self.probe(points, actions, theta, self.system.equations.kernel("drift", "noise", "reward"))
 
     def grid(self, box: np.ndarray, nodes: np.ndarray | float) -> Grid:
         """A grid on the part of a box that lies in the states' ranges.

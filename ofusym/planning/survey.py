@@ -149,7 +149,7 @@ def _probes(explorer: Explorer, home: Field) -> tuple[np.ndarray, np.ndarray]:
     actions = trial_actions(home.scheme)
 
     def height(points: np.ndarray) -> np.ndarray:
-        rewards = np.fmax.reduce(problem.rewards(points, actions, explorer.theta))
+        rewards = np.fmax.reduce(problem.glance(points, actions, explorer.theta)[-1])
         is_outside = holds(allowed, points) & ~holds(grid.box, points)
         return np.where(is_outside & np.isfinite(rewards), rewards, -np.inf)
 
