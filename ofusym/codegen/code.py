@@ -17,7 +17,7 @@ from ofusym.runtime.records import Rows
 
 class EquationCode:
     def __init__(self, model: Model) -> None:
-        self.quantities = Quantities(model)
+        self.quantities, self.eps = Quantities(model), model.eps
         states, actions, _ = self.quantities.groups.values()
         self.inputs = {symbol: row for row, symbol in enumerate([*states, *actions])}
         self.rows = Rows.of(len(states), len(actions), len(model.draws))

@@ -18,13 +18,18 @@ _FUNCTION_OPERATIONS = 5
 _Instruction = tuple[int, int, tuple[int, ...]]
 
 
-def is_too_long(expressions: Sequence[sp.Expr]) -> bool:
-    operations = len(expressions)
+def operations(expressions: Sequence[sp.Expr], most: int) -> int:
+    """Counting stops once it passes `most`."""
+    count = len(expressions)
     for node in nodes(expressions):
-        operations += _FUNCTION_OPERATIONS if isinstance(node, Elementary) else max(0, len(node.args) - 1)
-        if operations > MOST_COMPILED_OPERATIONS:
-            return True
-    return False
+        count += _FUNCTION_OPERATIONS if isinstance(node, Elementary) else max(0, len(node.args) - 1)
+        if count > most:
+            break
+    return count
+
+
+def is_too_long(expressions: Sequence[sp.Expr]) -> bool:
+    return operations(expressions, MOST_COMPILED_OPERATIONS) > MOST_COMPILED_OPERATIONS
 
 
 class Recorder:

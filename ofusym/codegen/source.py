@@ -18,6 +18,7 @@ import sympy as sp
 from ofusym.codegen.printer import Printer
 from ofusym.codegen.quantities import nodes
 from ofusym.codegen.recorder import Recorder, is_too_long
+from ofusym.language import functions as fn
 from ofusym.runtime import elementary
 from ofusym.runtime.cache import SOURCE
 from ofusym.runtime.jit import Routine
@@ -29,6 +30,7 @@ _IMPORTS = {
     "tiles": ("LANES", "at", "call", "evaluate"),
     "walls": ("clipped", "mirrored", "periodic"),
 }
+_NAN = fn.Sqrt(-1)
 
 
 class Output(NamedTuple):
@@ -46,10 +48,19 @@ class Program:
     defined: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
     # For a stepping loop: the first inputs, which take the outputs of the lane before.
     carried: Sequence[sp.Symbol] = ()
+    # Unless this is positive, the first output is NaN, and a stepping loop stops there.
+    slack: sp.Expr = sp.S.One
+
+    @property
+    def checked(self) -> list[Output]:
+        outputs = list(self.outputs)
+        if self.slack != 1:
+            outputs[0] = outputs[0]._replace(expression=fn.Where(self.slack, outputs[0].expression, _NAN))
+        return outputs
 
     @property
     def expressions(self) -> list[sp.Expr]:
-        return [*self.defined.values(), *(output.expression for output in self.outputs)]
+        return [*self.defined.values(), *(output.expression for output in self.checked)]
 
 
 class Writer:
@@ -84,9 +95,12 @@ class Writer:
         for symbol, expression in program.defined.items():
             show.define(symbol, expression)
             body.append(f"{_cell(rows[symbol])} = {names[symbol]}")
-        for row, expression, remark in program.outputs:
+        for row, expression, remark in program.outputs if program.carried else program.checked:
             code = show(expression)
             body.append(f"{_cell(row)} = {code}  # {remark}")
+        if program.carried and program.slack != 1:  # a branch, so that the next step need not wait for it
+            test = f"if not {show(program.slack)} > 0.0:"
+            body += [test, f"    {_cell(program.outputs[0].row)} = {show(_NAN)}", "    return"]
         body += [
             f"{names[x]} = {_cell(o.row)}" for x, o in zip(program.carried, program.outputs, strict=False)
         ]
@@ -100,7 +114,7 @@ class Writer:
         recorder = Recorder(self._parameters, self._numbers, program.inputs, program.expressions)
         for symbol, expression in program.defined.items():
             recorder.store(program.inputs[symbol], recorder.value(expression))
-        for row, expression, _ in program.outputs:
+        for row, expression, _ in program.checked:
             recorder.store(row, recorder.value(expression))
         if program.carried:
             return recorder.tape((len(program.carried), program.outputs[0].row), not program.defined)

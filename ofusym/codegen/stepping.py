@@ -19,9 +19,10 @@ class Stepping:
         moves: Sequence[sp.Expr],
         draws: Sequence[sp.Symbol],
         coefficients: Sequence[sp.Symbol] = (),
+        slack: sp.Expr = sp.S.One,
     ) -> None:
         """`moves` are the next states before any wall. `coefficients` get their values with each theta."""
-        self._code, self._moves, self._draws = code, moves, draws
+        self._code, self._moves, self._draws, self._slack = code, moves, draws, slack
         self.writer = code.writer_with(coefficients, xi=draws)
         self._routine = cache(lambda is_sequential: self.writer.routine(self.program(is_sequential)))
 
@@ -34,8 +35,8 @@ class Stepping:
             outputs.append(Output(row, move, f"next {self.writer.names[state]}"))
         inputs = code.inputs | {draw: row for row, draw in enumerate(self._draws, code.rows.draws)}
         if is_sequential:
-            return Program("run", inputs, outputs, code.feedback, states)
-        return Program("step", inputs, outputs, code.feedback)
+            return Program("run", inputs, outputs, code.feedback, states, self._slack)
+        return Program("step", inputs, outputs, code.feedback, slack=self._slack)
 
     def sampler(self, theta: np.ndarray, is_sequential: bool, coefficients: Any = ()) -> Sampler:
         move, reward = self._routine(is_sequential), self._code.kernel("reward", reads_records=True)

@@ -128,6 +128,8 @@ def _interpret(
         if law:
             call(law, 1, at(tile, lane), law_data)
         _execute(program, length, memory, at(tile, lane), 1 if states else count)
+        if states and np.isnan(tile[next_row * LANES + lane]):
+            break
     owner[0] = 0.0  # Numba frees an array after its last use, and pointers do not count
 
 

@@ -33,6 +33,8 @@ def mirrored(x: float, low: float, high: float) -> float:
 
 @inlined
 def after(wall: int, x: float, low: float, high: float) -> float:
+    if wall == FREE:
+        return x
     if wall == CLIPPED:
         return clipped(x, low, high)
     return periodic(x, low, high) if wall == PERIODIC else mirrored(x, low, high)

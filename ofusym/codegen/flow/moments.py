@@ -9,7 +9,7 @@ import sympy as sp
 
 from ofusym.codegen.code import EquationCode
 from ofusym.codegen.flow.closure import Averaged, Closure
-from ofusym.codegen.quantities import Quantity, covariance_of, mentioned
+from ofusym.codegen.quantities import Quantity, covariance_of, mentioned, nodes
 from ofusym.language import Model
 from ofusym.language import functions as fn
 from ofusym.language.calculus import Degree, Substitution
@@ -26,20 +26,21 @@ class Moments:
     def __init__(self, model: Model, code: EquationCode) -> None:
         states, n = code.quantities.groups["states"], len(model.states)
         self.is_moving = np.array([equation.is_differential for equation in model.equations])
-        self._present = {i: sp.Symbol(f"{x.name} now") for i, x in enumerate(states) if self.is_moving[i]}
-        self._states = states
+        self.present = {i: sp.Symbol(f"{x.name} now") for i, x in enumerate(states) if self.is_moving[i]}
+        self.states = states
         written = [[equation.drift, *equation.noise.values()] for equation in model.equations]
-        seen = Substitution({states[i]: self._within_walls(i, written, code) for i in self._present})
-        read = [seen if is_moving else lambda expression: expression for is_moving in self.is_moving]
+        self.read = {i: self._within_walls(i, written, code) for i in self.present}
+        seen = Substitution({states[i]: read for i, read in self.read.items()})
+        read = [seen if is_moving else Substitution({}) for is_moving in self.is_moving]
         self.drifts = [read[i](equation.drift) for i, equation in enumerate(model.equations)]
         noise = code.quantities["noise"]
         scales = {(i, draw): read[i](scale) for (i, draw), scale in noise.entries.items()}
         self.spreads = covariance_of(Quantity(noise.shape, scales)).entries
-        degree = Degree(self._present.values())
+        degree = Degree(self.present.values())
         self.is_linear = max(map(degree, self.drifts)) <= 1 and not any(map(degree, scales.values()))
         self.is_constant = self.is_linear and not any(map(degree, self.drifts))
         self._reads = np.zeros((n, n), bool)
-        self._reads[:, self.is_moving] = mentioned(self.drifts, list(self._present.values()))
+        self._reads[:, self.is_moving] = mentioned(self.drifts, list(self.present.values()))
         self.sources = np.zeros(noise.shape, bool)
         self.sources[tuple(code.entries("noise").T)] = True
 
@@ -48,11 +49,11 @@ class Moments:
 
         A state that only pulls on itself, in proportion, needs no such care, and so stays linear.
         """
-        state, present = self._states[i], self._present[i]
+        state, present = self.states[i], self.present[i]
         if state not in code.walls:
             return present
         degree = Degree([state])
-        degrees = [[degree(part) for part in written[k]] for k in self._present]
+        degrees = [[degree(part) for part in written[k]] for k in self.present]
         if sum(map(sum, degrees)) == degree(written[i][0]) <= 1:
             return present
         wall, low, high = code.walls[state]
@@ -71,6 +72,18 @@ class Moments:
                 break
             distances[is_new] = distance
         return distances
+
+    @cached_property
+    def depths(self) -> np.ndarray:
+        """For each state, the equations that noise passes through to reach it; 0 if it never does."""
+        nearest = self.distances[:, self.sources.any(axis=1)].min(axis=1, initial=np.inf)
+        return np.nan_to_num(nearest, posinf=0).astype(np.int64)
+
+    @cached_property
+    def has_jumps(self) -> bool:
+        """Of the drift or the noise, in the course of a step."""
+        degree, written = Degree(self.present.values()), nodes([*self.drifts, *self.spreads.values()])
+        return any(isinstance(node, fn.Where | fn.Sign) and degree(node.args[0]) for node in written)
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -97,7 +110,7 @@ class Moments:
 
     @cached_property
     def symbols(self) -> list[sp.Symbol]:
-        names = [state.name for state in self._states]
+        names = [state.name for state in self.states]
         return [
             sp.Symbol(name)
             for name in (*(f"shift {x}" for x in names), *(f"P {names[i]} {names[k]}" for i, k in self.pairs))
@@ -108,8 +121,8 @@ class Moments:
         return self.rates_at(self.symbols)
 
     def rates_at(self, moments: list[sp.Expr]) -> Rates:
-        lower = dict(zip(self.pairs, moments[len(self._states) :], strict=True))
-        states = {x: Averaged(self._states[i] + moments[i], {i: sp.S.One}) for i, x in self._present.items()}
+        lower = dict(zip(self.pairs, moments[len(self.states) :], strict=True))
+        states = {x: Averaged(self.states[i] + moments[i], {i: sp.S.One}) for i, x in self.present.items()}
         average = Closure(states, lower | {(k, i): value for (i, k), value in lower.items()})
         drifts = [average(drift) for drift in self.drifts]
         spreads = [average(self.spreads.get(pair, sp.S.Zero)).mean for pair in self.pairs]

@@ -8,11 +8,11 @@ import sympy as sp
 
 from ofusym.codegen.code import EquationCode
 from ofusym.codegen.flow.moments import Moments
+from ofusym.codegen.flow.series import Series
 from ofusym.codegen.flow.structure import Structure
-from ofusym.codegen.quantities import nodes
 from ofusym.codegen.source import Output, Program
 from ofusym.codegen.stepping import Stepping
-from ofusym.language import functions as fn
+from ofusym.runtime import walls
 from ofusym.runtime.flow import control, exponential, routines
 from ofusym.runtime.flow.layout import STAGES, Flow
 from ofusym.runtime.jit import Routine
@@ -23,6 +23,7 @@ from ofusym.runtime.system import Box, States
 
 # A guess for pacing: lanes that are stiff or chatter take many substeps, and Ctrl-C must still be heard.
 _SUBSTEPS = 20
+_DURATION = sp.Symbol("step duration")
 
 
 class FlowStep(Structure):
@@ -34,7 +35,11 @@ class FlowStep(Structure):
         super().__init__(equations, moments)
         self._states, self._parameters, self._duration = states, parameters, duration
         self.rows = Rows.of(len(states), len(equations.inputs) - len(states), len(moments.noisy))
-        self._writer, self._kernel = equations.writer_with(m=moments.symbols), cache(self._new_kernel)
+        self._draws = [sp.Symbol(f"draw {moments.states[i].name}") for i in moments.noisy]
+        self._writer, self._kernel = (
+            equations.writer_with(m=moments.symbols, h=[_DURATION]),
+            cache(self._new_kernel),
+        )
 
     @cached_property
     def _rates(self) -> Program:
@@ -56,10 +61,25 @@ class FlowStep(Structure):
         return self._writer.routine(self._rates)
 
     @cached_property
+    def _series(self) -> Series | None:
+        return Series.of(self._moments)
+
+    @cached_property
+    def _series_address(self) -> int:
+        if self._series is None:
+            return 0
+        moments, slack = self._series.after(_DURATION)
+        remarks = [*(self._writer.names[symbol] for symbol in self._moments.symbols), "slack"]
+        outputs = [
+            Output(row, *pair)
+            for row, pair in enumerate(zip([*moments, slack], remarks, strict=True), self.rows.draws)
+        ]
+        inputs = self._equations.inputs | {_DURATION: self.rows.duration}
+        return self._writer.routine(Program("series", inputs, outputs)).address
+
+    @cached_property
     def _flow(self) -> Flow:
         moments, n, slopes = self._moments, len(self._states), self._moments.rates.slopes
-        depths = moments.distances[:, moments.sources.any(axis=1)].min(axis=1, initial=np.inf)
-        written = nodes([*moments.drifts, *moments.spreads.values()])
         return Flow(
             rates=self._rate_routine.address,
             follow=(exponential.follow_linear if moments.is_linear else control.follow).address,
@@ -68,6 +88,7 @@ class FlowStep(Structure):
             numbers=self._equations.numbers,
             states=n,
             moments=len(moments.symbols),
+            duration_row=self.rows.duration,
             moment_row=self.rows.draws,
             tile_rows=self._rates.outputs[-1].row + 1,
             places=moments.places,
@@ -76,9 +97,9 @@ class FlowStep(Structure):
             slope_places=np.array([i * n + k for i, k in slopes], dtype=np.int64),
             products=len(moments.products),
             factors=moments.products,
-            depths=np.nan_to_num(depths, posinf=0).astype(np.int64),
+            depths=moments.depths,
             is_uniform=self.is_uniform,
-            has_jumps=any(isinstance(node, fn.Where | fn.Sign | fn.WALLS["periodic"]) for node in written),
+            has_jumps=moments.has_jumps or walls.PERIODIC in self._states.walls,
         )
 
     @property
@@ -89,9 +110,7 @@ class FlowStep(Structure):
     def _request(self, **fields: Any) -> np.ndarray:
         box, rows = self._parameters, self.rows
         fields |= {"parameters": len(box), "low": box.low, "high": box.high}
-        return routines.Request(
-            flow=self._flow, duration_row=rows.duration, next_row=rows.next_states, **fields
-        ).as_doubles()
+        return routines.Request(flow=self._flow, next_row=rows.next_states, **fields).as_doubles()
 
     def kernel(self, *quantities: str, reads_records: bool = False) -> Kernel:
         """The only derivatives of the step are those of its drift and covariance in the parameters."""
@@ -118,6 +137,7 @@ class FlowStep(Structure):
             sources += own.tolist()
         request = self._request(
             duration=0.0 if reads_records else self._duration,
+            series=self._series_address,
             has_slopes=has_slopes,
             has_factor="noise" in quantities,
             outputs=len(sources),
@@ -146,7 +166,7 @@ class FlowStep(Structure):
             self._equations.quantities.groups["states"],
             self._equations.quantities["drift"].entries,
         )
-        draws = [sp.Symbol(f"draw {states[i].name}") for i in self._moments.noisy]
+        draws = self._draws
         terms = [(i, drifts[k,]) for i, k in np.argwhere(np.isfinite(self._moments.distances)).tolist()]
         terms += [(i, draws[draw]) for i, draw in self.entries("noise").tolist()]
         coefficients, moves = sp.symbols(f"#step:{len(terms)}"), [[state] for state in states]
@@ -162,6 +182,13 @@ class FlowStep(Structure):
         means = means[np.isfinite(self._moments.distances), 0]
         return np.concatenate([self._duration * means, np.sqrt(self._duration) * factor])
 
+    @cached_property
+    def _quick(self) -> Stepping | None:
+        if self._series is None:
+            return None
+        moves, slack = self._series.next_states(self._equations.eps, self._draws)
+        return Stepping(self._equations, moves, self._draws, slack=slack)
+
     def sampler(self, theta: np.ndarray, is_sequential: bool) -> Sampler:
         if self.is_uniform:
             return self._linear.sampler(theta, is_sequential, self._coefficients(theta))
@@ -169,7 +196,8 @@ class FlowStep(Structure):
         feedback = Program("feedback", equations.inputs, [], equations.feedback)
         request = self._request(
             duration=self._duration,
-            feedback=self._writer.routine(feedback).address if equations.feedback else 0,
+            quick=self._quick.sampler(theta, is_sequential).move if self._quick else 0,
+            feedback=self._writer.routine(feedback).address if equations.feedback and not self._quick else 0,
             draws=self.rows.draws + np.searchsorted(self._moments.noisy, np.arange(len(states))),
             walls=states.walls,
             ends=np.column_stack([states.low, states.high]),

@@ -12,7 +12,7 @@ from ofusym.runtime.tiles import LANES, at, call, clear, copy, multiply
 
 # A substep's estimated error may be this share of the noise, plus these of the move and of the state.
 # The true error is about a tenth of that, which a million rows of a log would not show.
-OF_NOISE, OF_MOVE, _OF_STATE = 1e-3, 1e-6, 1e-14
+OF_NOISE, OF_MOVE, OF_STATE = 1e-3, 1e-6, 1e-14
 # A decay this many times faster than the time that remains would take some thirty explicit substeps.
 _STIFF = 60.0
 # No substep is shorter. At this share the move is no guide, as it may start from nothing, so an error
@@ -21,7 +21,7 @@ _LEAST_SHARE = 1e-13
 # Where the drift jumps, a state can chatter for ever, so after a while the substeps stop shrinking.
 _PATIENCE, _CHATTER_SHARE = 64, 1 / 256
 _MOST_ATTEMPTS = 5_000
-_TINY = 1e-150  # its square is not zero
+TINY = 1e-150  # its square is not zero
 
 
 @internal
@@ -74,9 +74,9 @@ def _measure(flow: Any, work: Any) -> None:
             for lane in range(count):
                 scale[lane] /= 1.0 - work.remaining[lane] + work.share[lane]
         for lane in range(count):
-            exact = OF_MOVE * abs(trial[i * count + lane]) + _OF_STATE * abs(state[lane])
+            exact = OF_MOVE * abs(trial[i * count + lane]) + OF_STATE * abs(state[lane])
             exact += select(work.share[lane] <= _LEAST_SHARE, OF_MOVE * (1.0 + abs(state[lane])), 0.0)
-            scale[lane] += exact * (1.0 / OF_NOISE) + _TINY
+            scale[lane] += exact * (1.0 / OF_NOISE) + TINY
             ratio = abs(errors[i * count + lane]) / (OF_NOISE * scale[lane])
             misfit[lane] = select((ratio > misfit[lane]) | (ratio != ratio), ratio, misfit[lane])
     for pair in range(flow.moments - n):

@@ -7,7 +7,7 @@ import numpy as np
 from ofusym.runtime.flow.layout import STAGES, evaluate, rate, slope
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import internal
-from ofusym.runtime.tiles import at, copy
+from ofusym.runtime.tiles import LANES, at, copy
 
 _FIFTH = np.array([37 / 378, 0, 250 / 621, 125 / 594, 0, 512 / 1771])
 _FOURTH = np.array([2825 / 27648, 0, 18575 / 48384, 13525 / 55296, 277 / 14336, 1 / 4])
@@ -28,8 +28,15 @@ _TABLEAU = np.array(
 def store_stage(flow: Any, work: Any, moments: Any, stage: int) -> None:
     """Keep the change over the substep at the rates just evaluated at `moments`."""
     count, length, factors = work.count, work.length, flow.factors
+    rates, slopes = rate(flow, work, 0), slope(flow, work, 0)
+    if count == 1:  # setting up vectorised loops would take longer
+        for term in range(0, 3 * flow.products, 3):
+            rates[factors[term] * LANES] += slopes[factors[term + 1] * LANES] * moments[factors[term + 2]]
+        for moment in range(flow.moments):
+            work.stages[stage * flow.moments + moment] = length[0] * rates[moment * LANES]
+        return
     for term in range(0, 3 * flow.products, 3):
-        target, entry = rate(flow, work, factors[term]), slope(flow, work, factors[term + 1])
+        target, entry = at(rates, factors[term] * LANES), at(slopes, factors[term + 1] * LANES)
         covariance = at(moments, factors[term + 2] * count)
         for lane in range(count):
             target[lane] += entry[lane] * covariance[lane]

@@ -20,6 +20,7 @@ class Flow(Struct):
     numbers: Doubles
     states: int
     moments: int
+    duration_row: int
     moment_row: int
     tile_rows: int
     places: Integers  # for each pair of states, their covariance's place among the moments, or -1
@@ -58,7 +59,7 @@ class Work(Struct):
 
 as_work = Work.viewer()
 MATRICES = 8
-_HEADER, _LANE_ROWS = len(Work.type.fields), 7
+_HEADER, _LANE_ROWS = len(Work.type.fields), 6
 
 
 @internal
@@ -73,12 +74,12 @@ def laid_out(memory: Any, flow: Any, count: int, parameters: int, nudged: int) -
     work.count, work.tile = count, at(memory, _HEADER)
     work.theta = at(work.tile, flow.tile_rows * LANES)
     work.nudged, work.nudges = nudged, at(work.theta, parameters)
-    work.duration = lanes = at(work.nudges, nudged)
-    work.remaining, work.share, work.length = at(lanes, count), at(lanes, 2 * count), at(lanes, 3 * count)
+    work.duration, lanes = at(work.tile, flow.duration_row * LANES), at(work.nudges, nudged)
+    work.remaining, work.share, work.length = lanes, at(lanes, count), at(lanes, 2 * count)
     work.is_stiff, work.is_accepted, work.misfit = (
+        at(lanes, 3 * count),
         at(lanes, 4 * count),
         at(lanes, 5 * count),
-        at(lanes, 6 * count),
     )
     work.scales = at(lanes, _LANE_ROWS * count)
     work.trial = at(work.scales, flow.states * count)
@@ -102,6 +103,10 @@ def slope(flow: Any, work: Any, entry: int) -> Any:
 @internal
 def evaluate(flow: Any, work: Any, moments: Any) -> None:
     count = work.count
+    rows = at(work.tile, flow.moment_row * LANES)
     for moment in range(flow.moments):
-        copy(at(work.tile, (flow.moment_row + moment) * LANES), at(moments, moment * count), count)
+        if count == 1:  # setting up a vectorised loop would take longer
+            rows[moment * LANES] = moments[moment]
+        else:
+            copy(at(rows, moment * LANES), at(moments, moment * count), count)
     call(flow.rates, count, work.tile, work.theta, flow.numbers)

@@ -19,12 +19,12 @@ _NUDGE = 2.0**-22
 class Request(Struct):
     flow: Flow
     duration: float  # 0 if each lane has its own
-    duration_row: int
     next_row: int
     parameters: int
     low: Doubles  # of the parameters
     high: Doubles
     # For a kernel:
+    series: int  # the address of a kernel on the flow's tile that gives the moments and their slack, or 0
     has_slopes: bool
     has_factor: bool
     outputs: int
@@ -32,6 +32,7 @@ class Request(Struct):
     first_output: int
     reward: int  # the address of a kernel that reads records, or 0
     # For sampling:
+    quick: int  # the address of generated code that makes the steps that the series suits, or 0
     feedback: int  # the address of a kernel that fills the actions, or 0
     draws: Integers  # for each state, the row of its draw
     walls: Integers
@@ -65,15 +66,47 @@ def factor_of(places: np.ndarray, pairs: np.ndarray, covariance: np.ndarray) -> 
 
 
 @internal
-def _follow(request: Any, work: Any, tile: Any) -> None:
-    count = work.count
+def _load(request: Any, work: Any, tile: Any) -> None:
+    count, duration = work.count, work.duration
     for row in range(request.next_row):
         copy(at(work.tile, row * LANES), at(tile, row * LANES), count)
-    for lane in range(count):
-        work.duration[lane] = request.duration or tile[request.duration_row * LANES + lane]
+    if request.duration:
+        for lane in range(count):
+            duration[lane] = request.duration
+    else:
+        copy(duration, at(tile, request.flow.duration_row * LANES), count)
+
+
+@internal
+def _try_series(series: int, flow: Any, work: Any) -> bool:
+    """Fill the moments of the lanes that it suits, and start the others. Returns whether there are any."""
+    count, remaining, theta, has_others = work.count, work.remaining, work.theta, False
+    found = at(work.tile, flow.moment_row * LANES)
+    for j in range(-1, work.nudged):
+        value = theta[max(j, 0)]
+        if j >= 0:
+            theta[j] = value + work.nudges[j]
+        call(series, count, work.tile, theta, flow.numbers)
+        theta[max(j, 0)] = value
+        for lane in range(count if j < 0 else 0):
+            remaining[lane] = select(found[flow.moments * LANES + lane] > 0.0, 0.0, 1.0)
+            has_others |= remaining[lane] > 0.0
+        for moment in range(flow.moments):
+            target, source = (
+                at(work.moments, ((1 + j) * flow.moments + moment) * count),
+                at(found, moment * LANES),
+            )
+            for lane in range(count):
+                target[lane] = select(remaining[lane] > 0.0, 0.0, source[lane])
+    return has_others
+
+
+@internal
+def _follow_all(flow: Any, work: Any) -> None:
+    for lane in range(work.count):
         work.remaining[lane] = 1.0
-    clear(work.moments, (1 + work.nudged) * request.flow.moments * count)
-    call(request.flow.follow, request.flow, work)
+    clear(work.moments, (1 + work.nudged) * flow.moments * work.count)
+    call(flow.follow, flow, work)
 
 
 def _fill(count: int, tile: Any, theta: Any, request: Any) -> None:
@@ -87,7 +120,11 @@ def _fill(count: int, tile: Any, theta: Any, request: Any) -> None:
         low, high = request.low[j], request.high[j]
         step = _NUDGE * (min(abs(theta[j]), high - low) + 1e-5 * (high - low))
         nudges[j] = (theta[j] + (step if theta[j] - low < high - theta[j] else -step)) - theta[j]
-    _follow(request, work, tile)
+    _load(request, work, tile)
+    if not request.series:
+        _follow_all(flow, work)
+    elif _try_series(request.series, flow, work):
+        call(flow.follow, flow, work)
     moments, per_time = work.moments, work.length
     for lane in range(count):
         per_time[lane] = 1.0 / work.duration[lane]
@@ -119,42 +156,67 @@ def _fill(count: int, tile: Any, theta: Any, request: Any) -> None:
 
 @internal
 def _sample(request: Any, work: Any, tile: Any) -> None:
+    """Fill the next states in the lanes where the first of them is NaN."""
     flow, count = request.flow, work.count
     if request.feedback:
         call(request.feedback, count, tile, work.theta, flow.numbers)
-    _follow(request, work, tile)
+    _load(request, work, tile)
+    _follow_all(flow, work)
     moments, factor = work.moments, at(work.moments, flow.moments * count)
     _factorise(flow.states, flow.moments, flow.places, flow.pairs, count, moments, factor)
     for place in range(flow.states, flow.moments):
         i, k = flow.pairs[2 * (place - flow.states)], flow.pairs[2 * (place - flow.states) + 1]
         for lane in range(count):
             moments[i * count + lane] += factor[place * count + lane] * tile[request.draws[k] * LANES + lane]
-    for i in range(flow.states):
-        moved, wall = at(tile, (request.next_row + i) * LANES), request.walls[i]
+    first = at(tile, request.next_row * LANES)
+    for i in range(flow.states - 1, -1, -1):
+        wall, low, high = request.walls[i], request.ends[2 * i], request.ends[2 * i + 1]
         for lane in range(count):
-            moved[lane] = tile[i * LANES + lane] + moments[i * count + lane]
-        for lane in range(count if wall != walls.FREE else 0):
-            moved[lane] = walls.after(wall, moved[lane], request.ends[2 * i], request.ends[2 * i + 1])
+            if np.isnan(first[lane]):
+                first[i * LANES + lane] = walls.after(
+                    wall, tile[i * LANES + lane] + moments[i * count + lane], low, high
+                )
+
+
+@internal
+def _first_left(moved: Any, lane: int, count: int) -> int:
+    while lane < count and not np.isnan(moved[lane]):
+        lane += 1
+    return lane
 
 
 def _step(count: int, tile: Any, theta: Any, request: Any) -> None:
-    memory = np.empty(work_size(request.flow, count, request.parameters, np.int64(0)))
-    work = laid_out(at(memory, 0), request.flow, count, request.parameters, np.int64(0))
-    copy(work.theta, theta, request.parameters)
-    _sample(request, work, tile)
-    memory[0] = 0.0
+    moved = at(tile, request.next_row * LANES)
+    if request.quick:
+        call(request.quick, count, tile, theta, request.flow.numbers)
+    for lane in range(0 if request.quick else count):
+        moved[lane] = np.nan
+    if _first_left(moved, np.int64(0), count) < count:
+        memory = np.empty(work_size(request.flow, count, request.parameters, np.int64(0)))
+        work = laid_out(at(memory, 0), request.flow, count, request.parameters, np.int64(0))
+        copy(work.theta, theta, request.parameters)
+        _sample(request, work, tile)
+        memory[0] = 0.0
 
 
 def _run(count: int, tile: Any, theta: Any, request: Any, law: int, law_data: Any) -> None:
     memory = np.empty(work_size(request.flow, np.int64(1), request.parameters, np.int64(0)))
     work = laid_out(at(memory, 0), request.flow, np.int64(1), request.parameters, np.int64(0))
     copy(work.theta, theta, request.parameters)
-    for lane in range(count):
+    moved, lane = at(tile, request.next_row * LANES), np.int64(0)
+    while lane < count:
         for i in range(request.flow.states if lane else 0):
-            tile[i * LANES + lane] = tile[(request.next_row + i) * LANES + lane - 1]
-        if law:
-            call(law, 1, at(tile, lane), law_data)
-        _sample(request, work, at(tile, lane))
+            tile[i * LANES + lane] = moved[i * LANES + lane - 1]
+        if request.quick:
+            call(request.quick, count - lane, at(tile, lane), theta, request.flow.numbers, law, law_data)
+            lane = _first_left(moved, lane, count)
+        else:
+            moved[lane] = np.nan
+            if law:
+                call(law, 1, at(tile, lane), law_data)
+        if lane < count:
+            _sample(request, work, at(tile, lane))
+        lane += 1
     memory[0] = 0.0
 
 
