@@ -6,9 +6,15 @@ from typing import Protocol
 import numpy as np
 
 from ofusym.arrays import stored_array
+from ofusym.estimation.condensing import condensed
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import GRADIENT, LOSS
 from ofusym.estimation.loss import Loss, Sample
+from ofusym.runtime.records import Records
+from ofusym.runtime.tiles import doubles
+
+# Records that may wait before they are condensed, so that doing so costs little for each.
+_WAITING = 4096
 
 
 class History(Protocol):
@@ -118,7 +124,12 @@ class StoredRecords:
 
     def latest_losses(self, thetas: np.ndarray) -> np.ndarray:
         span = range(self._starts[-1], self._size)
-        return self.likelihood.sums(self._table, thetas, span, slopes=False)[:, 0, LOSS]
+        return self.likelihood.sums(self._table, thetas, span, slopes=False, weights=self._weights())[
+            :, 0, LOSS
+        ]
+
+    def _weights(self) -> np.ndarray:
+        return np.empty(0)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"records": self._table[:, : self._size], "episode_starts": np.array(self._starts)}
@@ -131,3 +142,55 @@ class StoredRecords:
         )
         if not self._starts or (np.diff([0, *self._starts, self._size]) < 0).any():
             raise ValueError("its episodes are out of order")
+
+
+class CondensedRecords(StoredRecords):
+    """For steps that are linear in the states and the actions. Its size is bounded if durations repeat."""
+
+    def __init__(self, likelihood: Likelihood, table: np.ndarray | None = None) -> None:
+        super().__init__(likelihood, table)
+        self._first_weights = np.empty(0)  # the records after these count once
+        self._sample: Sample | None = None
+
+    def _weights(self) -> np.ndarray:
+        return np.concatenate([self._first_weights, np.ones(self._size - len(self._first_weights))])
+
+    def _condensed(self, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+        records = Records(self._table[:, first:end], self.likelihood.system.step.rows)
+        return condensed(records, self._weights()[first:end])
+
+    def add(self, columns: np.ndarray) -> None:
+        super().add(columns)
+        self._sample = self._known = None
+        if self._size > _WAITING + 2 * len(self._first_weights):
+            earlier, latest = (
+                self._condensed(0, self._starts[-1]),
+                self._condensed(self._starts[-1], self._size),
+            )
+            self._first_weights = np.concatenate([earlier[1], latest[1]])
+            self._starts, self._size = [0, len(earlier[1])], len(self._first_weights)
+            self._table[:, : self._size] = np.hstack([earlier[0], latest[0]])
+
+    def sample(self) -> Sample:
+        if self._sample is None:
+            table, weights = self._condensed(0, self._size)
+            self._sample = Sample(
+                doubles(table), (int(np.count_nonzero(weights != 1)), len(weights)), weights
+            )
+        return self._sample
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return super().arrays() | {"weights": self._first_weights}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], theta: np.ndarray, sums: np.ndarray) -> None:
+        super().restore(arrays, theta, sums)
+        self._first_weights = stored_array({"weights": np.empty(0), **arrays}, "weights", (None,))
+        if len(self._first_weights) > self._size or not (self._first_weights > 0).all():
+            raise ValueError("its weights do not suit its records")
+
+
+def history_for(likelihood: Likelihood, table: np.ndarray | None = None) -> History:
+    """The smallest that is exact: of a log that is at hand, or else for records still to come."""
+    if likelihood.is_quadratic:
+        return SufficientSums(likelihood) if table is None else StoredRecords(likelihood, table)
+    return (CondensedRecords if likelihood.is_linear_in_records else StoredRecords)(likelihood, table)

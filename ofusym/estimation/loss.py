@@ -13,6 +13,9 @@ from ofusym.runtime.tiles import doubles
 
 # Up to this many transitions, a pass costs no more than the Python around it.
 SMALL_SAMPLE = 2048
+# For each record, where steps are integrated: a change of theta that alters a record's substeps moves its
+# term by some 1e-4, and a million records have one that is about to.
+_ROUGHNESS = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,11 @@ class Sample:
             columns.append(first + ((np.arange(kept) + rng.random(kept)) * (end - first) / kept).astype(int))
             weights.append(np.full(kept, (end - first) / kept))
         chosen = np.concatenate(columns)
-        return Sample(doubles(self.table[:, chosen]), (len(chosen),), np.concatenate(weights))
+        return self.take(chosen, np.concatenate(weights))
+
+    def take(self, columns: np.ndarray, factors: np.ndarray) -> "Sample":
+        own = self.weights[columns] if len(self.weights) else 1.0
+        return Sample(doubles(self.table[:, columns]), (len(columns),), own * factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +117,13 @@ class Loss:
     def is_quick(self) -> bool:
         """Or as quick as can be: a filter cannot skip records."""
         return self.sample is None or self.sample.size <= SMALL_SAMPLE or self.likelihood.has_memory
+
+    @property
+    def roughness(self) -> float:
+        """No smaller change in the loss means anything."""
+        if self.sample is None or not self.likelihood.system.is_followed:
+            return 0.0
+        return _ROUGHNESS * (self.sample.size + 100)
 
     def divergence_from(self, theta: np.ndarray) -> "Loss":
         """What the loss would rise by, on average, if `theta` were true."""

@@ -9,14 +9,14 @@ import numpy as np
 from ofusym import options
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError, Place
-from ofusym.estimation.history import StoredRecords
+from ofusym.estimation.history import history_for
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import COUNT
 from ofusym.estimation.optimise.reweighting import find_optimum
 from ofusym.estimation.optimise.search import THOROUGH, spread_over
 from ofusym.figures import figure_file
 from ofusym.files import PathLike
-from ofusym.fitting.diagnostics import identifiability, misfit
+from ofusym.fitting.diagnostics import coarseness, identifiability, misfit
 from ofusym.fitting.diagnostics.residuals import Residuals, residuals
 from ofusym.fitting.intervals.methods import quantify
 from ofusym.fitting.plot import draw_fit
@@ -63,16 +63,17 @@ def fit(
 def _fit(
     likelihood: Likelihood, log: Log, delta: float, is_fitted: np.ndarray
 ) -> tuple[Fit, list[Residuals]]:
-    history, start = StoredRecords(likelihood, log.records.table), (likelihood.low + likelihood.high) / 2
+    history, start = history_for(likelihood, log.records.table), (likelihood.low + likelihood.high) / 2
     if not np.isfinite(history.sums_at(start)).all():
         log, start = _where_defined(likelihood, log, start)
-        history = StoredRecords(likelihood, log.records.table)
+        history = history_for(likelihood, log.records.table)
     resolution = _RESOLUTION * np.sqrt(history.sums_at(start)[1:, COUNT].max(initial=1.0))
     optimum = find_optimum(history, [start], resolution, THOROUGH, np.random.default_rng(0))
     optimum, ends, methods, rise = quantify(optimum, log.records.size, delta, is_fitted)
     equations = residuals(likelihood, log.records, optimum.best.theta)
     converged = optimum.best.converged and optimum.is_settled
     faults = [*misfit.faults(likelihood, log, equations), *identifiability.beyond_range(optimum)]
+    faults += coarseness.too_coarse(optimum, log.records)
     if rise == np.inf:
         faults.append("the log is too short to estimate the noise")
     if not converged:

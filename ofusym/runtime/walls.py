@@ -6,7 +6,7 @@ A state that is not finite stays so, since a wall must not hide a broken equatio
 import numpy as np
 
 from ofusym.runtime.intrinsics import select
-from ofusym.runtime.jit import inlined
+from ofusym.runtime.jit import compiled, inlined
 
 FREE, MIRRORED, CLIPPED, PERIODIC = range(4)
 
@@ -38,3 +38,17 @@ def after(wall: int, x: float, low: float, high: float) -> float:
     if wall == CLIPPED:
         return clipped(x, low, high)
     return periodic(x, low, high) if wall == PERIODIC else mirrored(x, low, high)
+
+
+def applied(states: np.ndarray, walls: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """States, one column each, after their walls."""
+    states = np.array(states, order="C")
+    for i in np.flatnonzero(walls != FREE):
+        _apply(states[i], walls[i], low[i], high[i])
+    return states
+
+
+@compiled
+def _apply(values: np.ndarray, wall: int, low: float, high: float) -> None:
+    for k in range(len(values)):
+        values[k] = after(wall, values[k], low, high)

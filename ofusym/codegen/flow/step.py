@@ -80,6 +80,7 @@ class FlowStep(Structure):
     @cached_property
     def _flow(self) -> Flow:
         moments, n, slopes = self._moments, len(self._states), self._moments.rates.slopes
+        is_coefficient = np.any(self._in_coefficients("parameters"), axis=(0, 1))
         return Flow(
             rates=self._rate_routine.address,
             follow=(exponential.follow_linear if moments.is_linear else control.follow).address,
@@ -98,6 +99,8 @@ class FlowStep(Structure):
             products=len(moments.products),
             factors=moments.products,
             depths=moments.depths,
+            plain_parameters=int(np.count_nonzero(~is_coefficient)),
+            nudging_order=is_coefficient.argsort(),
             is_uniform=self.is_uniform,
             has_jumps=moments.has_jumps or walls.PERIODIC in self._states.walls,
         )

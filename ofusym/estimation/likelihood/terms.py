@@ -151,7 +151,11 @@ def _add(steps: Any, batch: Any) -> None:
         if batch.purpose == REFERENCE:
             copy(equation.reference, equation.mean, batch.count)
             copy(at(equation.reference, LANES), equation.variance, batch.count)
-        elif _add_part(steps, equation, batch, steps.is_unweighted != 0, batch.sums) and equation.exact_part:
+        elif not _add_part(steps, equation, batch, steps.is_unweighted != 0, batch.sums):
+            continue
+        elif not equation.exact_part:  # this theta leaves no noise where the readings have some
+            batch.sums[LOSS] = np.inf
+        else:
             _add_part(
                 steps, equation, batch, np.bool_(True), at(batch.sums, equation.exact_part * batch.width)
             )

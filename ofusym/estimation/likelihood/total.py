@@ -52,6 +52,10 @@ class Likelihood:
         self.parts, self.parameters, self.width = steps.parts, len(box), GRADIENT + len(box) * (1 + len(box))
         self.is_gaussian = not (others or steps.has_walls or steps.has_unknown_noise)
         self.is_quadratic = self.is_gaussian and system.step.degree("drift", "parameters") <= 1
+        drift, covariance = (
+            system.step.degree(name, "states", "actions") for name in ("drift", "covariance")
+        )
+        self.is_linear_in_records = not (others or steps.has_walls) and drift <= 1 and covariance == 0
         self.is_in_noise = system.equations.mentions("noise", "parameters").any(axis=0)
         margin = noise_margin * (box.high - box.low) * self.is_in_noise
         self.low, self.high = box.low + margin, box.high - margin

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.arrays import stored_array
-from ofusym.estimation.history import History, StoredRecords, SufficientSums
+from ofusym.estimation.history import history_for
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS
 from ofusym.estimation.online.belief import Belief, ConfidenceSet, prior
@@ -61,7 +61,7 @@ class Estimator:
     def __init__(self, likelihood: Likelihood, delta: float, seed: tuple[int, ...]) -> None:
         self.likelihood, self.delta, self._seed = likelihood, delta, seed
         self.events, self.is_due = 0, True
-        self._history: History = (SufficientSums if likelihood.is_quadratic else StoredRecords)(likelihood)
+        self._history = history_for(likelihood)
         start, sums = prior(likelihood), np.zeros((likelihood.parts, likelihood.width))
         self._episode = _Episode(0, 1.0, 0.0, start.quadratic.information, start.centre[None])
         self._open(Budgets(start.centre[None], 0 * sums[None], np.full(1, np.inf), np.zeros(1), sums))
@@ -173,7 +173,7 @@ class Estimator:
         surprise = math.log(1 / self.delta) + 2 * math.log(2 + self.events)
         terms = self.events * len(likelihood.steps.states)
         # Twice the loss is chi-squared with at most this many terms; the margin forgives a rough noise level.
-        if likelihood.is_gaussian and region.limit - region.slack > 1.5 * terms + 2 * surprise:
+        if _half_squares(region) > 1.5 * terms + 2 * surprise:
             return "the steps stray from the model much further than its noise allows"
         at_top = (best.theta >= likelihood.high) & (best.at.gradient < 0)
         # Less noise than the range allows does no harm.
@@ -217,3 +217,16 @@ class Estimator:
         self._episode = _Episode(int(first), float(np.ceil(last)), predictive_loss, information, basins)
         self._history.restore(arrays, thetas[0], budgets.sums)
         self._open(budgets)
+
+
+def _half_squares(region: ConfidenceSet) -> float:
+    """Of the residuals over their deviations, at the estimate; 0 if the noise is unknown or meets a wall."""
+    likelihood, sample = region.loss.likelihood, region.quick.sample
+    if likelihood.is_gaussian:
+        return region.limit - region.slack
+    if sample is None or likelihood.steps.has_walls or likelihood.is_in_noise.any():
+        return 0.0
+    table = doubles(sample.table[:, : sample.size])
+    errors, variances = likelihood.steps.residuals(table, region.basins[0].theta, likelihood.stride)
+    squares = np.divide(errors**2, variances, out=np.zeros_like(errors), where=variances > 0).sum(axis=0)
+    return 0.5 * float(squares @ sample.weights if len(sample.weights) else squares.sum())

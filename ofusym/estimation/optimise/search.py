@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.estimation.likelihood import Likelihood
-from ofusym.estimation.loss import SMALL_SAMPLE, Loss, Sample
+from ofusym.estimation.loss import SMALL_SAMPLE, Loss
 from ofusym.estimation.optimise.descent import Minimum, descend, newton_step
 from ofusym.estimation.optimise.lines import along
-from ofusym.runtime.tiles import doubles
 
 # A basin this far above the best, in units of the loss, is of no interest to any confidence set.
 _HOPELESS = 60.0
@@ -34,7 +33,7 @@ class Effort(NamedTuple):
 
     def descend(self, loss: Loss, start: np.ndarray) -> Minimum:
         box = loss.likelihood
-        return descend(loss, start, box.low, box.high, self.tolerance, self.most_steps)
+        return descend(loss, start, box.low, box.high, max(self.tolerance, loss.roughness), self.most_steps)
 
 
 # An agent searches afresh at every re-plan and keeps what it found, so each search can be light.
@@ -152,7 +151,7 @@ def _verified(
 def _part(loss: Loss, size: int, rng: np.random.Generator) -> Loss:
     assert loss.sample is not None
     columns = ((np.arange(size) + rng.random(size)) * loss.sample.size / size).astype(int)
-    return replace(loss, sample=Sample(doubles(loss.sample.table[:, columns]), (size,)))
+    return replace(loss, sample=loss.sample.take(columns, np.ones(size)))
 
 
 def _is_one_valley(loss: Loss, best: Minimum, points: np.ndarray) -> bool:

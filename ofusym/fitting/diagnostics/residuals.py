@@ -13,6 +13,7 @@ from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.steps import Equation
 from ofusym.estimation.likelihood.walls import rank
 from ofusym.runtime.records import Records
+from ofusym.runtime.system import System
 from ofusym.runtime.walls import CLIPPED, FREE
 
 # Errors this small beside the steps themselves are the rounding of a log's digits.
@@ -36,23 +37,30 @@ def residuals(likelihood: Likelihood, records: Records, theta: np.ndarray) -> li
     steps = likelihood.steps
     found = steps.residuals(records.table, theta, likelihood.stride)
     rows = zip(steps.states.tolist(), steps.equations, *found, strict=True)
-    return [_of_equation(likelihood, records, *row) for row in rows]
+    stated = _stated_noise(likelihood.system, theta)
+    return [_of_equation(likelihood, records, stated, *row) for row in rows]
+
+
+def _stated_noise(system: System, theta: np.ndarray) -> np.ndarray:
+    """Each equation's level as it is written; NaN unless that is one positive number, of its own."""
+    covariance = system.equations.value(
+        "covariance", system.states.start, np.zeros(len(system.actions)), theta
+    )
+    is_plain = system.has_additive_noise and not np.tril(covariance, -1).any()
+    return np.where(is_plain & (covariance.diagonal() > 0), np.sqrt(np.abs(covariance.diagonal())), np.nan)
 
 
 def _of_equation(
     likelihood: Likelihood,
     records: Records,
+    stated: np.ndarray,
     state: int,
     equation: Equation,
     errors: np.ndarray,
     variances: np.ndarray,
 ) -> Residuals:
     system, durations, seen = likelihood.system, records.durations, records.next_states[state]
-    name, is_constant = (
-        system.states.names[state],
-        system.has_additive_noise and not likelihood.steps.is_correlated,
-    )
-    stated, stray = float(np.sqrt(variances[0] / durations[0])) if is_constant else np.nan, 0.0
+    name, stray = system.states.names[state], 0.0
     exact, deviations = np.flatnonzero(variances == 0), np.sqrt(variances, out=variances)
     if equation.wall != FREE:
         rank(equation.address, seen, errors, deviations, ranks := np.full(len(seen), np.nan))
@@ -78,4 +86,4 @@ def _of_equation(
         # A reading exactly on a mirror, as rounding gives, is no outlier: its rank is kept from 0 and 1.
         tail = ndtr(-np.abs(scores[near]) * is_inside).clip(1e-15, 0.5 / len(scores))
         scores[near] = ndtri(np.clip(ranks[near], tail, 1 - tail))
-    return Residuals(name, state, scores, len(errors) - len(exact), stated, stray, errors)
+    return Residuals(name, state, scores, len(errors) - len(exact), stated[state], stray, errors)

@@ -40,7 +40,7 @@ def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -
 
 def _rises(optimum: Optimum, size: int, delta: float) -> np.ndarray:
     likelihood, is_held = optimum.loss.likelihood, optimum.estimates_noise
-    if not (likelihood.steps.has_unknown_noise or is_held):
+    if not (likelihood.is_in_noise.any() or is_held):
         return np.full(likelihood.parameters, profile.allowed_rise(delta))
     slopes = likelihood.system.equations.entries("drift/parameters")
     fitted = int(np.bincount(slopes[:, 0], minlength=1).max())

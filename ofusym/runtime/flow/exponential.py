@@ -18,7 +18,7 @@ from ofusym.runtime.structs import DOUBLES, INTEGER
 from ofusym.runtime.tiles import at, call, clear, copy
 
 # With the norm of A at most this, so many terms reach rounding.
-_SHORT, _TERMS = 0.125, 11
+_SHORT, _WEIGHTS = 0.125, tuple(1 / term for term in range(13, 1, -1))
 # The matrices. GROWTH is exp(A) less the identity, which keeps the digits of slow modes beside fast ones.
 SLOPE, SPREAD, MEAN, GROWTH, COVARIANCE, _ACTIVE, _FIRST, _SECOND = range(MATRICES)
 # A lane with a larger norm than this comes out undefined, so that it cannot hold up the others.
@@ -30,22 +30,20 @@ _SHIFT_ERROR, _SPREAD_ERROR = 10.0, 0.1
 
 @internal
 def _multiply(product: Any, left: Any, right: Any, n: int, width: int) -> None:
-    clear(product, n * n * width)
     for i in range(n):
-        for k in range(n):
-            factor, target, source = (
-                at(left, (i * n + k) * width),
-                at(product, i * n * width),
-                at(right, k * n * width),
-            )
-            if width == 1:
-                only = factor[0]
-                for j in range(n):
-                    target[j] += only * source[j]
-            else:
-                for first in range(0, n * width, width):
-                    for lane in range(width):
-                        target[first + lane] += factor[lane] * source[first + lane]
+        for j in range(n):
+            if width == 1:  # setting up vectorised loops would take longer
+                total = 0.0
+                for k in range(n):
+                    total += left[i * n + k] * right[k * n + j]
+                product[i * n + j] = total
+                continue
+            target = at(product, (i * n + j) * width)
+            clear(target, width)
+            for k in range(n):
+                first, second = at(left, (i * n + k) * width), at(right, (k * n + j) * width)
+                for lane in range(width):
+                    target[lane] += first[lane] * second[lane]
 
 
 @internal
@@ -62,20 +60,15 @@ def _scale(target: Any, factors: Any, size: int, width: int) -> None:
 
 
 @internal
-def _add_transposed(target: Any, weight: float, source: Any, n: int, width: int) -> None:
-    for i in range(n):
-        for k in range(n):
-            _add(at(target, (i * n + k) * width), weight, at(source, (k * n + i) * width), width)
-
-
-@internal
 def _carry(matrices: Any, growth: Any, covariance: Any, n: int, width: int) -> Any:
     """(I + growth) covariance (I + growth)', in scratch."""
     size = n * n * width
     first, second = at(matrices, _FIRST * size), at(matrices, _SECOND * size)
     _multiply(first, growth, covariance, n, width)
     copy(second, covariance, size)
-    _add_transposed(second, 1.0, first, n, width)
+    for i in range(n):
+        for k in range(n):
+            _add(at(second, (i * n + k) * width), 1.0, at(first, (k * n + i) * width), width)
     _multiply(first, growth, second, n, width)
     _add(first, 1.0, second, size)
     return first
@@ -104,6 +97,26 @@ def _shorten(matrices: Any, n: int, width: int, shares: Any, row_sums: Any) -> N
     _scale(at(matrices, SPREAD * size), shares, size, width)
 
 
+@internal
+def _sum_series(
+    a: Any, q: Any, mean: Any, covariance: Any, growth: Any, pulled: Any, n: int, width: int
+) -> None:
+    """By Horner's rule. `growth` and `pulled` are A times the sums so far."""
+    clear(growth, n * n * width)
+    clear(pulled, n * n * width)
+    for weight in _WEIGHTS:
+        for i in range(n):
+            for k in range(n):
+                own, mirrored, identity = (i * n + k) * width, (k * n + i) * width, 1.0 if i == k else 0.0
+                for lane in range(width):
+                    mean[own + lane] = identity + weight * growth[own + lane]
+                    covariance[own + lane] = q[own + lane] + weight * (
+                        pulled[own + lane] + pulled[mirrored + lane]
+                    )
+        _multiply(growth, a, mean, n, width)
+        _multiply(pulled, a, covariance, n, width)
+
+
 def _propagate(matrices: Any, n: int, width: int, shares: Any, spare: Any) -> None:
     """From SLOPE and SPREAD, which are spoilt, fill MEAN, GROWTH and COVARIANCE. The last two are rows."""
     size = n * n * width
@@ -111,18 +124,7 @@ def _propagate(matrices: Any, n: int, width: int, shares: Any, spare: Any) -> No
     growth, covariance = at(matrices, GROWTH * size), at(matrices, COVARIANCE * size)
     active, first = at(matrices, _ACTIVE * size), at(matrices, _FIRST * size)
     _shorten(matrices, n, width, shares, spare)
-    clear(growth, size)
-    clear(first, size)
-    for term in range(_TERMS + 1, 0, -1):  # Horner's rule: `growth` and `first` are A times the sums so far
-        weight = 1.0 / (term + 1)
-        for place in range(size):
-            mean[place], covariance[place] = weight * growth[place], q[place] + weight * first[place]
-        for i in range(n):
-            for lane in range(width):
-                mean[i * (n + 1) * width + lane] += 1.0
-        _add_transposed(covariance, weight, first, n, width)
-        _multiply(growth, a, mean, n, width)
-        _multiply(first, a, covariance, n, width)
+    _sum_series(a, q, mean, covariance, growth, first, n, width)
     while True:
         is_short = False
         for lane in range(width):
@@ -189,22 +191,31 @@ def _linearise(flow: Any, work: Any, share: float, width: int) -> None:
     call(flow.propagate, work.matrices, n, width, work.misfit, work.scales)
 
 
+@inlined
+def _across(entry: Any, width: int, row: Any, count: int) -> Any:
+    """An entry of a matrix in every lane. One that all lanes share is copied along `row`."""
+    if width == count:
+        return entry
+    value = entry[0]
+    for lane in range(count):
+        row[lane] = value
+    return row
+
+
 @internal
 def _move(flow: Any, work: Any, share: float, width: int, moments: Any) -> None:
     """Add to the moments what `linearise` found, as if their covariance had been zero."""
     n, count, length, size = flow.states, work.count, work.length, flow.states**2 * width
-    stride = 1 if width > 1 else 0
-    for i in range(n):
-        shift = at(moments, i * count)
-        for k in range(n):
-            mean, drift = at(work.matrices, MEAN * size + (i * n + k) * width), rate(flow, work, k)
-            for lane in range(count):
-                shift[lane] += share * length[lane] * mean[lane * stride] * drift[lane]
-            if k <= i and flow.places[i * n + k] >= 0:
-                target = at(moments, flow.places[i * n + k] * count)
-                added = at(work.matrices, COVARIANCE * size + (i * n + k) * width)
-                for lane in range(count):
-                    target[lane] += added[lane * stride]
+    spread = work.misfit
+    for place in range(n * n):
+        i, k = divmod(place, n)
+        shift, drift = at(moments, i * count), rate(flow, work, k)
+        mean = _across(at(work.matrices, MEAN * size + place * width), width, spread, count)
+        for lane in range(count):
+            shift[lane] += share * length[lane] * mean[lane] * drift[lane]
+        if k <= i and flow.places[place] >= 0:
+            added = _across(at(work.matrices, COVARIANCE * size + place * width), width, spread, count)
+            _add(at(moments, flow.places[place] * count), 1.0, added, count)
 
 
 @internal
@@ -255,14 +266,18 @@ def _follow_linear(flow: Any, work: Any) -> None:
         work.length[lane], work.is_stiff[lane] = work.duration[lane], 1.0
         is_same &= work.duration[lane] == work.duration[0]
     width = 1 if is_same else count
-    for j in range(-1, work.nudged):
-        moments, value = at(work.moments, (1 + j) * flow.moments * count), theta[max(j, 0)]
-        if j >= 0:
-            theta[j] = value + work.nudges[j]
+    evaluate(flow, work, work.moments)
+    _linearise(flow, work, 1.0, width)
+    _move(flow, work, 1.0, width, work.moments)
+    for position in range(work.nudged):
+        j = flow.nudging_order[position]
+        moments, value = at(work.moments, (1 + j) * flow.moments * count), theta[j]
+        theta[j] = value + work.nudges[j]
         evaluate(flow, work, moments)
-        _linearise(flow, work, 1.0, width)
+        if position >= flow.plain_parameters:
+            _linearise(flow, work, 1.0, width)
         _move(flow, work, 1.0, width, moments)
-        theta[max(j, 0)] = value
+        theta[j] = value
 
 
 stiff_substep = Routine(_stiff_substep, Flow.type, Work.type, DOUBLES, DOUBLES)

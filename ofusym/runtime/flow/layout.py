@@ -32,6 +32,8 @@ class Flow(Struct):
     depths: Integers  # for each state, the equations that noise passes through to reach it
     is_uniform: bool  # J and S depend on theta alone
     has_jumps: bool
+    plain_parameters: int  # how many are in neither J nor S
+    nudging_order: Integers  # those come first
 
 
 class Work(Struct):

@@ -83,11 +83,12 @@ def _try_series(series: int, flow: Any, work: Any) -> bool:
     count, remaining, theta, has_others = work.count, work.remaining, work.theta, False
     found = at(work.tile, flow.moment_row * LANES)
     for j in range(-1, work.nudged):
-        value = theta[max(j, 0)]
+        value = theta[j] if j >= 0 else 0.0
         if j >= 0:
             theta[j] = value + work.nudges[j]
         call(series, count, work.tile, theta, flow.numbers)
-        theta[max(j, 0)] = value
+        if j >= 0:
+            theta[j] = value
         for lane in range(count if j < 0 else 0):
             remaining[lane] = select(found[flow.moments * LANES + lane] > 0.0, 0.0, 1.0)
             has_others |= remaining[lane] > 0.0
