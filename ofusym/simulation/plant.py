@@ -69,8 +69,17 @@ class Plant:
         if sound == count:
             return Stretch(records, policy, rewards, total, None)
         reached = records.next_states[:, sound]
-        broken = int(np.argmin(np.isfinite(reached)))
+        broken = self._culprit(records.states[:, sound], records.actions[:, sound], reached)
         return Stretch(records.take(slice(sound)), policy, rewards[:sound], total, broken, reached[broken])
+
+    def _culprit(self, state: np.ndarray, action: np.ndarray, reached: np.ndarray) -> int:
+        """Equations that are followed fail together, so the blame goes to the one that moved fastest."""
+        drift, noise = (
+            self._system.equations.value(q, state, action, self._sampler.theta) for q in ("drift", "noise")
+        )
+        with np.errstate(all="ignore"):
+            speeds = np.nan_to_num(np.abs(drift) + np.abs(noise).sum(axis=1), nan=np.inf, posinf=np.inf)
+        return int(np.where(np.isfinite(reached), -1.0, speeds).argmax())
 
     def accept(self, stretch: Stretch, count: int) -> None:
         """The controller's memory moves on only now, by what it really saw."""

@@ -137,3 +137,16 @@ def test_agents_saved_in_format_1_still_open_whole(path):
     assert agent.events == expected["events"]
     assert agent.estimate == pytest.approx(expected["estimate"], rel=1e-3, abs=1e-3)
     assert agent.act(expected["state"]) == pytest.approx(expected["action"], abs=1e-3)
+
+
+def test_an_agent_of_format_1_keeps_its_euler_step_when_saved_again(tmp_path):
+    ofusym.Agent.load(HERE / "format1" / "two_states.npz").save(tmp_path / "agent")
+    assert ofusym.Agent.load(tmp_path / "agent").model.clock == "euler"
+
+
+def test_fields_from_a_later_release_are_ignored(tmp_path):
+    agent = ofusym.Agent(BENIGN)
+    drive(agent, 50)
+    agent.save(tmp_path / "agent")
+    np.savez(tmp_path / "later.npz", **np.load(tmp_path / "agent"), **{"estimator.novelty": np.ones(3)})
+    assert drive(ofusym.Agent.load(tmp_path / "later.npz"), 50) == drive(agent, 50)

@@ -13,6 +13,8 @@ from ofusym.runtime.tiles import LANES, at, call, clear, copy, multiply
 # A substep's estimated error may be this share of the noise, plus these of the move and of the state.
 # The true error is about a tenth of that, which a million rows of a log would not show.
 OF_NOISE, OF_MOVE, OF_STATE = 1e-3, 1e-6, 1e-14
+# The stiff method is of low order, and would need thousands of substeps for that share of a move.
+_OF_STIFF_MOVE = 1e-4
 # A decay this many times faster than the time that remains would take some thirty explicit substeps.
 _STIFF = 60.0
 # No substep is shorter. At this share the move is no guide, as it may start from nothing, so an error
@@ -74,7 +76,8 @@ def _measure(flow: Any, work: Any) -> None:
             for lane in range(count):
                 scale[lane] /= 1.0 - work.remaining[lane] + work.share[lane]
         for lane in range(count):
-            exact = OF_MOVE * abs(trial[i * count + lane]) + OF_STATE * abs(state[lane])
+            of_move = select(work.is_stiff[lane] != 0.0, _OF_STIFF_MOVE, OF_MOVE)
+            exact = of_move * abs(trial[i * count + lane]) + OF_STATE * abs(state[lane])
             exact += select(work.share[lane] <= _LEAST_SHARE, OF_MOVE * (1.0 + abs(state[lane])), 0.0)
             scale[lane] += exact * (1.0 / OF_NOISE) + TINY
             ratio = abs(errors[i * count + lane]) / (OF_NOISE * scale[lane])
