@@ -88,12 +88,12 @@ def conclude(
     if defined.is_proved and (drift.is_proved or drift.lyapunov):
         return f"stable, but {standing}"
     limit = conditions["limit_drift"]
-    verb = "can diverge" if drift.for_every_lyapunov else "may diverge"
+    verb = "can diverge" if drift.diverges else "may diverge"
     if not contraction.is_proved and contraction.largest_step:
         return f"{verb} at this step size; contracts below {contraction.largest_step:g}"
     if drift.is_refuted and (limit.is_proved or limit.lyapunov):
         return f"stable in continuous time, but {verb} from far out at this step size; {standing}"
-    if drift.for_every_lyapunov:
+    if drift.diverges:
         cure = " under the worst actions (--policy checks a closed loop)" if has_free_actions else ""
         return f"can diverge{cure}; {standing}"
     return f"not shown to be stable; {standing}"

@@ -44,6 +44,7 @@ class Verdict:
     constants: ByName[float] = field(default_factory=ByName)
     lyapunov: str | None = None  # a line to paste, whose function was found and proved to work
     for_every_lyapunov: bool = False  # refuted whatever the function
+    diverges: bool = False  # and some run was proved to leave every bounded set
     largest_step: float | None = None  # this step and all shorter ones are proved to contract
 
     @property

@@ -52,6 +52,36 @@ def test_a_policy_turns_an_unstable_plant_into_a_contraction():
     assert 0.99 * 2 / 1.5 < closed.conditions.contraction.largest_step < 2 / 1.5
 
 
+@pytest.mark.parametrize(
+    ("equation", "diverges"),
+    [
+        ("d(c) = 0*dt", False),
+        ("next(c) = c", False),
+        ("d(c) = max(1 - c^2, 0)*(dt + dW2)", False),
+        ("d(c) = x^2*dt", False),  # x dies away, so c settles
+        ("d(c) = s*dW2", True),
+        ("d(c) = s*dt", True),
+        ("d(c) = 0*dt\nstate y = 0\nd(y) = y*dt", True),
+    ],
+)
+@pytest.mark.parametrize("lyapunov", ["", "lyapunov = x^2 + c^2"])
+def test_only_a_state_that_keeps_moving_can_diverge(equation, diverges, lyapunov):
+    text = f"state x = 1\nstate c = 1\nparam s in [0, 1]\nclock euler(0.1)\nd(x) = -x*dt\n{equation}\n"
+    result = ofusym.check(ofusym.parse(text + lyapunov))
+    assert result.conditions.drift.for_every_lyapunov
+    assert ("diverge" in result.conclusion) == diverges
+
+
+@pytest.mark.parametrize(("kind", "status"), [("action", "refuted"), ("param", "undecided")])
+def test_an_action_may_switch_along_a_run_but_a_parameter_may_not(kind, status):
+    """Each stiffness gives a damped spring, and changing it in time pumps the spring up."""
+    text = f"state q = 0\nstate v = 0\n{kind} k in [1, 9]\nparam c in [0.2, 0.3]\nclock euler(0.01)\n"
+    verdict = ofusym.check(ofusym.parse(text + "d(q) = v*dt\nd(v) = (-k*q - c*v)*dt")).conditions.contraction
+    assert verdict.status == status
+    if verdict.is_refuted:
+        assert verdict.witness.point.c == verdict.witness.other.c
+
+
 def test_no_largest_step_is_claimed_when_the_drift_depends_on_the_step():
     contraction = ofusym.check(ofusym.parse("state x = 0\nnext(x) = 0.25*x + dW")).conditions.contraction
     assert (contraction.rate, contraction.largest_step) == (0.75, None)

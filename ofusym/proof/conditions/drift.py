@@ -24,7 +24,7 @@ from ofusym.proof.arithmetic.intervals import ONE, exactly
 from ofusym.proof.budget import TooLarge, optional
 from ofusym.proof.conditions import changes, cones, exponential, forms
 from ofusym.proof.conditions.contraction import line_to_paste
-from ofusym.proof.conditions.escape import escapes
+from ofusym.proof.conditions.escape import escapes, strongest
 from ofusym.proof.conditions.far_field import FarField
 from ofusym.proof.matrices.certificates import certify, tiny_step
 from ofusym.proof.matrices.family import Family
@@ -60,13 +60,15 @@ class Drift:
             return verdict
         with optional():
             if escape := self._escape():
-                return replace(verdict, for_every_lyapunov=True) if verdict.is_refuted else escape
+                if verdict.is_refuted:
+                    return replace(verdict, for_every_lyapunov=True, diverges=escape.diverges)
+                return escape
             if found := self._quick_find() or self._slow_find():
                 return replace(verdict, lyapunov=found.lyapunov)
         return verdict
 
     def _escape(self) -> Verdict | None:
-        return next(escapes(self._system, self._far.linear, self._in_limit), None)
+        return strongest(escapes(self._system, self._far.linear, self._in_limit))
 
     def _proved(self, rate: fmpq) -> Verdict:
         """`rate` is a supremum of the rates that hold."""

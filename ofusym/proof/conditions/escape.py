@@ -3,9 +3,13 @@
 Either condition brings the state back to a ball in finite expected time, from anywhere and under
 any actions. That fails if one coordinate has no inward drift far out and bounded noise (Wald's
 identity), or if distances grow geometrically faster than the noise (Borel-Cantelli).
+
+A state that is not brought back may also just stay where it is. It diverges only if a drift or a noise
+keeps it moving.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
@@ -20,12 +24,25 @@ from ofusym.proof.arithmetic.sampling import Sampler
 from ofusym.proof.arithmetic.series import LINEAR, Tail
 from ofusym.proof.arithmetic.slopes import Slopes
 from ofusym.proof.arithmetic.space import Point
+from ofusym.proof.budget import optional
 from ofusym.proof.matrices import spectra
 from ofusym.proof.matrices.family import Matrix, sampled
 from ofusym.proof.system import System
 from ofusym.proof.verdicts import Verdict, refuted
 
-_NO_V = "so no V can work"
+
+def no_return(claim: str, witness: verdicts.Witness, diverges: bool = True) -> Verdict:
+    return replace(refuted(f"{claim} {{}}, so no V can work", witness, True), diverges=diverges)
+
+
+def strongest(found: Iterable[Verdict]) -> Verdict | None:
+    """The first that shows a divergence, or else the first."""
+    found = iter(found)
+    first = next(found, None)
+    if first and not first.diverges:
+        with optional():
+            return next((verdict for verdict in found if verdict.diverges), first)
+    return first
 
 
 def escapes(system: System, linear: Matrix | None, in_limit: bool) -> Iterator[Verdict]:
@@ -71,12 +88,21 @@ def _unrestrained(system: System, x: sp.Symbol) -> Iterator[Verdict]:
     for side in system.space.axes[x].open_sides:
         outward = side * system.velocity[x]
         for setting in _settings(system, x, side, outward):
-            if far_out(system, x, side, setting)(outward).span.low >= 0:
-                yield refuted(f"nothing pulls {x.name} back {{}}, {_NO_V}", _ray(x, side, setting), True)
+            if (push := far_out(system, x, side, setting)(outward)).span.low >= 0:
+                moves = push.sign > 0 or _is_shaken(system, x, side, setting)
+                yield no_return(f"nothing pulls {x.name} back", _ray(x, side, setting), moves)
             if action := _overpowering(system, outward, setting):
                 rest = {y: value for y, value in setting.items() if y != action}
-                claim = f"the unbounded action {action.name} can outdo any pull {{}}, {_NO_V}"
-                yield refuted(claim, _ray(x, side, rest), True)
+                claim = f"the unbounded action {action.name} can outdo any pull"
+                yield no_return(claim, _ray(x, side, rest))
+
+
+def _is_shaken(system: System, x: sp.Symbol, side: int, setting: Point) -> bool:
+    """Whether, for some values of what the setting leaves open, noise reaches x however far out it is."""
+    scales = system.noise_rows[x].values()
+    choices = system.space.typical_points(symbols(*scales).difference(system.states))
+    tails = (far_out(system, x, side, choice | setting) for choice in choices)
+    return any(tail(scale).sign for tail in tails for scale in scales)
 
 
 def _overpowering(system: System, outward: sp.Expr, setting: Point) -> sp.Symbol | None:
@@ -102,8 +128,7 @@ def _overshoots(system: System, x: sp.Symbol) -> Iterator[Verdict]:
 
     for setting in _settings(system, x, sides[0], mean**2):
         if all(is_thrown_further(side, setting) for side in sides):
-            claim = f"each step throws {x.name} further out {{}}, {_NO_V}"
-            yield refuted(claim, _ray(x, sides[0], setting), True)
+            yield no_return(f"each step throws {x.name} further out", _ray(x, sides[0], setting))
 
 
 def _unstable_mode(system: System, linear: Matrix, in_limit: bool) -> Iterator[Verdict]:
@@ -122,4 +147,4 @@ def _unstable_mode(system: System, linear: Matrix, in_limit: bool) -> Iterator[V
         matrix = {position: values(entry) for position, entry in linear.items()}
         if spectra.flow_grows(matrix, size) if in_limit else spectra.steps_grow(matrix, size, step):
             what = "the drift has" if in_limit else "the steps have"
-            yield refuted(f"far out, {what} a growing mode {{}}, {_NO_V}", verdicts.at(point), True)
+            yield no_return(f"far out, {what} a growing mode", verdicts.at(point))

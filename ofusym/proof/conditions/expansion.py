@@ -3,7 +3,8 @@
 Suppose that V, within constant factors of a norm, contracts by κ < 1. Fix x. Then the map
 z -> z + eps·(f(x + z) - f(x)) draws every z to zero at the rate κ, so I + eps·∂f/∂x has a bounded
 norm and a spectral radius of at most κ. A jump, an unbounded slope, or eigenvalues that reach or
-approach the unit circle therefore rule out every V. So does a product of such matrices that grows.
+approach the unit circle therefore rule out every V. So does a product of such matrices that grows,
+if they share their parameters: V may differ from one plant to another, as a run never changes them.
 """
 
 from collections.abc import Iterator
@@ -94,14 +95,25 @@ class Expansion:
         """Two Jacobians that each shrink differences, but not when they take turns."""
         if not 1 < self._size <= _SWITCHED:
             return
-        sampler = self._sampler
-        rows = sampler.draw(400)
-        moves = self._moves(rows)
-        along = moves.reshape(len(rows), -1) @ sampler.random.normal(size=(self._size**2, 8))
-        chosen = np.unique([along.argmax(axis=0), along.argmin(axis=0)])[:10]
-        points = [sampler.exact(rows[k], 6) for k in chosen]
-        speed = abs(np.linalg.eigvals(moves[chosen]) - 1).max()
-        for first, second, counts in spectra.unstable_turns(moves[chosen], speed):
+        parameters = {parameter.symbol for parameter in self._system.model.parameters}
+        is_constant = np.array([x in parameters for x in self._sampler.variables])
+        rows = self._sampler.draw(400)
+        if not is_constant.any():
+            yield from self._turns(self._extremes(rows))
+            return
+        for plant in np.unique(self._extremes(rows) * is_constant, axis=0):
+            yield from self._turns(self._extremes(np.where(is_constant, plant, rows)))
+
+    def _extremes(self, rows: np.ndarray) -> np.ndarray:
+        """A few rows whose Jacobians lie far apart."""
+        directions = self._sampler.random.normal(size=(self._size**2, 8))
+        along = self._moves(rows).reshape(len(rows), -1) @ directions
+        return rows[np.unique([along.argmax(axis=0), along.argmin(axis=0)])[:10]]
+
+    def _turns(self, rows: np.ndarray) -> Iterator[Verdict]:
+        moves, points = self._moves(rows), [self._sampler.exact(row, 6) for row in rows]
+        speed = abs(np.linalg.eigvals(moves) - 1).max()
+        for first, second, counts in spectra.unstable_turns(moves, speed):
             a, b, step = points[first], points[second], constant_range(self._system.eps)
             if spectra.turns_grow(self._bounds_at(a), self._bounds_at(b), counts, self._size, step):
                 claim = f"small differences grow when turns of {counts[0]} and {counts[1]} steps alternate"
