@@ -8,7 +8,10 @@ from ofusym.cli.common import REFUTED, UNSETTLED, AsJson, ModelPath, Settings, l
 def command(
     model: ModelPath,
     policy: Annotated[
-        str | None, typer.Option(metavar='"u = ..."', help="Check the closed loop under this policy.")
+        str | None,
+        typer.Option(
+            metavar='"u = ..."', help="Check the closed loop under this policy, held between events."
+        ),
     ] = None,
     require: Annotated[
         str | None,

@@ -9,12 +9,9 @@ from ofusym.errors import ModelError, did_you_mean
 from ofusym.language import Model, with_policy
 from ofusym.proof import budget
 from ofusym.proof.conditions import lipschitz
-from ofusym.proof.conditions.contraction import Contraction
-from ofusym.proof.conditions.drift import Drift
-from ofusym.proof.conditions.far_field import FarField
 from ofusym.proof.conditions.noise import noise
-from ofusym.proof.conditions.radius import radius
 from ofusym.proof.report import CONDITIONS, THEOREM, Check, conclude
+from ofusym.proof.steps import Steps, steps_of
 from ofusym.proof.system import System
 from ofusym.proof.verdicts import Verdict, first_failure, proved, undecided
 from ofusym.results import ByName
@@ -40,32 +37,29 @@ def check(
     _validate(timeout, horizon, delta)
     with budget.within(timeout), np.errstate(all="ignore"):
         system = System(model if policy is None else with_policy(model, policy))
-        contraction = Contraction(system)
-        conditions = _decide(system, contraction, required)
-        defined = _attempt(lambda: system.defined, 1)
-        certificate, reach = contraction.certificate, None
-        walls_stretch = bool(certificate and not contraction.survives_walls(certificate.norm))
-        if certificate and not walls_stretch:
-            with budget.optional():
-                reach = radius(system, certificate, horizon, delta)
-    conclusion = conclude(conditions, defined, bool(system.actions), walls_stretch)
+        steps = steps_of(system)
+        conditions = _decide(system, steps, required)
+        defined = _attempt(steps.defined, 1)
+        walls_stretch, reach = steps.walls_stretch(), None
+        with budget.optional():
+            reach = steps.radius(horizon, delta)
+    conclusion = conclude(conditions, defined, steps.success, bool(system.actions), walls_stretch)
     if system.model.feedback:
         conclusion = f"under this policy: {conclusion}"
     status = (first_failure(conditions[name] for name in required) or proved("")).status
     return Check(conditions, conclusion, status, required, system.model.source.policy, reach, horizon, delta)
 
 
-def _decide(system: System, contraction: Contraction, required: tuple[str, ...]) -> ByName[Verdict]:
-    far = FarField(system, contraction)
+def _decide(system: System, steps: Steps, required: tuple[str, ...]) -> ByName[Verdict]:
     # Each takes at most this share of the time that is left, so that a hard one cannot starve the rest.
     plan: dict[str, tuple[Callable[[], Verdict], float]] = {
         "noise": (lambda: noise(system), 0.25),
         "reward_bounded": (lambda: lipschitz.reward_bounded(system), 0.25),
         "reward_lipschitz": (lambda: lipschitz.reward_lipschitz(system), 0.25),
         "dynamics_lipschitz": (lambda: lipschitz.dynamics_lipschitz(system), 0.5),
-        "contraction": (contraction.decide, 0.75),
-        "drift": (Drift(far, in_limit=False).decide, 0.6),
-        "limit_drift": (Drift(far, in_limit=True).decide, 0.9),
+        "contraction": (steps.decide_contraction, 0.75),
+        "drift": (steps.drift, 0.6),
+        "limit_drift": (steps.limit_drift, 0.9),
     }
     verdicts = {name: _attempt(*task) for name, task in plan.items()}
     late = undecided(str(budget.OutOfTime()))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import sympy as sp
+from flint import fmpq
 
 from ofusym.language import functions as fn
 from ofusym.language.calculus import Gradient
@@ -51,6 +52,10 @@ class Domain:
         if (found := self._ranges(expression)).is_finite:
             return found
         return found & self._ranges(algebra.if_small(algebra.expanded, expression, expression))
+
+    def supremum(self, expression: sp.Expr) -> fmpq:
+        """An upper bound, sought even when there is no lower one."""
+        return (self.range(expression) & self._ranges(expression)).high
 
     def tamed(self, expression: sp.Expr) -> sp.Expr:
         """The same function, with products such as x/(1 + |x|) clipped to their range so that it shows."""

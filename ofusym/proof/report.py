@@ -65,9 +65,16 @@ def listing(names: list[str]) -> str:
 
 
 def conclude(
-    conditions: Mapping[str, Verdict], defined: Verdict, has_free_actions: bool, walls_stretch: bool
+    conditions: Mapping[str, Verdict],
+    defined: Verdict,
+    success: str,
+    has_free_actions: bool,
+    walls_stretch: bool,
 ) -> str:
-    """`defined` is the verdict on whether the drift and the noise exist everywhere."""
+    """`defined` is the verdict on whether the drift and the noise exist everywhere.
+
+    `success` is what the theorem's five conditions amount to.
+    """
     failed = [name for name in THEOREM if conditions[name].is_refuted]
     unknown = [name for name in THEOREM if conditions[name].status == "undecided"]
     drift, contraction = conditions["drift"], conditions["contraction"]
@@ -76,9 +83,9 @@ def conclude(
     if not failed and not unknown:
         if walls_stretch:
             return "the theorem's five conditions hold, but the walls can stretch the norm that contracts"
-        return "the regret theorem applies"
+        return success
     if {*failed, *unknown} == {"contraction"} and contraction.lyapunov and not walls_stretch:
-        return "the regret theorem applies, with another 'lyapunov' line"
+        return f"{success}, with another 'lyapunov' line"
     if failed:
         standing = f"outside the theorem: {listing(failed)} {'fails' if len(failed) == 1 else 'fail'}"
     else:

@@ -16,8 +16,10 @@ Written = Mapping[str, tuple[sp.Expr, Iterable[Requirement]]]
 
 
 class System:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, copies: Mapping[sp.Symbol, sp.Symbol] | None = None) -> None:
         self.model = model
+        # For some states, the action that stands for its value at the start of the step.
+        self.copies = copies or {}
         self.states = [state.symbol for state in model.states]
         self.start = {state.symbol: state.start for state in model.states}
         self.actions = [] if model.feedback else [action.symbol for action in model.actions]

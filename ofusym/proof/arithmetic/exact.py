@@ -19,6 +19,10 @@ def dense(entries: Entries, rows: int, columns: int | None = None) -> fmpq_mat:
     return matrix
 
 
+def sparse(matrix: fmpq_mat) -> dict[tuple[int, int], fmpq]:
+    return {(i, j): value for i, row in enumerate(matrix.tolist()) for j, value in enumerate(row) if value}
+
+
 def identity(size: int) -> fmpq_mat:
     return dense({(i, i): fmpq(1) for i in range(size)}, size)
 

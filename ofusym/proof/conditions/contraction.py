@@ -17,7 +17,7 @@ from ofusym.proof.budget import optional
 from ofusym.proof.conditions.expansion import Expansion, around_circle
 from ofusym.proof.lazy import lazy
 from ofusym.proof.matrices.certificates import Certificate, certify, largest_step, tiny_step
-from ofusym.proof.matrices.family import Family, Matrix
+from ofusym.proof.matrices.family import Family, Matrix, jacobian
 from ofusym.proof.matrices.norms import Norm, Polyhedral
 from ofusym.proof.matrices.search import find_norm
 from ofusym.proof.matrices.shapes import Growth, homogeneous_degree
@@ -30,6 +30,8 @@ def line_to_paste(norm: Norm, variables: Sequence[sp.Symbol]) -> str:
 
 
 class Contraction:
+    """Chooses the V to judge, and judges Euler's step in it. Other steps override the last methods."""
+
     def __init__(self, system: System) -> None:
         self._system = system
         self._walled = [i for i, x in enumerate(system.states) if x in system.walls]
@@ -38,9 +40,7 @@ class Contraction:
 
     @lazy
     def _jacobian(self) -> Matrix:
-        index = {x: j for j, x in enumerate(self._system.states)}
-        rows = enumerate(self._system.drift.gradients)
-        return {(i, index[x]): slope for i, gradient in rows for x, slope in gradient.items()}
+        return jacobian(self._system.drift.gradients, self._system.states)
 
     @lazy
     def family(self) -> Family:
@@ -81,10 +81,9 @@ class Contraction:
         return all(norm.ignores_sign(i) for i in self._walled)
 
     def decide(self) -> Verdict:
-        system = self._system
-        if system.domain.periodic:
-            return first_failure(around_circle(system, x) for x in system.domain.periodic) or undecided("")
-        flaw = first_failure(system.drift.regularity())
+        if self._system.domain.periodic and (verdict := self._on_circle()):
+            return verdict
+        flaw = self._flaw()
         if flaw and flaw.is_refuted:
             return replace(flaw, reason=f"{flaw.reason}, so no V can contract", for_every_lyapunov=True)
         if not flaw and (proof := self._by_proof()):
@@ -97,7 +96,7 @@ class Contraction:
         if self.family.shared and self.family.size <= 4 and self._against_every_norm:
             return None
         if self._given:
-            found = certify(self.family, self._given, self._system.step)
+            found = self._certify(self._given)
             return self._proved(found) if found else None
         if self._may_be_another_norm() or not (found := self._found):
             return None
@@ -109,10 +108,6 @@ class Contraction:
                 return replace(pair, for_every_lyapunov=bool(self._against_every_norm))
             return pair
         return self._against_every_norm or next(self._expansion.by_switching(), None)
-
-    @lazy
-    def _expansion(self) -> Expansion:
-        return Expansion(self._system, self._jacobian)
 
     @lazy
     def _against_every_norm(self) -> Verdict | None:
@@ -129,14 +124,11 @@ class Contraction:
 
     @lazy
     def _found(self) -> Certificate | None:
-        step = self._system.step
-        return find_norm(self.family, step, self._walled) or (
-            find_norm(self.family, step) if self._walled else None
-        )
+        return self._search(self._walled) or (self._search([]) if self._walled else None)
 
     def _proved(self, certificate: Certificate) -> Verdict:
         self.certificate = certificate
-        rate, norm = to_float(certificate.rate), certificate.norm
+        rate, norm = to_float(self._stated_rate(certificate)), certificate.norm
         reason = f"differences shrink at the rate {rate:g}"
         if isinstance(norm, Polyhedral):
             reason += "; V is not smooth"
@@ -148,7 +140,7 @@ class Contraction:
         return verdict
 
     def _with_step(self, verdict: Verdict, certificate: Certificate) -> Verdict:
-        if not self._system.has_free_step:
+        if not self._has_largest_step():
             return verdict
         return replace(verdict, largest_step=to_float(largest_step(certificate)))
 
@@ -159,7 +151,7 @@ class Contraction:
             if not verdict.for_every_lyapunov and (found := self._found):
                 self.certificate = found
                 return replace(verdict, lyapunov=line_to_paste(found.norm, states))
-            if self._system.has_free_step and (found := self._at_shorter_step(tiny_step(self.family))):
+            if self._has_largest_step() and (found := self._at_shorter_step(tiny_step(self.family))):
                 return self._with_step(verdict, found)
         return verdict
 
@@ -171,3 +163,28 @@ class Contraction:
             if self._given
             else find_norm(self.family, step, self._walled)
         )
+
+    # What depends on the kind of step.
+
+    def _on_circle(self) -> Verdict | None:
+        return first_failure(around_circle(self._system, x) for x in self._system.domain.periodic)
+
+    def _flaw(self) -> Verdict | None:
+        """What bars a proof. If it is a refutation, it rules out every V."""
+        return first_failure(self._system.drift.regularity())
+
+    def _certify(self, norm: Norm) -> Certificate | None:
+        return certify(self.family, norm, self._system.step)
+
+    def _search(self, walled: list[int]) -> Certificate | None:
+        return find_norm(self.family, self._system.step, walled)
+
+    def _stated_rate(self, certificate: Certificate) -> fmpq:
+        return certificate.rate
+
+    def _has_largest_step(self) -> bool:
+        return self._system.has_free_step
+
+    @lazy
+    def _expansion(self) -> Expansion:
+        return Expansion(self._system, self._jacobian)

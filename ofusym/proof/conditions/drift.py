@@ -21,6 +21,7 @@ from ofusym.proof import verdicts
 from ofusym.proof.arithmetic import algebra, intervals
 from ofusym.proof.arithmetic.algebra import Rewrite, nodes, symbols
 from ofusym.proof.arithmetic.intervals import ONE, exactly
+from ofusym.proof.arithmetic.paths import Path
 from ofusym.proof.budget import TooLarge, optional
 from ofusym.proof.conditions import changes, cones, exponential, forms
 from ofusym.proof.conditions.contraction import line_to_paste
@@ -42,6 +43,8 @@ class Drift:
 
     def __init__(self, far: FarField, in_limit: bool) -> None:
         self._far, self._system, self._in_limit = far, far.system, in_limit
+        # The bare inequality in the generator needs V's second derivatives, and ignores the walls.
+        self._is_bare = in_limit
 
     def decide(self) -> Verdict:
         system = self._system
@@ -93,13 +96,11 @@ class Drift:
         if known and known.norm.size == len(far.variables) and self._suits(known.norm) and far.has_tangents:
             yield known.norm, known.rate
         for family in far.families():
-            if found := find_norm(
-                family, self._step(family), far.walled, smooth=self._in_limit, polish=False
-            ):
+            if found := find_norm(family, self._step(family), far.walled, smooth=self._is_bare, polish=False):
                 yield found.norm, found.rate
 
     def _suits(self, norm: Norm) -> bool:
-        is_smooth_enough = isinstance(norm, Quadratic) or not self._in_limit
+        is_smooth_enough = isinstance(norm, Quadratic) or not self._is_bare
         return is_smooth_enough and all(norm.ignores_sign(i) for i in self._far.walled)
 
     def _quick_find(self) -> Verdict | None:
@@ -113,7 +114,7 @@ class Drift:
             shape = Shape(norm, fmpq(1), True, norm.powered(variables), 2)
             if rate := self._by_form(shape) or self._by_cones(norm.of(variables), shape):
                 return replace(self._proved(rate), lyapunov=line_to_paste(norm, variables))
-        if found := exponential.propose(self._system):
+        if self._admits_exponential() and (found := exponential.propose(self._system)):
             line, rate = found
             return replace(
                 self._proved(exponential.in_steps(self._system, rate, self._in_limit)), lyapunov=line
@@ -132,27 +133,35 @@ class Drift:
         domain = self._system.domain
         if not defined.is_proved:
             return undecided(defined.reason)
-        if rate := exponential.judge(self._system, lyapunov):
+        if self._admits_exponential() and (rate := exponential.judge(self._system, lyapunov)):
             return self._proved(exponential.in_steps(self._system, rate, self._in_limit))
         shape = self._far.growth.shape(lyapunov)
         if shape is None and (ray := cones.stays_bounded(lyapunov, domain)):
             return refuted("V does not tend to infinity {}", verdicts.along(ray))
-        if shape and not self._in_limit and not self._suits(shape.norm):
+        if shape and not self._is_bare and not self._suits(shape.norm):
             return undecided(
                 "the walls can stretch this V; use one with no cross terms in the states that have walls"
             )
         if shape and (rate := self._by_families(shape) or self._by_form(shape)):
             return self._proved(rate)
-        for change, size in self._lower_bounds(lyapunov, shape):
-            if ray := cones.fails_to_decay(change, size, domain):
-                return refuted("V does not fall at any fixed rate {}", verdicts.along(ray))
+        if ray := self._failing_ray(lyapunov, shape):
+            return refuted("V does not fall at any fixed rate {}", verdicts.along(ray))
         if not (shape or cones.tends_to_infinity(lyapunov, domain)):
             return undecided("could not show that V tends to infinity")
         if rate := self._by_cones(lyapunov, shape):
             return self._proved(rate)
-        if self._in_limit and not self._is_smooth(shape.core if shape else lyapunov):
+        if self._is_bare and not self._is_smooth(shape.core if shape else lyapunov):
             return undecided("V has corners however far out, where the limit needs its second derivatives")
         return undecided("could not settle the sign of V's expected change in every direction")
+
+    def _admits_exponential(self) -> bool:
+        return True
+
+    def _failing_ray(self, lyapunov: sp.Expr, shape: Shape | None) -> Path | None:
+        bounds = self._lower_bounds(lyapunov, shape)
+        return next(
+            filter(None, (cones.fails_to_decay(*bound, self._system.domain) for bound in bounds)), None
+        )
 
     def _is_polynomial(self, expression: sp.Expr) -> bool:
         return Degree(self._system.states)(expression) < 100
@@ -172,7 +181,7 @@ class Drift:
 
     def _by_families(self, shape: Shape) -> fmpq | None:
         far, known = self._far, self._far.contraction.certificate
-        if self._in_limit:
+        if self._is_bare:
             # Here the derivatives of V's smaller terms count too, so there may be none but a polynomial's.
             degree = Degree(self._system.states)(shape.core)
             if degree != shape.core_power or not symbols(shape.core) <= set(far.variables):

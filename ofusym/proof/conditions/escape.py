@@ -18,10 +18,10 @@ from ofusym.language.calculus import Degree
 from ofusym.proof import verdicts
 from ofusym.proof.arithmetic.algebra import Rewrite, symbols
 from ofusym.proof.arithmetic.evaluation import at_point, constant_range
-from ofusym.proof.arithmetic.intervals import exactly, to_float
+from ofusym.proof.arithmetic.intervals import INF, between, exactly, to_float
 from ofusym.proof.arithmetic.paths import Path
 from ofusym.proof.arithmetic.sampling import Sampler
-from ofusym.proof.arithmetic.series import LINEAR, Tail
+from ofusym.proof.arithmetic.series import FAR, LINEAR, Tail
 from ofusym.proof.arithmetic.slopes import Slopes
 from ofusym.proof.arithmetic.space import Point
 from ofusym.proof.budget import optional
@@ -50,9 +50,9 @@ def escapes(system: System, linear: Matrix | None, in_limit: bool) -> Iterator[V
     for x in system.domain.unbounded[:12]:
         # The limit's inequality says nothing at a wall, which a V could exploit.
         if not (in_limit and system.walls.keys() - {x}):
-            yield from _unrestrained(system, x)
+            yield from unrestrained(system, x)
         if not in_limit and system.walls.get(x) != "clipped":
-            yield from _overshoots(system, x)
+            yield from overshoots(system, x)
     walls = system.walls.keys() if in_limit else system.walls.keys() & set(system.domain.unbounded)
     if linear and not walls and len(system.domain.unbounded) <= spectra.LARGEST:
         yield from _unstable_mode(system, linear, in_limit)
@@ -60,8 +60,9 @@ def escapes(system: System, linear: Matrix | None, in_limit: bool) -> Iterator[V
 
 def _settings(system: System, x: sp.Symbol, side: int, score: sp.Expr) -> Iterator[Point]:
     """Actions and parameters that make an expression large far out on one side."""
-    far = Rewrite({y: sp.Integer(side * 10**9 if y == x else 0) for y in system.states})(score)
-    used = symbols(system.velocity[x]).difference(system.states)
+    state = {y: sp.Integer(side * 10**9 if y == x else 0) for y in system.states}
+    state |= {copy: state[y] for y, copy in system.copies.items()}
+    far, used = Rewrite(state)(score), symbols(system.velocity[x]).difference(state)
     sampler = Sampler(system.space, [], used)
     yield from system.space.typical_points(used)
     if used:
@@ -70,11 +71,13 @@ def _settings(system: System, x: sp.Symbol, side: int, score: sp.Expr) -> Iterat
 
 
 def far_out(system: System, x: sp.Symbol, side: int, setting: Point) -> Tail:
-    """One state far out, and the others anywhere."""
+    """One state far out, where it also was at the start of the step, and the others anywhere."""
     path = {
         y: {0: constant_range(setting[y]) if y in setting else values}
         for y, values in system.space.box.items()
     }
+    if x in system.copies:
+        path[system.copies[x]] = {0: between(FAR, INF) * exactly(side)}
     return Tail(path | {x: {LINEAR: exactly(side)}})
 
 
@@ -82,7 +85,8 @@ def _ray(x: sp.Symbol, side: int, setting: Point) -> verdicts.Witness:
     return verdicts.along(Path({x: sp.S.Zero} | setting, {x: (sp.Integer(side), 1)}))
 
 
-def _unrestrained(system: System, x: sp.Symbol) -> Iterator[Verdict]:
+def unrestrained(system: System, x: sp.Symbol, pull_is_finite: bool = True) -> Iterator[Verdict]:
+    """`pull_is_finite` says that no action can, within a step, raise the pull on x without bound."""
     if not all(system.domain.range(scale).is_finite for scale in system.noise_rows[x].values()):
         return
     for side in system.space.axes[x].open_sides:
@@ -91,7 +95,7 @@ def _unrestrained(system: System, x: sp.Symbol) -> Iterator[Verdict]:
             if (push := far_out(system, x, side, setting)(outward)).span.low >= 0:
                 moves = push.sign > 0 or _is_shaken(system, x, side, setting)
                 yield no_return(f"nothing pulls {x.name} back", _ray(x, side, setting), moves)
-            if action := _overpowering(system, outward, setting):
+            if pull_is_finite and (action := _overpowering(system, outward, setting)):
                 rest = {y: value for y, value in setting.items() if y != action}
                 claim = f"the unbounded action {action.name} can outdo any pull"
                 yield no_return(claim, _ray(x, side, rest))
@@ -100,7 +104,7 @@ def _unrestrained(system: System, x: sp.Symbol) -> Iterator[Verdict]:
 def _is_shaken(system: System, x: sp.Symbol, side: int, setting: Point) -> bool:
     """Whether, for some values of what the setting leaves open, noise reaches x however far out it is."""
     scales = system.noise_rows[x].values()
-    choices = system.space.typical_points(symbols(*scales).difference(system.states))
+    choices = system.space.typical_points(symbols(*scales).difference(system.states, system.copies.values()))
     tails = (far_out(system, x, side, choice | setting) for choice in choices)
     return any(tail(scale).sign for tail in tails for scale in scales)
 
@@ -116,7 +120,7 @@ def _overpowering(system: System, outward: sp.Expr, setting: Point) -> sp.Symbol
     return None
 
 
-def _overshoots(system: System, x: sp.Symbol) -> Iterator[Verdict]:
+def overshoots(system: System, x: sp.Symbol) -> Iterator[Verdict]:
     mean, sides = system.mean[x], system.space.axes[x].open_sides
 
     def is_thrown_further(side: int, setting: Point) -> bool:

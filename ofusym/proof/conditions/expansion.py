@@ -8,7 +8,7 @@ if they share their parameters: V may differ from one plant to another, as a run
 """
 
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 import sympy as sp
@@ -31,20 +31,26 @@ from ofusym.proof.system import System
 from ofusym.proof.verdicts import Verdict, refuted
 
 _SWITCHED = 6  # states
-_NO_NORM = "so no V can contract"
+NO_NORM = "so no V can contract"
 
 
 class Expansion:
+    """For Euler's step."""
+
     def __init__(self, system: System, jacobian: Matrix) -> None:
         self._system, self._jacobian, self._size = system, jacobian, len(system.states)
         self._sampler = Sampler(system.space, system.drift.expressions, system.states)
         waves = (node for node in nodes(*jacobian.values()) if isinstance(node, Sin | Cos))
         self._waves = [wave for wave in waves if Degree(symbols(wave))(wave.args[0]) <= 1]
+        self._step = constant_range(system.eps)
         self._count = max(8, min(400, 400_000 // self._size**2))
 
+    def _slopes(self, rows: np.ndarray) -> np.ndarray:
+        return sampled(self._jacobian, self._size, self._sampler, rows)
+
     def _moves(self, rows: np.ndarray) -> np.ndarray:
-        slopes = sampled(self._jacobian, self._size, self._sampler, rows)
-        return np.eye(self._size) + to_float(self._system.step) * slopes
+        """The step's Jacobian at each row, in floats."""
+        return np.eye(self._size) + to_float(self._system.step) * self._slopes(rows)
 
     def _worst(self, measure: Score) -> np.ndarray:
         """The rows at which a measure of the step's Jacobian seems to reach one."""
@@ -58,16 +64,17 @@ class Expansion:
         plain = {x: self._system.space.axes[x].typical()[1] for x in idle}
         for found in self._sampler.rounded(self._worst(norm.gains)):
             point = found | plain
-            direction = norm.stretched(self._moves(np.array([[approximate(v) for v in point.values()]]))[0])
-            for other in self._neighbours(point, direction / abs(direction).max()):
-                if (factor := self._stretch(norm, point, other)) >= 1:
-                    claim = (
-                        f"one step multiplies V by {verdicts.at_least(factor, 6):g} for the difference {{}}"
-                    )
-                    yield refuted(claim, verdicts.between(point, other))
+            move = self._moves(np.array([[approximate(v) for v in point.values()]]))[0]
+            yield from self._beside(norm, point, move)
+
+    def _beside(self, norm: Norm, point: Point, move: np.ndarray) -> Iterator[Verdict]:
+        for other in self._neighbours(point, norm.stretched(move)):
+            if (factor := self._stretch(norm, point, other)) >= 1:
+                claim = f"one step multiplies V by {verdicts.at_least(factor, 6):g} for the difference {{}}"
+                yield refuted(claim, verdicts.between(point, other))
 
     def _neighbours(self, point: Point, direction: np.ndarray) -> Iterator[Point]:
-        axes = self._system.space.axes
+        axes, direction = self._system.space.axes, direction / abs(direction).max()
         for digits, shift in ((2, 0), (2, 2), (5, 4), (5, 7), (9, 10)):
             for side in (1, -1):
                 offsets = (side * sp.Rational(f"{value:.{digits}f}") / 10**shift for value in direction)
@@ -110,37 +117,54 @@ class Expansion:
         along = self._moves(rows).reshape(len(rows), -1) @ directions
         return rows[np.unique([along.argmax(axis=0), along.argmin(axis=0)])[:10]]
 
+    def _turn_moves(self, rows: np.ndarray) -> np.ndarray:
+        return self._moves(rows)
+
+    def _turn_bounds(self, point: Point) -> spectra.Bounds:
+        return self._bounds_at(point)
+
     def _turns(self, rows: np.ndarray) -> Iterator[Verdict]:
-        moves, points = self._moves(rows), [self._sampler.exact(row, 6) for row in rows]
+        moves, points = self._turn_moves(rows), [self._sampler.exact(row, 6) for row in rows]
         speed = abs(np.linalg.eigvals(moves) - 1).max()
         for first, second, counts in spectra.unstable_turns(moves, speed):
-            a, b, step = points[first], points[second], constant_range(self._system.eps)
-            if spectra.turns_grow(self._bounds_at(a), self._bounds_at(b), counts, self._size, step):
+            a, b = points[first], points[second]
+            if spectra.turns_grow(self._turn_bounds(a), self._turn_bounds(b), counts, self._size, self._step):
                 claim = f"small differences grow when turns of {counts[0]} and {counts[1]} steps alternate"
-                yield refuted(f"{claim} {{}}, {_NO_NORM}", verdicts.between(a, b), True)
+                yield refuted(f"{claim} {{}}, {NO_NORM}", verdicts.between(a, b), True)
+
+    def _persists(self, bounds: spectra.Bounds) -> bool:
+        return spectra.steps_persist(bounds, self._size, self._step)
 
     def of_every_norm(self) -> Iterator[Verdict]:
-        if self._size > spectra.LARGEST:
-            return
-        space, step = self._system.space, constant_range(self._system.eps)
+        if self._size <= spectra.LARGEST:
+            yield from self._at_points()
+            yield from self._in_limits()
+
+    def _suspects(self, entries: list[sp.Expr]) -> Iterator[Point]:
+        worst = self._worst(lambda moves: abs(np.linalg.eigvals(moves)).max(axis=1))
+        yield from self._sampler.rounded(worst)
+        yield from (point for point, _ in islice(paths.special_points(entries, self._system.space), 40))
+
+    def _at_points(self) -> Iterator[Verdict]:
         entries = list(self._jacobian.values())
         used = symbols(*entries)
-        worst = self._worst(lambda moves: abs(np.linalg.eigvals(moves)).max(axis=1))
-        special = (point for point, _ in islice(paths.special_points(entries, space), 40))
-        for point in chain(self._sampler.rounded(worst), special):
-            if spectra.steps_persist(self._bounds_at(point), self._size, step):
-                witness = verdicts.at({x: value for x, value in point.items() if x in used})
-                yield refuted(f"some small differences do not shrink {{}}, {_NO_NORM}", witness, True)
-        for path in islice(paths.candidates(entries, space), 400 // self._size**2 + 4):
+        for point in self._suspects(entries):
+            if self._persists(self._bounds_at(point)):
+                yield persistence({x: value for x, value in point.items() if x in used})
+
+    def _in_limits(self) -> Iterator[Verdict]:
+        candidates = paths.candidates(list(self._jacobian.values()), self._system.space)
+        for path in islice(candidates, 400 // self._size**2 + 4):
             tick()
             tail = path.tail(both_sides=True)
             limits = {position: tail(entry).limit for position, entry in self._jacobian.items()}
-            if all(limit.is_finite for limit in limits.values()) and spectra.steps_persist(
-                limits, self._size, step
-            ):
-                yield refuted(
-                    f"the pull between nearby states fails {{}}, {_NO_NORM}", verdicts.along(path), True
-                )
+            if all(limit.is_finite for limit in limits.values()) and self._persists(limits):
+                claim = f"the pull between nearby states fails {{}}, {NO_NORM}"
+                yield refuted(claim, verdicts.along(path), True)
+
+
+def persistence(point: Point) -> Verdict:
+    return refuted(f"some small differences do not shrink {{}}, {NO_NORM}", verdicts.at(point), True)
 
 
 def around_circle(system: System, x: sp.Symbol) -> Verdict:
@@ -150,9 +174,9 @@ def around_circle(system: System, x: sp.Symbol) -> Verdict:
     for a, b in pairs:
         turns = abs(at_point(a)(change * system.eps / (axis.high - axis.low)))
         if turns.is_zero:
-            claim = f"{x.name} is periodic: a whole turn {{}} stays a whole turn, {_NO_NORM}"
+            claim = f"{x.name} is periodic: a whole turn {{}} stays a whole turn, {NO_NORM}"
             return refuted(claim, verdicts.between(a, b), True)
         if turns.is_finite and turns.low.ceil() > turns.high.floor():
-            claim = f"the drift of {x.name} tears neighbours apart at its seam, {{}}, {_NO_NORM}"
+            claim = f"the drift of {x.name} tears neighbours apart at its seam, {{}}, {NO_NORM}"
             return refuted(claim, verdicts.between(a, b), True)
     return verdicts.undecided(f"{x.name} is periodic, and its drift may wrap the circle onto a point")

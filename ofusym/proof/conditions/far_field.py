@@ -7,7 +7,7 @@ import sympy as sp
 from ofusym.proof.budget import TooLarge
 from ofusym.proof.conditions.contraction import Contraction
 from ofusym.proof.lazy import lazy
-from ofusym.proof.matrices.family import Family, Matrix
+from ofusym.proof.matrices.family import Family, Matrix, jacobian
 from ofusym.proof.matrices.shapes import Growth
 from ofusym.proof.system import System
 from ofusym.proof.verdicts import first_failure
@@ -59,19 +59,13 @@ class FarField:
 
     @lazy
     def _tangents(self) -> Family | None:
-        system, index = self.system, {x: i for i, x in enumerate(self.variables)}
+        system, variables = self.system, self.variables
         if not self.has_tangents:
             return None
-        if len(index) == len(system.states):
+        if len(variables) == len(system.states):
             return self.contraction.family
-        slopes = system.domain.slopes
-        matrix = {
-            (i, index[y]): s
-            for x, i in index.items()
-            for y, s in slopes(system.velocity[x]).items()
-            if y in index
-        }
-        return Family(matrix, len(index), system.domain)
+        gradients = (system.domain.slopes(system.velocity[x]) for x in variables)
+        return Family(jacobian(gradients, variables), len(variables), system.domain)
 
     def families(self) -> Iterator[Family]:
         if self._secants and self._secants.is_bounded:

@@ -8,6 +8,9 @@ at every event, so with probability 1 - δ, throughout,
 
 For a sum or a maximum, each of the n entries of TSξ stays within sqrt(2·log(2nN/δ)) standard
 deviations, which bounds V(Sξ) by some ν, and then W <= (b + ν/sqrt(eps))/c.
+
+The first bound also holds for the equation's own flow, if there are no walls: by Itô's formula
+U = exp(λW²) has a drift of at most λU·(b²/c + τ - cW²/2), and Jensen's inequality does the rest.
 """
 
 import sympy as sp

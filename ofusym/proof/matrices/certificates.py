@@ -1,7 +1,7 @@
 """Proofs that ‖I + hA‖ <= 1 - h·rate for every A of a family.
 
 The norm is convex in h and is 1 at h = 0, so the same rate then holds at every shorter step, and
-in the limit h -> 0.
+in the limit h -> 0, where it bounds the logarithmic norm.
 """
 
 import math
@@ -64,7 +64,7 @@ def certify(family: Family, norm: Norm, step: fmpq, polish: bool = True) -> Cert
 
     if has_few_corners(family):
         return by_corners()
-    found = _confirmed(norm, step, [Spread(family, family.ranges, norm, to_float(step))])
+    found = confirmed(norm, step, [Spread(family, family.ranges, norm, to_float(step))])
     if corner_work(family) > _SLOW or (found and not polish):
         return found
     if found is None:
@@ -104,7 +104,7 @@ def _by_splitting(
 ) -> Certificate | None:
     """Splits the shared variables until the worst cell is close to a real member."""
     if not 0 < len(family.shared) <= _SHARED:
-        return _confirmed(norm, step, [build(family.ranges)])
+        return confirmed(norm, step, [build(family.ranges)])
     attained, splits = _sampled_rate(family, norm, to_float(step)), 0
 
     negligible = max(1e-8 * family.magnitude, 1e-13 / to_float(step))
@@ -123,10 +123,10 @@ def _by_splitting(
         return attained <= negligible or -cell.badness >= wanted * attained
 
     cells = refine(judge, family.box, family.shared, family.domain.space, settled, effort)
-    return _confirmed(norm, step, [cell.finding for cell in cells])
+    return confirmed(norm, step, [cell.finding for cell in cells])
 
 
-def _confirmed(norm: Norm, step: fmpq, hulls: Sequence[Hull]) -> Certificate | None:
+def confirmed(norm: Norm, step: fmpq, hulls: Sequence[Hull]) -> Certificate | None:
     estimate = min(_rate(hull, step) for hull in hulls)
     if not estimate * to_float(step) > 1e-15:
         return None

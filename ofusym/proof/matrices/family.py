@@ -4,18 +4,27 @@ It is affine in each generator, so a convex function of it peaks at a corner of 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import sympy as sp
 from flint import fmpq, fmpq_mat
 
+from ofusym.language.calculus import Gradient
 from ofusym.language.functions import Where
 from ofusym.proof.arithmetic import algebra, exact
 from ofusym.proof.arithmetic.algebra import symbols
 from ofusym.proof.arithmetic.bounds import one_period, over_box
 from ofusym.proof.arithmetic.evaluation import Box, to_fmpq
-from ofusym.proof.arithmetic.intervals import ONE, Interval, decimal_above, decimal_below, to_float
+from ofusym.proof.arithmetic.intervals import (
+    ONE,
+    ZERO,
+    Interval,
+    decimal_above,
+    decimal_below,
+    exactly,
+    to_float,
+)
 from ofusym.proof.arithmetic.sampling import Sampler
 from ofusym.proof.budget import tick
 from ofusym.proof.lazy import lazy
@@ -119,6 +128,23 @@ class Family:
             for g, values in zip(self.generators, self.ranges, strict=True)
         ]
 
+    def entry_ranges(self, ranges: Sequence[Interval]) -> dict[tuple[int, int], Interval]:
+        entries: dict[tuple[int, int], Interval] = {}
+        for product, terms in self.terms.items():
+            weight = weight_of(product, ranges)
+            for position, value in terms.items():
+                tick()
+                entries[position] = entries.get(position, ZERO) + weight * exactly(value)
+        return entries
+
+    def premultiplied(self, left: fmpq_mat) -> "Family":
+        """The terms of left·A, in the same generators. It has no formulas to sample."""
+        product = Family({}, self.size, self.domain)
+        product.generators, product.ranges = self.generators, self.ranges
+        for key, entries in self.terms.items():
+            product.terms[key] = exact.sparse(left * exact.dense(entries, self.size))
+        return product
+
     @lazy
     def magnitude(self) -> float:
         """A rough bound on the size of the matrix."""
@@ -174,6 +200,14 @@ def weight_of(product: Product, ranges: Sequence[Interval]) -> Interval:
     for generator in product:
         weight *= ranges[generator]
     return weight
+
+
+def jacobian(gradients: Iterable[Gradient], variables: Sequence[sp.Symbol]) -> Matrix:
+    """A row for each gradient, and a column for each of these variables."""
+    index = {x: j for j, x in enumerate(variables)}
+    return {
+        (i, index[x]): s for i, gradient in enumerate(gradients) for x, s in gradient.items() if x in index
+    }
 
 
 def sampled(matrix: Matrix, size: int, sampler: Sampler, rows: np.ndarray) -> np.ndarray:

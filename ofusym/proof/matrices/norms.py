@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from flint import fmpq
+from flint import fmpq, fmpq_mat
 
 from ofusym.language import functions as fn
 from ofusym.proof.arithmetic import algebra, exact, intervals
@@ -32,8 +32,7 @@ class Norm(ABC):
             return {(j, i): 1 / value for (i, j), value in self.entries.items()}
         if self.size > _INVERTED:
             raise TooLarge
-        rows = self.matrix.inv().tolist()
-        return {(i, j): value for i, row in enumerate(rows) for j, value in enumerate(row) if value}
+        return exact.sparse(self.matrix.inv())
 
     def is_like(self, other: "Norm") -> bool:
         return (self.kind, self.size, self.entries) == (other.kind, other.size, other.entries)
@@ -56,6 +55,10 @@ class Norm(ABC):
     @abstractmethod
     def reach(self) -> fmpq:
         """A bound on every coordinate of a vector of norm one."""
+
+    @abstractmethod
+    def induced(self, matrix: fmpq_mat) -> fmpq:
+        """A bound on the induced norm."""
 
     @abstractmethod
     def gains(self, matrices: np.ndarray) -> np.ndarray:
@@ -101,6 +104,19 @@ class Quadratic(Norm):
     def reach(self) -> fmpq:
         return intervals.sqrt(intervals.exactly(max(self.inverse[i, i] for i in range(self.size)))).high
 
+    def induced(self, matrix: fmpq_mat) -> fmpq:
+        if not any(matrix.entries()):
+            return fmpq(0)
+        estimate, square = (
+            self.gains(exact.floats(matrix)[None])[0],
+            matrix.transpose() * self.matrix * matrix,
+        )
+        for margin in (1 + 1e-10, 1 + 1e-6, 2) if np.isfinite(estimate) else ():
+            bound = intervals.from_float(estimate * margin)
+            if exact.is_definite(self.matrix * bound**2 - square):
+                return bound
+        raise TooLarge
+
     def gains(self, matrices: np.ndarray) -> np.ndarray:
         scaled = self.factor @ matrices @ self._unfactor
         return np.sqrt(np.linalg.eigvalsh(scaled.swapaxes(1, 2) @ scaled)[:, -1])
@@ -135,6 +151,11 @@ class Polyhedral(Norm):
     def reach(self) -> fmpq:
         combine: Any = max if self.is_sum else sum
         return max(combine(map(abs, row.values())) for row in by_row(self.inverse, self.size))
+
+    def induced(self, matrix: fmpq_mat) -> fmpq:
+        scaled = self.matrix * matrix * exact.dense(self.inverse, self.size)
+        lines = (scaled.transpose() if self.is_sum else scaled).tolist()
+        return max(sum(map(abs, line), fmpq(0)) for line in lines)
 
     @lazy
     def _bases(self) -> tuple[np.ndarray, np.ndarray]:

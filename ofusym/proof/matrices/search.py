@@ -1,17 +1,17 @@
 """Finds a norm that a family shrinks: proposed in floats, rounded to short decimals, then certified."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 from flint import fmpq
 
 from ofusym.proof.arithmetic import exact
-from ofusym.proof.arithmetic.intervals import ZERO, Interval, decimal_below, exactly, from_float, to_float
+from ofusym.proof.arithmetic.intervals import decimal_below, from_float, to_float
 from ofusym.proof.arithmetic.sampling import Sampler
-from ofusym.proof.budget import TooLarge, optional, tick
+from ofusym.proof.budget import TooLarge, optional
 from ofusym.proof.matrices.certificates import Certificate, certify, has_few_corners
 from ofusym.proof.matrices.descent import Uncertain, descend
-from ofusym.proof.matrices.family import Family, sampled, weight_of
+from ofusym.proof.matrices.family import Family, sampled
 from ofusym.proof.matrices.hulls import spread_out, uncertain
 from ofusym.proof.matrices.norms import Norm, Polyhedral, Quadratic, euclidean
 
@@ -28,7 +28,7 @@ def find_norm(
         return certify(family, euclidean(1), step, polish)
     best = None
     try:
-        for norm in _quadratic_norms(family, to_float(step), walled):
+        for norm in _quadratic_norms(_relaxations(family), family.size, to_float(step), walled):
             if best := certify(family, norm, step, polish):
                 break
     except (TooLarge, np.linalg.LinAlgError):
@@ -42,6 +42,11 @@ def find_norm(
         with optional():
             best = max(best, certify(family, norm, step, polish) or best, key=lambda found: found.rate)
     return best
+
+
+def proposed_norms(members: np.ndarray, step: float, walled: Collection[int]) -> Iterator[Norm]:
+    """Quadratic norms that I + step·A seems to shrink, for each A of a stack."""
+    return _quadratic_norms([_stack(members)], members.shape[1], step, walled)
 
 
 def _stack(matrices: np.ndarray) -> Uncertain:
@@ -60,11 +65,12 @@ def _relaxations(family: Family) -> Iterator[Uncertain]:
         yield _stack(sampled(family.matrix, family.size, sampler, sampler.draw(2400 // family.size)))
 
 
-def _quadratic_norms(family: Family, step: float, walled: Collection[int]) -> Iterator[Norm]:
-    size = family.size
+def _quadratic_norms(
+    relaxations: Iterable[Uncertain], size: int, step: float, walled: Collection[int]
+) -> Iterator[Norm]:
     mixes = np.array([i not in walled for i in range(size)])
     free = np.triu(np.outer(mixes, mixes)) | np.eye(size, dtype=bool)
-    for relaxed in _relaxations(family):
+    for relaxed in relaxations:
         if (ceiling := relaxed.slowest(step)) <= 0:
             continue
         plain_rate = (1 - relaxed.gain(relaxed.balanced(), step)) / step
@@ -113,15 +119,9 @@ def _rounded(metric: np.ndarray, digits: int) -> Quadratic:
 
 def _weighted_norms(family: Family, step: float) -> Iterator[Norm]:
     """With B >= |I + hA| entry by entry, (r - B)⁻¹·1 is positive for r above the spectral radius of B."""
-    entries: dict[tuple[int, int], Interval] = {}
-    for product, terms in family.terms.items():
-        weight = weight_of(product, family.ranges)
-        for position, value in terms.items():
-            tick()
-            entries[position] = entries.get(position, ZERO) + weight * exactly(value)
     size = family.size
     bound = np.eye(size)
-    for (i, j), values in entries.items():
+    for (i, j), values in family.entry_ranges(family.ranges).items():
         bound[i, j] = max(abs((i == j) + step * to_float(end)) for end in (values.low, values.high))
     if (radius := abs(np.linalg.eigvals(bound)).max()) >= 1:
         return

@@ -4,25 +4,39 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations
 
 import numpy as np
-from flint import arb, arb_mat
+from flint import arb, arb_mat, fmpq_mat
 
 from ofusym.proof.arithmetic import exact
-from ofusym.proof.arithmetic.intervals import Interval
+from ofusym.proof.arithmetic.intervals import ZERO, Interval, total
 from ofusym.proof.budget import tick
 
 Bounds = Mapping[tuple[int, int], Interval]
 LARGEST = 60  # states
 
 
-def _balls(matrix: Bounds, size: int) -> arb_mat:
-    balls = arb_mat(size, size)
+def balls(matrix: Bounds, size: int) -> arb_mat:
+    enclosure = arb_mat(size, size)
     for position, values in matrix.items():
-        balls[position] = values.ball()
-    return balls
+        enclosure[position] = values.ball()
+    return enclosure
+
+
+def points(matrix: Bounds, size: int) -> fmpq_mat | None:
+    """The one matrix within the bounds, if they are that tight."""
+    if not all(values.is_point for values in matrix.values()):
+        return None
+    return exact.dense({position: values.low for position, values in matrix.items()}, size)
+
+
+def is_singular(matrix: Bounds, size: int) -> bool:
+    nonzero = [position for position, values in matrix.items() if not values.is_zero]
+    if any(len({position[side] for position in nonzero}) < size for side in (0, 1)):
+        return True
+    return (known := points(matrix, size)) is not None and known.det() == 0
 
 
 def _move(matrix: Bounds, size: int, step: Interval) -> arb_mat:
-    return arb_mat(exact.identity(size)) + _balls(matrix, size) * step.ball()
+    return arb_mat(exact.identity(size)) + balls(matrix, size) * step.ball()
 
 
 def _has_growing_power(move: arb_mat) -> bool:
@@ -61,18 +75,24 @@ def turns_grow(first: Bounds, second: Bounds, counts: tuple[int, int], size: int
 def flow_grows(matrix: Bounds, size: int) -> bool:
     """Whether A has an eigenvalue with a positive real part."""
     largest = max((values.size for values in matrix.values()), default=0)
-    return bool(largest) and _has_growing_power((_balls(matrix, size) / arb(largest * size)).exp())
+    return bool(largest) and _has_growing_power((balls(matrix, size) / arb(largest * size)).exp())
+
+
+def flow_persists(matrix: Bounds, size: int) -> bool:
+    """Whether A has an eigenvalue whose real part is not negative."""
+    trace = total(matrix.get((i, i), ZERO) for i in range(size))
+    if trace.low >= 0 or is_singular(matrix, size) or flow_grows(matrix, size):
+        return True
+    # If every mode decayed, the characteristic polynomial would have only positive coefficients.
+    return (known := points(matrix, size)) is not None and min(known.charpoly().coeffs()) <= 0
 
 
 def steps_persist(matrix: Bounds, size: int, step: Interval) -> bool:
     """Whether I + step·A has an eigenvalue of at least one in size."""
-    if steps_grow(matrix, size, step):
+    if steps_grow(matrix, size, step) or is_singular(matrix, size):
         return True
-    nonzero = [position for position, values in matrix.items() if not values.is_zero]
-    if any(len({position[side] for position in nonzero}) < size for side in (0, 1)):
-        return True  # A is singular
-    if not (step.is_point and all(values.is_point for values in matrix.values())):
+    if not step.is_point or (known := points(matrix, size)) is None:
         return False
     one = exact.identity(size)
-    move = one + exact.dense({position: values.low for position, values in matrix.items()}, size) * step.low
+    move = one + known * step.low
     return bool((one - move).det() <= 0 or (one + move).det() <= 0 or abs(move.det()) >= 1)

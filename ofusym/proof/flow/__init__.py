@@ -1,0 +1,1 @@
+"""The conditions for a step that follows the differential equation."""
