@@ -5,7 +5,18 @@ from importlib import import_module
 
 from threadpoolctl import threadpool_limits
 
-TOPICS = ("simulation", "planning", "proof", "fitting", "learning", "commands", "scaling", "regret", "truths")
+TOPICS = (
+    "simulation",
+    "following",
+    "planning",
+    "proof",
+    "fitting",
+    "learning",
+    "commands",
+    "scaling",
+    "regret",
+    "truths",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)} (default: all)")
