@@ -172,4 +172,4 @@ def test_structure_is_found_and_the_truth_is_not_kept():
     assert linear.is_linear_quadratic and linear.has_additive_noise
     assert not bent.is_linear_quadratic and not bent.has_additive_noise
     assert linear.equations.degree("drift", "parameters") == 1 < bent.equations.degree("drift", "parameters")
-    assert linear.numbers.tolist() == [1.0]
+    assert linear.step.kernel("drift").numbers.tolist() == [1.0]

@@ -1,6 +1,7 @@
 """The differential equations of a step's mean and covariance, for `runtime.flow`."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ class Moments:
         self.drifts = [read[i](equation.drift) for i, equation in enumerate(model.equations)]
         noise = code.quantities["noise"]
         scales = {(i, draw): read[i](scale) for (i, draw), scale in noise.entries.items()}
-        self.spreads = covariance_of(Quantity(noise.shape, scales)).entries
+        self._noise = Quantity(noise.shape, scales)
         degree = Degree(self.present.values())
         self.is_linear = max(map(degree, self.drifts)) <= 1 and not any(map(degree, scales.values()))
         self.is_constant = self.is_linear and not any(map(degree, self.drifts))
@@ -61,6 +62,11 @@ class Moments:
             return wall(present, low, high)
         above = fn.Max(present, low) if math.isfinite(code.values[low]) else present
         return fn.Min(above, high) if math.isfinite(code.values[high]) else above
+
+    @cached_property
+    def spreads(self) -> Mapping[tuple[int, int], sp.Expr]:
+        """The lower triangle of S S'."""
+        return covariance_of(self._noise).entries
 
     @cached_property
     def distances(self) -> np.ndarray:
