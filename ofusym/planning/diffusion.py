@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ofusym.planning.grid import Grid, along, dense
-from ofusym.planning.layout import Axis, Pair
+from ofusym.planning.layout import Axis
 from ofusym.planning.problem import Problem
 from ofusym.planning.scheme import Scheme
 from ofusym.planning.search import EVALUATE, scorer
@@ -89,7 +89,7 @@ def _score(count: int, first: int, points: int, tile: Any, setup: Any, table: An
     for index in range(setup.pair_count):
         pair = setup.pairs[index]
         left, right = at(noise, pair.left * LANES), at(noise, pair.right * LANES)
-        mixed, per_area = at(table, pair.row * points + first), pair.per_area
+        mixed, per_area = at(table, (3 * d + pair.row) * points + first), pair.per_area
         for lane in range(count):
             value[lane] += per_area * left[lane] * right[lane] * mixed[lane]
 
@@ -100,7 +100,7 @@ score = scorer(_score)
 class Diffusion(Scheme):
     def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:
         super().__init__(problem, grid, is_monotone, shape)
-        d, owner, starts = problem.dimension, problem.form.noise_axis, problem.form.noise_starts
+        starts = problem.form.noise_starts
         self.kinds = [
             (size, *ends, is_monotone) for size, ends in zip(grid.shape, grid.ends.tolist(), strict=True)
         ]
@@ -109,15 +109,9 @@ class Diffusion(Scheme):
             for k, step in enumerate(grid.step)
         ]
         # Mixed differences have negative weights, so the monotone variant does without them.
-        is_pair = (problem.form.noise_draw[:, None] == problem.form.noise_draw) & (owner[:, None] < owner)
-        pairs = np.argwhere(is_pair & (not is_monotone)).tolist()
-        self.crossed = sorted({(owner[i], owner[j]) for i, j in pairs})
-        rows = [3 * d + self.crossed.index((owner[i], owner[j])) for i, j in pairs]
-        self.pairs = [
-            Pair(left=i, right=j, row=row, per_area=1 / grid.step[owner[[i, j]]].prod())
-            for (i, j), row in zip(pairs, rows, strict=True)
-        ]
-        self.setup = self._setup(score=score.address, axes=axes, pair_count=len(pairs), pairs=self.pairs)
+        self.crossed = [] if is_monotone else sorted(set(problem.form.shared.values()))
+        self.pairs = pairs = self._pairs(self.crossed) if self.crossed else []
+        self.setup = self._setup(score=score.address, axes=axes, pair_count=len(pairs), pairs=pairs)
         # The monotone upwind term is large, and bounds then upset the closed form's choice of its side.
         is_bounded = np.isfinite([problem.system.actions.low, problem.system.actions.high]).any()
         self._has_closed_form = problem.form.has_closed_form and not (is_monotone and is_bounded)
@@ -186,7 +180,7 @@ class Differences:
         factors[: 3 * d : 3], factors[1 : 3 * d : 3] = drift, variances / 2
         factors[2 : 3 * d : 3] = np.maximum(np.abs(drift) - variances, 0)
         for pair in scheme.pairs:
-            factors[pair.row] += pair.per_area * outputs[d + pair.left] * outputs[d + pair.right]
+            factors[3 * d + pair.row] += pair.per_area * outputs[d + pair.left] * outputs[d + pair.right]
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return np.einsum("fp,fp->p", self._factors, self._scheme.table(values))

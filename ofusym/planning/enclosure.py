@@ -150,7 +150,7 @@ def focus(explorer: Explorer, point: np.ndarray) -> Field | None:
 def _small_width(explorer: Explorer, point: np.ndarray) -> np.ndarray:
     """How far noise spreads in a short time, directly and then through the drift."""
     problem, time = explorer.problem, max(3 * explorer.problem.system.eps, explorer.time / 4)
-    width = 6 * np.sqrt(problem.variances(explorer.idling(point[:, None]))[:, 0] * time)
+    width = 6 * explorer.spread(point, time)
     for _ in range(problem.dimension - 1):
         drift = explorer.idling(np.column_stack([point, point[:, None] + np.diag(width)]))[
             : problem.dimension

@@ -34,11 +34,16 @@ class Explorer:
         rows = self.problem.kernel.packed(points, self.problem.idling(points.shape[1]), self.theta)
         return np.where(np.isfinite(rows), rows, 0.0)
 
+    def spread(self, point: np.ndarray, time: float) -> np.ndarray:
+        """How far each state's own noise carries it."""
+        variances = self.problem.variances(self.idling(point[:, None]))[:, 0]
+        return np.where(self.problem.form.has_own_noise, np.sqrt(variances * time), 0.0)
+
     def _first_box(self) -> np.ndarray:
         """The declared range, or else as far as the noise or the drift carry in one unit of time."""
         problem, start = self.problem, self.problem.start
         rows = self.idling(start[:, None])
-        half = 3 * np.sqrt(problem.variances(rows)[:, 0] * self.time)
+        half = 3 * self.spread(start, self.time)
         travel = np.maximum(np.abs(rows[: problem.dimension, 0]) * self.time, np.abs(start))
         for fallback in (travel, half.max(), 1.0):
             half = np.where(half > 1e-9 * np.abs(start), half, fallback)
@@ -71,9 +76,12 @@ class Explorer:
                 grid = problem.grid(box, nodes)
         return grid
 
-    def solve(self, grid: Grid, guess: Field | None, tolerance: float, is_monotone: bool = False) -> Field:
+    def solve(
+        self, grid: Grid, guess: Field | None, tolerance: float, is_monotone: bool = False, extra: int = 0
+    ) -> Field:
         """The solution keeps the shape of its guess."""
-        scheme = scheme_for(self.problem, grid, is_monotone, None if guess is None else guess.scheme.shape)
+        shape = None if guess is None else guess.scheme.shape
+        scheme = scheme_for(self.problem, grid, is_monotone, shape, extra)
         return solve_on(scheme, self.theta, tolerance, guess, self.floor)
 
     def from_shape(self, grid: Grid, shape: Shape, scale: float) -> Field:

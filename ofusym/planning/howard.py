@@ -40,9 +40,11 @@ NEWTON, GENTLE = Pace(0.0, 0.0, 25), Pace(0.3, 0.2, 30)
 COLD, CAUTIOUS = Pace(1.0, 0.25, 100), Pace(2.0, 0.7, 80)
 
 
-def scheme_for(problem: Problem, grid: Grid, is_monotone: bool = False, shape: Shape | None = None) -> Scheme:
+def scheme_for(
+    problem: Problem, grid: Grid, is_monotone: bool = False, shape: Shape | None = None, extra: int = 0
+) -> Scheme:
     if problem.eps:
-        return Jump(problem, grid, is_monotone, shape)
+        return Jump(problem, grid, is_monotone, shape, extra)
     return Diffusion(problem, grid, is_monotone, shape)
 
 
@@ -114,7 +116,7 @@ def _on_line(
     actions: np.ndarray,
     iterations: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    n, expansion = len(bias), scheme.expansions[0]
+    n, expansion = len(bias), scheme.averaging.expansions[0][0]
     outputs, mass = np.empty((scheme.rows, n)), np.empty(n)
     arrays = scheme.setup.address, expansion, scheme.grid.nodes, theta, progress, bias, actions
     tile, work = scheme.tile(), np.zeros(n * (n + 2) + len(expansion))

@@ -13,8 +13,9 @@ class Axis(Struct):
     low_end: int = 0
     high_end: int = 0
     is_monotone: bool = False
-    noise_from: int = 0  # the entries of the noise that are still to be averaged over
+    noise_from: int = 0  # the entries of the noise that belong to it
     noise_to: int = 0
+    averaged: float = 0  # the variance that the table already holds, in cells
     fold: int = 0  # the wall that first folds the mean into the next two, in cells
     fold_low: float = 0
     fold_high: float = 0
@@ -47,9 +48,10 @@ class Pair(Struct):
 
 
 class Setup(Struct):
-    kernel: int  # an address, like the next two
+    kernel: int  # an address, like the next three
     score: int
     fill: int
+    contract: int
     states: int
     actions: int
     entries: int  # of the noise
@@ -61,8 +63,8 @@ class Setup(Struct):
     axes: list[Axis]
     pair_count: int
     pairs: list[Pair]
-    copies: int
-    rule: Doubles
+    order: int  # of the series in the covariances
+    averaged: Doubles  # the covariances that the table already holds, in cells
 
 
 class Stencil(Struct):

@@ -11,7 +11,7 @@ import numpy as np
 
 from ofusym.planning.layout import as_setup, as_stencil
 from ofusym.planning.search import scorer, scratch
-from ofusym.planning.stencil import is_plain, quintic
+from ofusym.planning.stencil import is_plain, moments, quintic
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import compiled, internal
 from ofusym.runtime.structs import after
@@ -25,15 +25,15 @@ def _score(count: int, first: int, points: int, tile: Any, setup: Any, table: An
     drift, value = at(tile, (1 + setup.actions) * LANES), at(tile, setup.value * LANES)
     axis, eps, work = setup.axes[0], setup.eps, scratch(setup, tile)
     origin, per_unit, last = axis.origin, axis.per_unit, axis.size - 1.0
-    stencil = as_stencil(at(work, SCRATCH))
+    averaged, stencil = axis.averaged, as_stencil(at(work, SCRATCH))
     for lane in range(count):
-        work[lane], work[LANES + lane] = (tile[lane] - origin + eps * drift[lane]) * per_unit, 0.0
+        work[lane], work[LANES + lane] = (tile[lane] - origin + eps * drift[lane]) * per_unit, -averaged
     for row in range(axis.noise_from, axis.noise_to):
         for lane in range(count):
             noise = drift[(1 + row) * LANES + lane] * per_unit
             work[LANES + lane] += eps * noise * noise
     for lane in range(count):
-        w = quintic(work[lane] - np.floor(work[lane]), work[LANES + lane])
+        w = quintic(moments(work[lane] - np.floor(work[lane]), work[LANES + lane]))
         work[2 * LANES + lane], work[3 * LANES + lane], work[4 * LANES + lane] = w[0], w[1], w[2]
         work[5 * LANES + lane], work[6 * LANES + lane], work[7 * LANES + lane] = w[3], w[4], w[5]
     rate, is_high_order = 1.0 / eps, not axis.is_monotone
@@ -43,7 +43,7 @@ def _score(count: int, first: int, points: int, tile: Any, setup: Any, table: An
             for slot in range(6):
                 total += work[(2 + slot) * LANES + lane] * table[int(t) - 2 + slot]
         else:
-            call(setup.fill, axis, t, v, stencil)
+            call(setup.fill, axis, t, v, 0, stencil)
             total = _dot(after(stencil), at(table, stencil.first), stencil.count)
         value[lane] = value[lane - LANES] + total * rate
 
@@ -54,7 +54,7 @@ score = scorer(_score)
 @compiled
 def stencils(fill: int, axis: int, means: np.ndarray, variance: float, rows: np.ndarray) -> None:
     for row in range(len(means)):
-        call(fill, axis, means[row], variance, at(rows, row * rows.shape[1]))
+        call(fill, axis, means[row], variance, 0, at(rows, row * rows.shape[1]))
 
 
 @internal
@@ -78,7 +78,8 @@ def _stencil_at(setup: Any, x: Any, drift: Any, stride: int, stencil: Any) -> No
     for entry in range(1, 1 + axis.noise_to):
         variance += drift[entry * stride] * drift[entry * stride]
     mean = (x[0] - axis.origin + setup.eps * drift[0]) * axis.per_unit
-    call(setup.fill, axis, mean, variance * setup.eps * axis.per_unit * axis.per_unit, stencil)
+    variance *= setup.eps * axis.per_unit * axis.per_unit
+    call(setup.fill, axis, mean, variance - axis.averaged, 0, stencil)
 
 
 @internal

@@ -1,5 +1,6 @@
 """What planning on a grid needs to know about a model, whatever the grid."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +16,16 @@ MOST_STATES = 4
 
 
 class Problem:
-    """`reference` is a typical theta. It sets scales only, so that a grid serves every theta."""
+    """`reference` is a typical theta, and `extremes` are others. They set scales only: a grid serves any."""
 
-    def __init__(self, system: System, equation: str, reference: np.ndarray, scan: int) -> None:
+    def __init__(
+        self,
+        system: System,
+        equation: str,
+        reference: np.ndarray,
+        scan: int,
+        extremes: Sequence[np.ndarray] = (),
+    ) -> None:
         if len(system.states) > MOST_STATES:
             message = f"the grid is limited to {MOST_STATES} states, and this model has {len(system.states)}"
             cure = (
@@ -26,6 +34,7 @@ class Problem:
             )
             raise ModelError(message, Place(system.file), cure)
         self.system, self.reference, self.scan = system, reference, scan
+        self.thetas = [reference, *extremes]
         self.eps = system.eps if equation == "jump" else 0.0
         self.dimension, self.start = len(system.states), system.states.start
         self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)

@@ -24,6 +24,7 @@ _MOST_WIDENINGS = (9, 6, 4, 3)
 _MOST_WORK = (3e8, 6e9, 3e10, 3e10)  # multiplications in one improvement of the policy
 _MOST_STENCILS = 1.3e7  # of about 80 bytes
 _MOST_FAILURES = 4
+_MOST_EXTRA = (0, 10, 4, 2)  # terms for correlated noise; their cost is a power of the number of states
 _ARC_WIDENINGS, _CIRCLE_NODES = 3, 120
 
 
@@ -40,6 +41,7 @@ class Refinement:
         self._level = explorer.problem.dimension - 1
         self._ladder: list[Field] = []  # ever finer solutions on the present box
         self._box_error: float | None = None
+        self._extra = 0
         self._fits, self._widenings = 4, _MOST_WIDENINGS[self._level] * bool(explorer.is_free.any())
 
     def run(self, box: np.ndarray, guess: Field | None) -> Refined:
@@ -56,6 +58,7 @@ class Refinement:
                     grid, self._ladder = refitted, []
                     continue
                 self._ladder.append(field)
+                self._add_terms()
                 self._test_box()
                 guess = field = self._ladder[-1]
                 if self._is_done():
@@ -76,9 +79,21 @@ class Refinement:
 
     def _solve(self, grid: Grid, guess: Field | None) -> Field:
         """The gain's error is of second order in the residual; with one state, accuracy is cheap anyway."""
-        return self._explorer.solve(
-            grid, guess, min(math.sqrt(self._tol) / 10 if self._level else max(0.3 * self._tol, 1e-9), 3e-3)
-        )
+        tolerance = min(math.sqrt(self._tol) / 10 if self._level else max(0.3 * self._tol, 1e-9), 3e-3)
+        return self._explorer.solve(grid, guess, tolerance, extra=self._extra)
+
+    def _add_terms(self) -> None:
+        """Lengthen the series for correlated noise until the tolerance or the grid's error hides its own."""
+        while len(self._ladder) > 1 and self._extra < _MOST_EXTRA[self._level]:
+            before, field = self._ladder[-2:]
+            if field.truncation <= max(self._tol * field.scale / 4, abs(field.gain - before.gain) / 4):
+                return
+            self._extra += 1
+            ladder = [self._solve(rung.grid, rung) for rung in self._ladder[-3:]]
+            if not all(rung.is_solved for rung in ladder):
+                self._extra -= 1
+                return
+            self._ladder = ladder
 
     def _goes_round(self, field: Field) -> bool:
         is_failing = self._widenings <= _MOST_WIDENINGS[self._level] - _ARC_WIDENINGS
@@ -90,7 +105,8 @@ class Refinement:
             return nodes <= max(_MOST_NODES[self._level], 60_000)
         work = nodes * scheme.effort * scheme.trials * _RATIO[self._level] ** self._level
         fits = (
-            nodes <= _MOST_NODES[self._level] and nodes * scheme.copies * (self._level + 1) < _MOST_STENCILS
+            nodes <= _MOST_NODES[self._level]
+            and nodes * (1 + scheme.order) * (self._level + 1) < _MOST_STENCILS
         )
         return fits and (work < _MOST_WORK[self._level] or len(self._ladder) < 2)
 
@@ -212,7 +228,8 @@ def _grid_error(ladder: list[Field]) -> float:
     else:
         rate = min(max(changes[1] / max(changes[0], 1e-300), ratio), ratio**4)
         change /= min(rate - 1, 2 if is_smooth else 0.7)
-    return float(change + field.defect * max(field.residual, 0.01) + _wall_error(field) + 3e-9 * field.scale)
+    unseen = _wall_error(field) + field.truncation
+    return float(change + field.defect * max(field.residual, 0.01) + unseen + 3e-9 * field.scale)
 
 
 def _is_smooth(field: Field) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ofusym.planning import search
 from ofusym.planning.grid import Grid
-from ofusym.planning.layout import Quadratic, Setup
+from ofusym.planning.layout import Pair, Quadratic, Setup
 from ofusym.planning.menu import menu_for
 from ofusym.planning.problem import Problem
 from ofusym.planning.shaping import Shape
@@ -35,7 +35,7 @@ class Generator(Protocol):
 class Scheme(ABC):
     setup: Setup
     scratch = 0  # the doubles that `score` needs after the search's rows
-    copies = 1  # of each step, in the rule for draws that several equations share
+    order = 0  # the derivatives of each stencil that correlated noise needs
     effort = 1.0  # roughly, the multiplications that one score takes
 
     def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:
@@ -65,6 +65,10 @@ class Scheme(ABC):
     @abstractmethod
     def improve(self, theta: np.ndarray, bias: np.ndarray, actions: np.ndarray, slack: float) -> np.ndarray:
         """Improve the actions at the nodes in place. Returns rows of drift, noise, reward and r + GW."""
+
+    def truncation(self, field: "Field") -> float:
+        """The error in the gain that a finer grid need not reveal."""
+        return 0.0
 
     def maximise(
         self, theta: np.ndarray, table: np.ndarray, points: np.ndarray, actions: np.ndarray, slack: float
@@ -113,6 +117,13 @@ class Scheme(ABC):
         """Roughly, the scores that one point's search takes."""
         return self.menu.struct.count + 9 * self.problem.form.is_continuous.sum() + 2
 
+    def _pairs(self, crossed: list[tuple[int, int]]) -> list[Pair]:
+        """Each pair's row is the place of its axes in `crossed`."""
+        return [
+            Pair(left=i, right=j, row=crossed.index(axes), per_area=1 / self.grid.step[list(axes)].prod())
+            for (i, j), axes in self.problem.form.shared.items()
+        ]
+
     def _setup(self, **own: Any) -> Setup:
         problem, form = self.problem, self.problem.form
         return Setup(
@@ -159,6 +170,10 @@ class Field:
             return self.bias
         whole = self.bias + self.scheme.shape(self.grid.nodes)
         return whole - self.mass @ whole
+
+    @cached_property
+    def truncation(self) -> float:
+        return self.scheme.truncation(self)
 
     @property
     def mode(self) -> np.ndarray:

@@ -57,7 +57,7 @@ class Stage:
         grid, problem = field.grid, field.scheme.problem
         edge, *moments = _tests(grid) @ field.mass
         variance = np.array(moments[1::2]) - np.array(moments[::2]) ** 2
-        may_narrow = grid.is_cut.any(1) | problem.form.noise_varies.any()
+        may_narrow = grid.is_cut.any(1) | problem.form.noise_varies
         is_watched = may_narrow & ~problem.form.is_noiseless & (variance > 0.5)
         least = np.where(is_watched, np.minimum(variance / 12, 1 / problem.dimension**2), 0)
         level = problem.dimension - 1

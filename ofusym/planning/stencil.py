@@ -4,6 +4,7 @@ Noise narrower than a cell: the exact Gaussian mean of the quintic through the s
 Wider noise: the Gaussian sampled at the nodes, which is exact to exp(-2 pi^2 v).
 W(wall(.)) has a kink at a wall. There the cubic through the first four nodes takes over, with the
 Gaussian's partial moments for narrow noise and the Euler-Maclaurin term for wide noise.
+A slightly negative v takes variance away, and the derivatives in t serve correlated noise.
 
 The monotone variant has no negative weight: it interpolates linearly, and adds whatever variance
 that leaves missing. It is of first or second order only, but policy iteration on it cannot diverge.
@@ -17,7 +18,7 @@ import numpy as np
 from ofusym.planning.layout import Axis, Stencil
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, inlined, internal
-from ofusym.runtime.structs import REAL, after
+from ofusym.runtime.structs import INTEGER, REAL, after
 from ofusym.runtime.tiles import at
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
 
@@ -25,18 +26,34 @@ REACH = 6.3  # standard deviations
 PADDING = 8  # zeros after the last weight, so that they can be read eight at a time
 
 
+def width(variance: float, size: int) -> int:
+    """The most nodes that a stencil has."""
+    return 6 if variance < 1 else min(2 * int(REACH * math.sqrt(variance)) + 4, size)
+
+
 @inlined
-def quintic(t: float, v: float) -> tuple[float, ...]:
-    """The weights of nodes -2 to 3, for 0 <= t < 1 and v < 1."""
-    m2 = t * t + v
-    m3 = t * (m2 + 2.0 * v)
-    m4 = (t * m3 + 3.0 * v * m2) * (1 / 24)
-    m5 = t * m4 * 0.2 + v * m3 * (1 / 30)
-    m2, m3 = m2 * (1 / 24), m3 * (1 / 24)
+def moments(t: float, v: float) -> tuple[float, ...]:
+    """The Gaussian's mean of x^n/n!, for n up to 5."""
+    m2 = (t * t + v) * 0.5
+    m3 = t * (m2 + v) * (1 / 3)
+    m4 = (t * m3 + v * m2) * 0.25
+    return 1.0, t, m2, m3, m4, (t * m4 + v * m3) * 0.2
+
+
+@inlined
+def differentiated(powers: tuple[float, ...]) -> tuple[float, ...]:
+    return 0.0, powers[0], powers[1], powers[2], powers[3], powers[4]
+
+
+@inlined
+def quintic(powers: tuple[float, ...]) -> tuple[float, ...]:
+    """The weights of nodes -2 to 3, from the `moments` for 0 <= t < 1 and v < 1."""
+    m0, t, m2, m3, m4, m5 = powers
+    m2, m3 = m2 * (1 / 12), m3 * 0.25
     return (
         t * 0.05 - m2 - m3 + m4 - m5,
         16.0 * m2 - t * 0.5 - m3 - 4.0 * m4 + 5.0 * m5,
-        1.0 - t * (1 / 3) - 30.0 * m2 + 10.0 * (m3 - m5) + 6.0 * m4,
+        m0 - t * (1 / 3) - 30.0 * m2 + 10.0 * (m3 - m5) + 6.0 * m4,
         t + 16.0 * m2 - 14.0 * m3 - 4.0 * m4 + 10.0 * m5,
         7.0 * m3 - t * 0.25 - m2 + m4 - 5.0 * m5,
         t * (1 / 30) - m3 + m5,
@@ -73,52 +90,67 @@ def _deposit(axis: Any, stencil: Any, node: int, weight: float) -> None:
     after(stencil)[slot] += weight
 
 
+@inlined
+def _hermite(u: float, precision: float, derivative: int) -> float:
+    """A derivative of the Gaussian density at u, over that density."""
+    before, value = 0.0, 1.0
+    for n in range(derivative):
+        before, value = value, -(u * value + n * before) * precision
+    return value
+
+
 @internal
-def _add_wall(wall: int, u: float, v: float, weights: Any, inward: int) -> None:
+def _add_wall(wall: int, u: float, v: float, derivative: int, weights: Any, inward: int) -> None:
     """Add the terms in the cubic at a wall u cells from the mean; `weights[0]` is the wall's node."""
-    a0 = a1 = a2 = a3 = 0.0
+    a0 = a1 = a2 = a3 = 0.0  # the means of x^n/n!
     s = math.sqrt(v) + 1e-12
-    bell = math.exp(-0.5 * (u / s) * (u / s)) * (1 / math.sqrt(2 * math.pi))
+    density = math.exp(-0.5 * (u / s) * (u / s)) * (1 / math.sqrt(2 * math.pi)) / s
     kink = 2.0 if wall == MIRRORED else 1.0
     if v >= 1.0:
-        a1 = kink * bell / (12.0 * s)
+        a1 = kink * density * _hermite(u, 1.0 / v, derivative) / 12.0
     else:
         if u < 2.0:
-            a0, a1, a2, a3 = 1.0, u, u * u + v, u * (u * u + 3.0 * v)
-        beyond0 = 0.5 * math.erfc(u / s * math.sqrt(0.5))
-        beyond1 = u * beyond0 - s * bell
-        beyond2 = u * beyond1 + v * beyond0
-        a1 -= kink * beyond1
-        a2 -= (2.0 - kink) * beyond2
-        a3 -= kink * (u * beyond2 + 2.0 * v * beyond1)
-    weights[0] += a0 - a1 * (11 / 6) + a2 - a3 * (1 / 6)
-    weights[inward] += 3.0 * a1 - 2.5 * a2 + 0.5 * a3
-    weights[2 * inward] += 2.0 * a2 - 1.5 * a1 - 0.5 * a3
-    weights[3 * inward] += a1 * (1 / 3) - 0.5 * a2 + a3 * (1 / 6)
+            a0, a1, a2, a3, _, _ = moments(u, v)
+        # The same means over the part beyond the wall.
+        b0 = 0.5 * math.erfc(u / s * math.sqrt(0.5))
+        b1 = u * b0 - s * s * density
+        b2 = (u * b1 + v * b0) * 0.5
+        b3 = (u * b2 + v * b1) * (1 / 3)
+        for n in range(derivative):
+            a0, a1, a2, a3 = 0.0, a0, a1, a2
+            b0, b1, b2, b3 = -density * _hermite(u, 1.0 / (s * s), n), b0, b1, b2
+        a1, a2, a3 = a1 - kink * b1, a2 - (2.0 - kink) * b2, a3 - kink * b3
+    sign = inward if derivative & 1 else 1
+    weights[0] += sign * (a0 - a1 * (11 / 6) + 2.0 * a2 - a3)
+    weights[inward] += sign * (3.0 * a1 - 5.0 * a2 + 3.0 * a3)
+    weights[2 * inward] += sign * (4.0 * a2 - 1.5 * a1 - 3.0 * a3)
+    weights[3 * inward] += sign * (a1 * (1 / 3) - a2 + a3)
 
 
 @inlined
-def _folded(axis: Any, t: float, reach: float) -> float:
-    low, high = axis.fold_low, axis.fold_high
+def _folded(axis: Any, t: float, reach: float) -> tuple[float, bool]:
+    """The mean brought within reach of the axis, and whether it is now a mirror image."""
+    low, high, is_image = axis.fold_low, axis.fold_high, False
     if axis.fold == PERIODIC:
         t -= (high - low) * np.floor((t - low) / (high - low))
     elif axis.fold == MIRRORED:
         if high - low < math.inf:
             t -= 2.0 * (high - low) * np.floor((t - low) / (2.0 * (high - low)))
+        is_image = (t < low) | (t > high)
         t = select(t < low, low + low - t, select(t > high, high + high - t, t))
     bottom = -select(axis.low_end == FREE, 0.5, 1.0 + reach)
     top = axis.size + select(axis.high_end == FREE, -0.5, reach)
-    return select(t > top, top, select(t > bottom, t, bottom))
+    return select(t > top, top, select(t > bottom, t, bottom)), is_image
 
 
-def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
+def _fill(axis: Any, mean: float, v: float, derivative: int, stencil: Any) -> None:
     """The stencil in every case. A mean or variance that is not finite gives a weight of NaN."""
     size, poison = axis.size, (mean - mean) + (v - v)
     # Wider noise fills a closed axis evenly, and shows that an open one is too short.
     widest = size * size * select((axis.low_end == FREE) | (axis.high_end == FREE), 0.1, 4.0)
     v = select(v < widest, v, widest)
-    reach = REACH * math.sqrt(v)
-    t = _folded(axis, select(abs(mean) < 1e12, mean, math.copysign(1e12, mean)), reach)
+    reach = REACH * math.sqrt(select(v > 0.0, v, 0.0))
+    t, is_image = _folded(axis, select(abs(mean) < 1e12, mean, math.copysign(1e12, mean)), reach)
     cell = int(np.floor(t))
     half = int(reach) + 1 if v >= 1.0 else 3
     first, end = cell + 1 - half, cell + 1 + half
@@ -139,26 +171,34 @@ def _fill(axis: Any, mean: float, v: float, stencil: Any) -> None:
     if v >= 1.0:
         offset = cell + 1 - half - t
         weight = math.exp(-0.5 * offset * offset / v) / math.sqrt(2 * math.pi * v)
-        ratio, decay, missing = math.exp(-(offset + 0.5) / v), math.exp(-1.0 / v), 1.0
+        ratio, decay = math.exp(-(offset + 0.5) / v), math.exp(-1.0 / v)
+        missing, precision = 0.0 if derivative else 1.0, 1.0 / v
         for node in range(cell + 1 - half, cell + 1 + half):
+            term = weight * _hermite(t - node, precision, derivative)
             if first <= node < first + count:
-                weights[node - first] += weight
+                weights[node - first] += term
             else:
-                _deposit(axis, stencil, node, weight)
-            missing, weight, ratio = missing - weight, weight * ratio, ratio * decay
+                _deposit(axis, stencil, node, term)
+            missing, weight, ratio = missing - term, weight * ratio, ratio * decay
         _deposit(axis, stencil, cell, missing)
     elif not ((at_low and t < 2.0) or (at_high and above < 2.0)):
-        narrow = _monotone(t - cell, v) if axis.is_monotone else quintic(t - cell, v)
+        powers = moments(t - cell, v)
+        for _ in range(derivative):
+            powers = differentiated(powers)
+        narrow = _monotone(t - cell, v) if axis.is_monotone else quintic(powers)
         for slot in range(6):
             if first <= cell - 2 + slot < first + count:
                 weights[cell - 2 + slot - first] += narrow[slot]
             else:
                 _deposit(axis, stencil, cell - 2 + slot, narrow[slot])
     if at_low:
-        _add_wall(axis.low_end, t, v, weights, np.int64(1))
+        _add_wall(axis.low_end, t, v, derivative, weights, np.int64(1))
     if at_high:
-        _add_wall(axis.high_end, above, v, at(weights, count - 1), np.int64(-1))
+        _add_wall(axis.high_end, above, v, derivative, at(weights, count - 1), np.int64(-1))
+    if is_image and derivative & 1:
+        for slot in range(count):
+            weights[slot] = -weights[slot]
     weights[0] += poison
 
 
-fill = Routine(_fill, Axis.type, REAL, REAL, Stencil.type)
+fill = Routine(_fill, Axis.type, REAL, REAL, INTEGER, Stencil.type)

@@ -31,7 +31,7 @@ from ofusym.planning.stage import (
     spill,
 )
 from ofusym.planning.survey import best_elsewhere, prizes, survey
-from ofusym.runtime.system import System
+from ofusym.runtime.system import Box, System
 
 # By number of states.
 _SCAN = (33, 13, 9, 9)
@@ -45,11 +45,25 @@ _RESERVE_NODES, _USABLE = (84, 118), 0.05  # a monotone grid would swamp noise o
 _USUAL_NODES = (81, 30, 16, 12)  # beyond which thirty times the error is accepted
 
 
+def _corners(box: Box) -> list[np.ndarray]:
+    """All of them for up to two parameters, and otherwise a few opposite pairs."""
+    if not len(box):
+        return []
+    signs = (
+        np.tri(2, len(box), dtype=int)
+        if len(box) < 3
+        else np.random.default_rng(0).integers(0, 2, (4, len(box)))
+    )
+    return [
+        np.where(corner, box.high, box.low) for corner in np.unique(np.vstack([signs, 1 - signs]), axis=0)
+    ]
+
+
 class GridPlanner:
     def __init__(self, system: System, equation: str) -> None:
-        self._box = system.parameters
+        box, self._corners = system.parameters, _corners(system.parameters)
         self._level = level = min(len(system.states), len(MOST_NODES)) - 1
-        self._problem = Problem(system, equation, (self._box.low + self._box.high) / 2, _SCAN[level])
+        self._problem = Problem(system, equation, (box.low + box.high) / 2, _SCAN[level], self._corners)
 
     @cached_property
     def _first(self) -> GridSolution | None:
@@ -122,14 +136,9 @@ class GridPlanner:
 
     def _corner_boxes(self, centre: Field) -> list[np.ndarray]:
         """Where the mass lies at some corners of the parameter box."""
-        box, found = self._box, []
-        signs = (
-            np.tri(2, len(box), dtype=int)
-            if len(box) < 3
-            else np.random.default_rng(0).integers(0, 2, (4, len(box)))
-        )
-        for corner in np.unique(np.vstack([signs, 1 - signs]), axis=0) if len(box) else ():
-            explorer = Explorer(self._problem, np.where(corner, box.high, box.low), {})
+        found = []
+        for corner in self._corners:
+            explorer = Explorer(self._problem, corner, {})
             if not centre.scheme.is_monotone:
                 found += [field.grid.box] if (field := focus(explorer, centre.mode)) else []
             elif not (other := enclose(explorer, centre.grid.box, centre.mode, centre, rounds=12)).reason:

@@ -5,16 +5,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ofusym.planning import layout, line, stencil
+from ofusym.planning import layout, stencil
+from ofusym.runtime.jit import compiled
+from ofusym.runtime.tiles import call
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
 
 SIZE = 60
 
 
-def weights(wall, mean, variance, is_monotone=False):
+@compiled
+def fill(address, axis, mean, variance, derivative, row):
+    call(address, axis, mean, variance, derivative, row)
+
+
+def weights(wall, mean, variance, is_monotone=False, derivative=0):
     ends = {"low_end": wall, "high_end": wall, "fold": wall, "fold_high": SIZE - (wall != PERIODIC)}
     axis, row = layout.Axis(size=SIZE, is_monotone=is_monotone, **ends), np.full((1, 3 * SIZE), 7.0)
-    line.stencils(stencil.fill.address, axis.address, np.array([mean]), variance, row)
+    fill(stencil.fill.address, axis.address, mean, variance, derivative, row)
     first, count = layout.headers(row)[:, 0]
     assert wall == PERIODIC or 0 <= first < first + count <= SIZE
     assert not row[0, layout.HEADER + count :][: stencil.PADDING].any()
@@ -39,6 +46,20 @@ def test_the_mean_through_a_wall(wall, mean, variance):
     assert weights(wall, mean, variance) @ smooth(np.arange(SIZE)) == pytest.approx(
         exact, abs=5e-4 if wall != PERIODIC else 1e-7
     )
+
+
+@pytest.mark.parametrize("wall", [MIRRORED, CLIPPED, PERIODIC])
+@given(
+    cell=st.integers(-4, 6) | st.integers(SIZE - 7, SIZE + 3),
+    part=st.floats(0.01, 0.99),
+    variance=st.sampled_from([0.05, 0.3, 0.99, 1.0, 4.0, 30.0]),
+    derivative=st.integers(1, 5),
+)
+def test_each_derivative_is_the_slope_of_the_one_before(wall, cell, part, variance, derivative):
+    values, mean, step = smooth(np.arange(SIZE)), cell + part, 1e-4
+    below, above = (weights(wall, mean + s, variance, False, derivative - 1) @ values for s in (-step, step))
+    found = weights(wall, mean, variance, False, derivative) @ values
+    assert found == pytest.approx((above - below) / (2 * step), rel=1e-4, abs=1e-4)
 
 
 @pytest.mark.parametrize("wall", [FREE, MIRRORED, CLIPPED, PERIODIC])
