@@ -1,15 +1,11 @@
 """An experiment's result as tables of text, which the terminal, notebooks and the report share."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from ofusym.experiments.results import Findings, Spread
 from ofusym.results import table
-
-if TYPE_CHECKING:
-    from ofusym.experiments.results import Learning, Spread
 
 _SHOWN_PARAMETERS = 40
 
@@ -23,7 +19,7 @@ class Table(NamedTuple):
         return table(self.header, self.rows) + (f"\n({self.note})" if self.note else "")
 
 
-def as_text(result: Learning) -> str:
+def as_text(result: Findings) -> str:
     if not result.agents:
         return f"check: {result.conclusion}\nno runs"
     parts = [f"check: {result.conclusion}\n{headline(result)}"]
@@ -38,45 +34,41 @@ def as_text(result: Learning) -> str:
     return "\n\n".join(parts)
 
 
-def is_single(result: Learning) -> bool:
+def is_single(result: Findings) -> bool:
     return all(len(agent.runs) == 1 for agent in result.agents.values())
 
 
-def size(result: Learning) -> str:
+def size(result: Findings) -> str:
     if is_single(result):
         return f"{next(iter(result.agents.values())).runs[0].events:,} events"
     counts = sorted({len(agent.runs) for agent in result.agents.values()})
     return f"{counts[0]:,} to {counts[-1]:,} runs" if counts[1:] else f"{counts[0]:,} runs"
 
 
-def headline(result: Learning) -> str:
+def headline(result: Findings) -> str:
     return f"optimal gain {result.gain:.6g}; horizon {result.horizon:g}; {size(result)}"
 
 
-def parameters(result: Learning, name: str) -> Table:
+def parameters(result: Findings, name: str) -> Table:
     """From the agent's first run."""
-    runs = result.agents[name].runs
+    first, *later = result.agents[name].runs
     rows = [
-        (
-            key,
-            f"{runs[0].estimate[key]:.6g}",
-            "[{:.5g}, {:.5g}]".format(*runs[0].interval[key]),
-            f"{truth:.6g}",
-        )
+        (key, f"{first.estimate[key]:.6g}", "[{:.5g}, {:.5g}]".format(*first.interval[key]), f"{truth:.6g}")
         for key, truth in list(result.truth.items())[:_SHOWN_PARAMETERS]
     ]
     if (hidden := len(result.truth) - len(rows)) > 0:
         rows.append((f"({hidden} more in the JSON)", "", "", ""))
-    whose = [name] * (len(result.agents) > 1) + [f"run {runs[0].run}"] * (len(runs) > 1)
+    whose = [name] if len(result.agents) > 1 else []
+    whose += [f"run {first.run}"] if later else []
     title = f"parameter ({', '.join(whose)})" if whose else "parameter"
     return Table((title, "estimate", f"{100 * (1 - result.delta):g}% interval", "truth"), rows)
 
 
-def regrets(result: Learning) -> Table:
+def regrets(result: Findings) -> Table:
     return _single_runs(result) if is_single(result) else _spreads(result)
 
 
-def _single_runs(result: Learning) -> Table:
+def _single_runs(result: Findings) -> Table:
     runs = {name: agent.runs[0] for name, agent in result.agents.items()}
     rows = [
         (name, _rounded(r.regret), _rounded(r.expected_regret), str(r.replans), "yes" if r.covered else "no")
@@ -86,7 +78,7 @@ def _single_runs(result: Learning) -> Table:
     return Table(("agent", "regret", "expected regret", "re-plans", "truth always in the set"), rows, note)
 
 
-def _spreads(result: Learning) -> Table:
+def _spreads(result: Findings) -> Table:
     header = "agent", "expected regret", "median", "worst", "regret", "bound's shape", "coverage", "re-plans"
     is_uneven = len({len(agent.runs) for agent in result.agents.values()}) > 1
     rows = [
@@ -106,12 +98,11 @@ def _spreads(result: Learning) -> Table:
 
 
 def _mean(spread: Spread) -> str:
-    return _rounded(spread.mean) + (
-        "" if spread.standard_error is None else f" ± {_rounded(spread.standard_error, 2)}"
-    )
+    mean, error = _rounded(spread.mean), spread.standard_error
+    return mean if error is None else f"{mean} ± {_rounded(error, 2)}"
 
 
-def theorem(result: Learning) -> Table:
+def theorem(result: Findings) -> Table:
     """One column for each agent, with the median over its runs."""
     rows = []
     for key, label, kind in (
