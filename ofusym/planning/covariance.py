@@ -16,6 +16,7 @@ _STEADY = 0.5  # of the largest variance: a smaller part leaves stencils too wid
 _WIDE = 2.0  # up to this covariance, two terms of the series cost less than a rule in the table
 # Below either, the series' second term is lost in the grid's error, or moves a gain by about 1e-4 at most.
 _SLIGHT_COVARIANCE, _SLIGHT_CORRELATION = 0.1, 0.2
+_MOST_SHARED = 0.8  # of the variance: the rest smooths a wall's kink, on which the rule converges slowly
 _MOST_COPIES, _MOST_NODES = 130, 40  # of the rule, in all and for one draw
 
 
@@ -93,5 +94,6 @@ def _shared_draws(typical: np.ndarray, variances: np.ndarray) -> np.ndarray:
         return factor[:, :0]
     deviations = np.sqrt(typical.diagonal()[wide])
     values, vectors = np.linalg.eigh(typical[np.ix_(wide, wide)] / np.outer(deviations, deviations))
-    factor[wide] = np.sqrt(variances[wide, None] * (values - values[0])) * vectors
+    shares = (values - values[0]) * _MOST_SHARED / max(1 - values[0], _MOST_SHARED)
+    factor[wide] = np.sqrt(variances[wide, None] * shares) * vectors
     return factor[:, np.sort(np.abs(factor), 0)[-2:].prod(0) > _WIDE]

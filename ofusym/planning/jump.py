@@ -40,7 +40,7 @@ class Jump(Scheme):
         self.extra, self._is_truncated = extra, bool(self.order or split.factor.size)
         pairs = self._pairs(crossed) if self.order else []
         widths = map(stencil.width, split.usual, table.shape)
-        self.effort = math.prod(widths) * (1 + self.order)
+        self.effort = math.prod(widths) * (1 + self.order) + table.effort
         room = sum(axis.size + HEADER + 2 * stencil.PADDING for axis in self.axes) * (1 + self.order)
         self.scratch = line.SCRATCH + room if d == 1 else LANES * (len(crossed) + room)
         self.setup = self._setup(

@@ -35,7 +35,7 @@ class Menu:
         for action in unbounded:
             trials = problem.idling(2 * len(_LADDER))
             trials[action] = (trials[action] + np.concatenate([_LADDER, -_LADDER])).clip(*self.limits[action])
-            rows = problem.probe(points[:, [points.shape[1] // 2]], trials, problem.reference)
+            rows = problem.glance(points[:, [points.shape[1] // 2]], trials, problem.reference)
             rows = rows[[*range(d), -1]].reshape(d + 1, 2, -1)
             matters = ((np.abs(rows - rows[..., :1]) > typical) & (typical > 0)).any(1)
             sizes = _LADDER[matters.argmax(1)[matters.any(1)]].tolist() or [1.0]

@@ -74,8 +74,8 @@ def best_elsewhere(field: Field) -> float:
 def prizes(field: Field, points: np.ndarray) -> np.ndarray | None:
     """Some of the points that pay more than anywhere in the box. Another theta may bring them in reach."""
     grid, problem, actions = field.grid, field.scheme.problem, trial_actions(field.scheme)
-    inside = np.fmax.reduce(problem.probe(grid.nodes, actions, field.theta)[-1], axis=None)
-    heights = np.fmax.reduce(problem.probe(points, actions, field.theta)[-1])
+    inside = np.fmax.reduce(problem.glance(grid.nodes, actions, field.theta)[-1], axis=None)
+    heights = np.fmax.reduce(problem.glance(points, actions, field.theta)[-1])
     is_prize = np.isfinite(heights) & (heights > inside + 0.05 * field.scale)
     is_prize &= ~holds(grid.box, points)
     if not is_prize.any():
@@ -123,7 +123,7 @@ def has_traps(explorer: Explorer, home: Field) -> bool:
         offsets = (2 * end - 1) * grid.width[k] / 2 * _REACHES
         points = np.repeat(home.mode[:, None], len(offsets), 1)
         points[k] = (grid.centre[k] + offsets).clip(*problem.limits[k])
-        is_barrier = (problem.probe(points, actions, explorer.theta)[k] * offsets > 0).all(0)
+        is_barrier = (problem.glance(points, actions, explorer.theta)[k] * offsets > 0).all(0)
         if is_barrier.any():
             beyond = home.mode + 1.5 * (points[:, is_barrier.argmax()] - home.mode)
             boxes.append(hull(grid.box, around(beyond, grid.width)))
@@ -187,7 +187,7 @@ def _climb(
 def sustainable(home: Field, points: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """The best mean reward among mixtures of two actions that do not drift back towards the box."""
     problem = home.scheme.problem
-    rows = problem.probe(points, actions, home.theta)
+    rows = problem.glance(points, actions, home.theta)
     offsets, width = points - home.mode[:, None], home.grid.width[:, None]
     direction = offsets / width**2 * home.grid.is_cut.any(1, keepdims=True)
     outward, reward = np.einsum("kap,kp->ap", rows[: len(points)], direction), rows[-1]

@@ -32,6 +32,11 @@ class Table:
         self._circles = np.flatnonzero(grid.is_periodic & (split.constant.diagonal() == 0)).tolist()
         self.shape = tuple(expansion.shape[1] for expansion in self.expansions)
 
+    @property
+    def effort(self) -> int:
+        """The multiplications for each node that the rule adds."""
+        return (len(self._weights) - 1) * sum(self.shape)
+
     def _nodal(self, k: int, is_monotone: bool) -> dict[str, Any]:
         grid, (low, high) = self._grid, self._grid.ends[k].tolist()
         return {
