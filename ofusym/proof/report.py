@@ -65,9 +65,16 @@ def listing(names: list[str]) -> str:
 
 
 def conclude(
-    conditions: Mapping[str, Verdict], defined: Verdict, has_free_actions: bool, walls_stretch: bool
+    conditions: Mapping[str, Verdict],
+    defined: Verdict,
+    success: str,
+    has_free_actions: bool,
+    walls_stretch: bool,
 ) -> str:
-    """`defined` is the verdict on whether the drift and the noise exist everywhere."""
+    """`defined` is the verdict on whether the drift and the noise exist everywhere.
+
+    `success` is what the theorem's five conditions amount to.
+    """
     failed = [name for name in THEOREM if conditions[name].is_refuted]
     unknown = [name for name in THEOREM if conditions[name].status == "undecided"]
     drift, contraction = conditions["drift"], conditions["contraction"]
@@ -76,9 +83,9 @@ def conclude(
     if not failed and not unknown:
         if walls_stretch:
             return "the theorem's five conditions hold, but the walls can stretch the norm that contracts"
-        return "the regret theorem applies"
+        return success
     if {*failed, *unknown} == {"contraction"} and contraction.lyapunov and not walls_stretch:
-        return "the regret theorem applies, with another 'lyapunov' line"
+        return f"{success}, with another 'lyapunov' line"
     if failed:
         standing = f"outside the theorem: {listing(failed)} {'fails' if len(failed) == 1 else 'fail'}"
     else:
@@ -88,12 +95,12 @@ def conclude(
     if defined.is_proved and (drift.is_proved or drift.lyapunov):
         return f"stable, but {standing}"
     limit = conditions["limit_drift"]
-    verb = "can diverge" if drift.for_every_lyapunov else "may diverge"
+    verb = "can diverge" if drift.diverges else "may diverge"
     if not contraction.is_proved and contraction.largest_step:
         return f"{verb} at this step size; contracts below {contraction.largest_step:g}"
     if drift.is_refuted and (limit.is_proved or limit.lyapunov):
         return f"stable in continuous time, but {verb} from far out at this step size; {standing}"
-    if drift.for_every_lyapunov:
+    if drift.diverges:
         cure = " under the worst actions (--policy checks a closed loop)" if has_free_actions else ""
         return f"can diverge{cure}; {standing}"
     return f"not shown to be stable; {standing}"
