@@ -50,7 +50,7 @@ def split(problem: Problem, grid: Grid, is_monotone: bool) -> Split:
     # A quintic can take a cell's variance away as well as add it; the monotone stencil cannot.
     level = least if is_monotone else np.minimum((least + most) / 2, least + 1)
     variances = np.where((least >= 1) & (least >= _STEADY * most), level, 0.0)
-    factor = _shared_draws(samples.mean(0), variances)
+    factor = _shared_draws(samples.mean(0), variances, _MOST_SHARED if grid.is_wall.any() else 1.0)
     constant = factor @ factor.T
     np.fill_diagonal(constant, variances)
     residuals = np.abs(samples - constant)
@@ -61,7 +61,9 @@ def split(problem: Problem, grid: Grid, is_monotone: bool) -> Split:
 def _order(samples: np.ndarray, residuals: np.ndarray) -> int:
     order = 0
     for k, other in itertools.combinations(range(samples.shape[1]), 2):
-        slight = _SLIGHT_CORRELATION * np.sqrt(samples[:, k, k] * samples[:, other, other])
+        # The residual must be slight beside the narrowest direction, or the density across it suffers.
+        narrowest = np.sqrt(samples[:, k, k] * samples[:, other, other]) - np.abs(samples[:, k, other])
+        slight = _SLIGHT_CORRELATION * narrowest
         if (residuals[:, k, other] > np.maximum(slight, _SLIGHT_COVARIANCE)).any():
             return 2
         if residuals[:, k, other].max() > 1e-9:  # more than rounding
@@ -86,7 +88,7 @@ def _samples(problem: Problem, grid: Grid) -> np.ndarray:
     return covariances.T
 
 
-def _shared_draws(typical: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def _shared_draws(typical: np.ndarray, variances: np.ndarray, most_shared: float) -> np.ndarray:
     """As few draws as give these variances the typical correlations, less any that are narrow."""
     wide = np.flatnonzero(variances)
     factor = np.zeros((len(variances), len(wide)))
@@ -94,6 +96,6 @@ def _shared_draws(typical: np.ndarray, variances: np.ndarray) -> np.ndarray:
         return factor[:, :0]
     deviations = np.sqrt(typical.diagonal()[wide])
     values, vectors = np.linalg.eigh(typical[np.ix_(wide, wide)] / np.outer(deviations, deviations))
-    shares = (values - values[0]) * _MOST_SHARED / max(1 - values[0], _MOST_SHARED)
+    shares = (values - values[0]) * most_shared / max(1 - values[0], most_shared)
     factor[wide] = np.sqrt(variances[wide, None] * shares) * vectors
     return factor[:, np.sort(np.abs(factor), 0)[-2:].prod(0) > _WIDE]

@@ -36,6 +36,10 @@ class Grid:
         return self.ends[:, 0] == PERIODIC
 
     @cached_property
+    def is_wall(self) -> np.ndarray:
+        return (self.ends != FREE) & (self.ends != PERIODIC)
+
+    @cached_property
     def cells(self) -> np.ndarray:
         """The number of intervals between nodes."""
         return np.array(self.shape) - 1 + self.is_periodic
@@ -72,6 +76,12 @@ class Grid:
         index = np.indices(self.shape).reshape(len(self.shape), -1).T
         is_low, is_high = index <= depth, index >= np.array(self.shape) - 1 - depth
         return ((is_low & self.is_cut[:, 0]) | (is_high & self.is_cut[:, 1])).any(1)
+
+    def along_walls(self, points: np.ndarray) -> np.ndarray:
+        """An order of the points that runs parallel to the nearest wall, and then away from it."""
+        distances = np.abs(points[:, None] - self.box[..., None]) / self.width[:, None, None]
+        distances = distances[self.is_wall]
+        return np.lexsort([distances.min(0), distances.argmin(0)])
 
     def marginals(self, values: np.ndarray) -> list[np.ndarray]:
         shaped, axes = values.reshape(self.shape), range(len(self.shape))

@@ -93,7 +93,10 @@ class Gridded:
         if min(field.grid.shape) >= least or self.error == math.inf:
             return field
         finer = self._explorer.solve(
-            self._problem.grid(field.grid.box, np.maximum(field.grid.shape, least)), field, 1e-4
+            self._problem.grid(field.grid.box, np.maximum(field.grid.shape, least)),
+            field,
+            1e-4,
+            extra=field.scheme.extra,
         )
         return finer if finer.is_solved else field
 

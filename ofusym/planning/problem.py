@@ -42,6 +42,7 @@ class Problem:
         self.limits = np.stack([system.states.low, system.states.high], 1)
         self.idle = candidates.idle(system.actions)
         code = system.step if equation == "jump" else system.equations
+        self.is_followed = code is not system.equations
         self.form, self.kernel = form_of(system, code), code.kernel("drift", "noise", "reward")
 
     def admits(self, actions: np.ndarray) -> bool:

@@ -36,6 +36,7 @@ class Scheme(ABC):
     setup: Setup
     scratch = 0  # the doubles that `score` needs after the search's rows
     order = 0  # the derivatives of each stencil that correlated noise needs
+    extra = 0  # the terms for that noise beyond the usual
     effort = 1.0  # roughly, the multiplications that one score takes
 
     def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:
@@ -73,6 +74,26 @@ class Scheme(ABC):
     def maximise(
         self, theta: np.ndarray, table: np.ndarray, points: np.ndarray, actions: np.ndarray, slack: float
     ) -> np.ndarray:
+        if not self._groups_points:
+            return self._sweep(theta, table, points, actions, slack)
+        order = self._node_order if points is self.grid.nodes else self.grid.along_walls(points)
+        chosen, outputs = actions.take(order, 1), np.empty((self.rows, len(order)))
+        outputs[:, order] = self._sweep(theta, table, points.take(order, 1), chosen, slack)
+        actions[:, order] = chosen
+        return outputs
+
+    @cached_property
+    def _groups_points(self) -> bool:
+        """A step that follows the equation is slow beside a wall, and a tile waits for its slowest lane."""
+        return self.problem.is_followed and self.problem.dimension > 1 and bool(self.grid.is_wall.any())
+
+    @cached_property
+    def _node_order(self) -> np.ndarray:
+        return self.grid.along_walls(self.grid.nodes)
+
+    def _sweep(
+        self, theta: np.ndarray, table: np.ndarray, points: np.ndarray, actions: np.ndarray, slack: float
+    ) -> np.ndarray:
         count = points.shape[1]
         outputs = np.empty((self.rows, count))
         arguments = count, points, actions, outputs, self.tile(), self.setup.address, theta, table, slack
@@ -85,9 +106,12 @@ class Scheme(ABC):
         """The stationary mean of d(r + GW)/d theta with the policy and W held, by central differences."""
         box, table = self.problem.system.parameters, self.table(field.bias)
         gradient, outputs = np.empty(len(box)), np.empty((self.rows, len(field.mass)))
-        arrays = self.grid.nodes, field.actions, outputs, self.tile()
-        arguments = len(field.mass), *arrays, self.setup.address, field.theta.copy(), table, search.EVALUATE
-        search.slopes(search.maximise.address, arguments, field.mass, box.low, box.high, gradient)
+        nodes, actions, mass = self.grid.nodes, field.actions, field.mass
+        if self._groups_points:
+            nodes, actions, mass = (array.take(self._node_order, -1) for array in (nodes, actions, mass))
+        arrays = nodes, actions, outputs, self.tile()
+        arguments = len(mass), *arrays, self.setup.address, field.theta.copy(), table, search.EVALUATE
+        search.slopes(search.maximise.address, arguments, mass, box.low, box.high, gradient)
         return gradient
 
     @cached_property

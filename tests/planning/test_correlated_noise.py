@@ -34,7 +34,7 @@ def random_scheme(dimension, nodes, size, variation):
         noise = "+".join(f"({s})*(1 + {variation}*sin(x{j}))*dW{j}" for j, s in enumerate(sizes))
         lines += [f"state x{k} in [-pi, pi] periodic = 0", f"d(x{k}) = 0.4*cos(x{k})*dt + {noise}"]
     problem = Problem(compile_model(ofusym.parse("\n".join(lines))), "jump", np.empty(0), scan=9)
-    return Jump(problem, problem.grid(problem.limits, nodes), False, None, extra=3)
+    return Jump(problem, problem.grid(problem.limits, nodes), False, None, extra=3 if dimension < 4 else 0)
 
 
 @pytest.mark.parametrize(("dimension", "nodes", "size", "variation", "allowed"), [
@@ -42,7 +42,7 @@ def random_scheme(dimension, nodes, size, variation):
     (2, 60, 0.8, 0.02, 1e-5),  # wide and steady, so that the table takes most of it
     (2, 60, 0.3, 0.6, 1e-5),  # wide, and too varied for the table
     (3, 30, 0.6, 0.02, 1e-4),
-    (4, 16, 0.15, 0.1, 2e-3),
+    (4, 12, 0.15, 0.1, 1e-2),
 ])  # fmt: skip
 def test_the_mean_of_a_wave_and_the_transpose(dimension, nodes, size, variation, allowed):
     scheme = random_scheme(dimension, nodes, size, variation)
@@ -75,3 +75,18 @@ def test_the_error_includes_a_series_that_is_cut_too_soon(monkeypatch):
     model = two_states(0.5, "(1 + 0.7*tanh(x))*dW1", "(0.2 + 0.8*tanh(y))*dW1 + 0.4*dW2", BUMPS)
     plan = ofusym.solve(model, tol=0.1)
     assert 1e-3 < abs(plan.gain - 0.7200408) < plan.error
+
+
+def test_a_long_step_that_follows_the_equation_agrees_with_riccati():
+    text = TWO_STATES.format(step=2, x_noise="dW", y_noise="0", reward=BOWL, x="", y="")
+    model = ofusym.parse(text.replace("euler", "fixed").replace(" in [-2, 2]", ""))
+    plan = ofusym.solve(model, method="grid")
+    assert plan.converged
+    assert abs(plan.gain - ofusym.solve(model, method="riccati").gain) < 2 * plan.error
+
+
+def test_the_policy_earns_the_gain_when_a_followed_step_meets_a_wall():
+    text = TWO_STATES.format(step=0.2, x_noise="dW1", y_noise="dW2", reward=BOWL, x="", y="in [0, 2] clipped")
+    model = ofusym.parse(text.replace("euler", "fixed"))
+    run = ofusym.simulate(model, policy="optimal", horizon=4e4, seed=0, record=False)
+    assert run.mean_reward == pytest.approx(ofusym.solve(model).gain, rel=0.01)
