@@ -125,7 +125,7 @@ def _is_beyond_precision(explorer: Explorer, field: Field) -> bool:
 
 def focus(explorer: Explorer, point: np.ndarray) -> Field | None:
     """A high-order solution on a box of some standard deviations. None if the mass will not stay in one."""
-    from ofusym.planning.local import regulator_near
+    from ofusym.planning.lq.linearise import regulator_near
 
     problem, width = explorer.problem, _small_width(explorer, point)
     nodes, reach = FIRST_NODES[problem.dimension - 1], 2 * _FOCUS_DEVIATIONS[problem.dimension - 1]

@@ -24,7 +24,7 @@ from ofusym.runtime.tiles import Controller, doubles
 if TYPE_CHECKING:
     from ofusym.language import Model
     from ofusym.planning.gridded import Gridded
-    from ofusym.planning.riccati import Regulator
+    from ofusym.planning.lq.regulator import Regulator
 
 METHODS = "auto", "grid", "riccati"
 
@@ -185,7 +185,8 @@ def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinne
 
 
 def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
-    from ofusym.planning.riccati import Coefficients, Regulator
+    from ofusym.planning.lq.coefficients import Coefficients
+    from ofusym.planning.lq.regulator import Regulator
 
     coefficients = Coefficients(system, equation)
     parts = coefficients.of_step(coefficients.interpreted(theta))

@@ -47,7 +47,7 @@ class Planner(Protocol):
 def planner_for(system: System, equation: str = "jump") -> Planner:
     options.one_of("equation", equation, EQUATIONS)
     if system.is_linear_quadratic:
-        from ofusym.planning.riccati import RiccatiPlanner
+        from ofusym.planning.lq.planner import RiccatiPlanner
 
         return RiccatiPlanner(system, equation)
     from ofusym.planning.warm import GridPlanner

@@ -6,8 +6,8 @@ over, and the cost of a bounded action is raised until the feedback mostly keeps
 
 import numpy as np
 
+from ofusym.planning.lq.regulator import Regulator
 from ofusym.planning.problem import Problem
-from ofusym.planning.riccati import Regulator
 
 _ROUNDS = 24
 

@@ -1,0 +1,1 @@
+"""Linear-quadratic models, solved exactly by Riccati's equation."""
