@@ -1,6 +1,6 @@
 """The best long-run reward of a model and the policy that earns it, on a grid or by Riccati's equation."""
 
+from ofusym.planning.interface import EQUATIONS, Planner, Solution, planner_for
 from ofusym.planning.plan import Plan, solve
-from ofusym.planning.solution import EQUATIONS, Planner, Solution, planner_for
 
 __all__ = ["EQUATIONS", "Plan", "Planner", "Solution", "planner_for", "solve"]

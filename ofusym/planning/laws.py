@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.search import within
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import control_law, inlined
 from ofusym.runtime.tiles import LANES, at
@@ -18,6 +17,11 @@ from ofusym.runtime.tiles import LANES, at
 NEXT, STATES, ACTIONS, RECORDS = range(4)
 ORIGIN, PER_UNIT, CELLS, TURN, AXIS = range(5)  # TURN is the period in cells, or 0
 LOW, HIGH, JUMP, SLOPES = range(4)  # and a slope per cell for each axis
+
+
+@inlined
+def within(x: float, low: float, high: float) -> float:
+    return select(x > high, high, select(x > low, x, low))
 
 
 @inlined

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ofusym.figures import Figure
-from ofusym.planning.grid import lattice
+from ofusym.planning.grid.mesh import lattice
 
 _MOST_ACTIONS = 4
 _TABLE_POINTS = (401, 101, 31, 15)  # along each axis, by number of states

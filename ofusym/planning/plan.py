@@ -16,14 +16,14 @@ from ofusym.errors import ModelError, Place, did_you_mean
 from ofusym.figures import Figure, figure_file
 from ofusym.files import PathLike, replacing
 from ofusym.planning import output
-from ofusym.planning.solution import EQUATIONS
+from ofusym.planning.interface import EQUATIONS
 from ofusym.results import ByName, counted
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
 
 if TYPE_CHECKING:
     from ofusym.language import Model
-    from ofusym.planning.gridded import Gridded
+    from ofusym.planning.grid.optimum import Gridded
     from ofusym.planning.lq.regulator import Regulator
 
 METHODS = "auto", "grid", "riccati"
@@ -177,7 +177,7 @@ class _NoPolicy(Exception):
 
 
 def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
-    from ofusym.planning.gridded import Gridded
+    from ofusym.planning.grid.optimum import Gridded
 
     found = Gridded(system, equation, theta, tol, pinned)
     grid, optimum = found.field.grid, None if math.isnan(found.field.residual) else found

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.layout import Quadratic, Setup
+from ofusym.planning.structs import Quadratic, Setup
 from ofusym.runtime.jit import Routine
 from ofusym.runtime.structs import DOUBLES, INTEGER
 from ofusym.runtime.tiles import LANES, at, doubles

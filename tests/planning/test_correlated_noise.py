@@ -5,9 +5,9 @@ import pytest
 
 import ofusym
 from ofusym.codegen import compile_model
-from ofusym.planning.jump import Jump
-from ofusym.planning.problem import Problem
-from ofusym.planning.search import EVALUATE
+from ofusym.planning.grid.actions.search import EVALUATE
+from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.schemes.jump import Jump
 
 TWO_STATES = """
 state x {x} = 0.5
@@ -71,7 +71,7 @@ def test_the_gain_is_right_and_its_error_honest(gain, arguments):
 
 
 def test_the_error_includes_a_series_that_is_cut_too_soon(monkeypatch):
-    monkeypatch.setattr("ofusym.planning.covariance._order", lambda *samples: 1)
+    monkeypatch.setattr("ofusym.planning.grid.schemes.covariance._order", lambda *samples: 1)
     model = two_states(0.5, "(1 + 0.7*tanh(x))*dW1", "(0.2 + 0.8*tanh(y))*dW1 + 0.4*dW2", BUMPS)
     plan = ofusym.solve(model, tol=0.1)
     assert 1e-3 < abs(plan.gain - 0.7200408) < plan.error

@@ -8,8 +8,8 @@ import pytest
 
 import ofusym
 from ofusym.codegen import compile_model
-from ofusym.planning.explorer import Explorer
-from ofusym.planning.problem import Problem
+from ofusym.planning.grid.domain.explorer import Explorer
+from ofusym.planning.grid.problem import Problem
 
 MODELS = Path(__file__).parent / "models"
 EXPECTED = json.loads((MODELS / "expected.json").read_text())

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ofusym.planning import layout, stencil
+from ofusym.planning import structs
+from ofusym.planning.grid.schemes import stencil
 from ofusym.runtime.jit import compiled
 from ofusym.runtime.tiles import call
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
@@ -20,12 +21,12 @@ def fill(address, axis, mean, variance, derivative, row):
 
 def weights(wall, mean, variance, is_monotone=False, derivative=0):
     ends = {"low_end": wall, "high_end": wall, "fold": wall, "fold_high": SIZE - (wall != PERIODIC)}
-    axis, row = layout.Axis(size=SIZE, is_monotone=is_monotone, **ends), np.full((1, 3 * SIZE), 7.0)
+    axis, row = structs.Axis(size=SIZE, is_monotone=is_monotone, **ends), np.full((1, 3 * SIZE), 7.0)
     fill(stencil.fill.address, axis.address, mean, variance, derivative, row)
-    first, count = layout.headers(row)[:, 0]
+    first, count = structs.headers(row)[:, 0]
     assert wall == PERIODIC or 0 <= first < first + count <= SIZE
-    assert not row[0, layout.HEADER + count :][: stencil.PADDING].any()
-    return np.bincount((first + np.arange(count)) % SIZE, row[0, layout.HEADER :][:count], SIZE)
+    assert not row[0, structs.HEADER + count :][: stencil.PADDING].any()
+    return np.bincount((first + np.arange(count)) % SIZE, row[0, structs.HEADER :][:count], SIZE)
 
 
 def smooth(x):

@@ -4,16 +4,20 @@ Differences are taken over the spread that the previous round predicts, so that 
 over, and the cost of a bounded action is raised until the feedback mostly keeps within the bounds.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ofusym.planning.lq.regulator import Regulator
-from ofusym.planning.problem import Problem
+
+if TYPE_CHECKING:
+    from ofusym.planning.grid.problem import Problem
 
 _ROUNDS = 24
 
 
 def regulator_near(
-    problem: Problem, theta: np.ndarray, point: np.ndarray, width: np.ndarray
+    problem: "Problem", theta: np.ndarray, point: np.ndarray, width: np.ndarray
 ) -> Regulator | None:
     """None if the model has no stabilisable steady state that it resembles."""
     limits, d = problem.system.actions, problem.dimension
@@ -51,7 +55,7 @@ def regulator_near(
 
 
 def _expansion(
-    problem: Problem, theta: np.ndarray, centre: np.ndarray, steps: np.ndarray
+    problem: "Problem", theta: np.ndarray, centre: np.ndarray, steps: np.ndarray
 ) -> list[np.ndarray]:
     """The drift's Jacobian and value, the reward's Hessian, gradient and value, and the covariance."""
     d, size, axes = problem.dimension, len(centre), np.diag(steps)

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.grid import Grid, along, dense
-from ofusym.planning.layout import Axis
-from ofusym.planning.problem import Problem
-from ofusym.planning.scheme import Scheme
-from ofusym.planning.search import EVALUATE, scorer
+from ofusym.planning.grid.actions.search import EVALUATE, scorer
+from ofusym.planning.grid.mesh import Grid, along, dense
+from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.schemes.scheme import Scheme
+from ofusym.planning.grid.schemes.vertex import Parabolas
 from ofusym.planning.shaping import Shape
-from ofusym.planning.vertex import Parabolas
+from ofusym.planning.structs import Axis
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.tiles import LANES, at, doubles
 from ofusym.runtime.walls import FREE, PERIODIC

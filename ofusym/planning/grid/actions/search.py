@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ofusym.planning.layout import Setup
+from ofusym.planning.laws import within
+from ofusym.planning.structs import Setup
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, compiled, inlined, internal
 from ofusym.runtime.structs import DOUBLES, INTEGER, REAL
@@ -42,11 +43,6 @@ def rows_needed(actions: int) -> int:
 def scratch(setup: Any, tile: Any) -> Any:
     """The part of the tile that the search leaves to `score`."""
     return at(tile, (setup.value + _BEST + 2 * setup.actions) * LANES)
-
-
-@inlined
-def within(x: float, low: float, high: float) -> float:
-    return select(x > high, high, select(x > low, x, low))
 
 
 @internal

@@ -1,4 +1,4 @@
-"""Policy iteration steered from Python, for the cases that `line` does not cover."""
+"""Policy iteration steered from Python, for the cases that `banded` does not cover."""
 
 import math
 from functools import cached_property
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.diffusion import Differences
-from ofusym.planning.krylov import Preconditioner, gmres
-from ofusym.planning.scheme import SOLVED, Generator, Scheme
+from ofusym.planning.grid.iteration.krylov import Preconditioner, gmres
+from ofusym.planning.grid.schemes.diffusion import Differences
+from ofusym.planning.grid.schemes.scheme import SOLVED, Generator, Scheme
 
 _MOST_PRODUCTS = 240
 _SHIFT = 0.1  # of the preconditioner, relative to the rate
@@ -137,7 +137,7 @@ def iterate_anywhere(
     iterations: int,
     mass: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Updates `state`, `bias` and `actions` as `line.iterate` does. Returns the reward and the mass."""
+    """Updates `state`, `bias` and `actions` as `banded.iterate` does. Returns the reward and the mass."""
     scale, damping, tolerance, slack = state["scale"], state["damping"], state["tolerance"], state["slack"]
     gain, progress, leniency = math.nan, _Stalls(scheme), _leniency(mass, tolerance)
     for remaining in range(iterations, -1, -1):

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.layout import as_setup, as_stencil
-from ofusym.planning.search import scorer, scratch
-from ofusym.planning.stencil import is_plain, moments, quintic
+from ofusym.planning.grid.actions.search import scorer, scratch
+from ofusym.planning.grid.schemes.stencil import is_plain, moments, quintic
+from ofusym.planning.structs import as_setup, as_stencil
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import compiled, internal
 from ofusym.runtime.structs import after

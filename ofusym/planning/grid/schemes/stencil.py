@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.layout import Axis, Stencil
+from ofusym.planning.structs import Axis, Stencil
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, inlined, internal
 from ofusym.runtime.structs import INTEGER, REAL, after

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ofusym.planning.enclosure import is_arc, journey
-from ofusym.planning.explorer import FIRST_NODES, ROUGH, Explorer, deviations
-from ofusym.planning.grid import Grid, around, hull, widened
-from ofusym.planning.scheme import Field, Scheme
+from ofusym.planning.grid.domain.enclosure import is_arc, journey
+from ofusym.planning.grid.domain.explorer import FIRST_NODES, ROUGH, Explorer, deviations
+from ofusym.planning.grid.mesh import Grid, around, hull, widened
+from ofusym.planning.grid.schemes.scheme import Field, Scheme
 from ofusym.runtime.walls import CLIPPED
 
 # By number of states.

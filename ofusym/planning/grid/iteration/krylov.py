@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
-from ofusym.planning.grid import Grid
+from ofusym.planning.grid.mesh import Grid
 from ofusym.runtime.intrinsics import fma
 from ofusym.runtime.jit import compiled
 from ofusym.runtime.tiles import at

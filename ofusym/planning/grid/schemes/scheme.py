@@ -11,12 +11,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ofusym.planning import search
-from ofusym.planning.grid import Grid
-from ofusym.planning.layout import Pair, Quadratic, Setup
-from ofusym.planning.menu import menu_for
-from ofusym.planning.problem import Problem
+from ofusym.planning.grid.actions import search
+from ofusym.planning.grid.actions.menu import menu_for
+from ofusym.planning.grid.mesh import Grid
+from ofusym.planning.grid.problem import Problem
 from ofusym.planning.shaping import Shape
+from ofusym.planning.structs import Pair, Quadratic, Setup
 from ofusym.runtime.tiles import LANES
 
 SOLVED = 1e-2  # a larger residual means that policy iteration failed

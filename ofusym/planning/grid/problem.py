@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.errors import ModelError, Place
-from ofusym.planning import candidates
-from ofusym.planning.form import form_of
-from ofusym.planning.grid import Grid
+from ofusym.planning.grid import candidates
+from ofusym.planning.grid.form import form_of
+from ofusym.planning.grid.mesh import Grid
 from ofusym.runtime.kernels import Kernel
 from ofusym.runtime.system import System
 from ofusym.runtime.walls import FREE, PERIODIC

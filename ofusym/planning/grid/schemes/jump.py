@@ -9,15 +9,15 @@ import math
 
 import numpy as np
 
-from ofusym.planning import covariance, line, space, stencil
-from ofusym.planning.contraction import contraction
-from ofusym.planning.grid import Grid
-from ofusym.planning.layout import HEADER, Axis
-from ofusym.planning.problem import Problem
-from ofusym.planning.scheme import Field, Generator, Scheme
-from ofusym.planning.search import EVALUATE
+from ofusym.planning.grid.actions.search import EVALUATE
+from ofusym.planning.grid.mesh import Grid
+from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.schemes import banded, covariance, stencil, tensor
+from ofusym.planning.grid.schemes.contraction import contraction
+from ofusym.planning.grid.schemes.scheme import Field, Generator, Scheme
+from ofusym.planning.grid.schemes.table import Table
 from ofusym.planning.shaping import Shape
-from ofusym.planning.table import Table
+from ofusym.planning.structs import HEADER, Axis
 from ofusym.runtime.tiles import LANES
 
 
@@ -42,9 +42,9 @@ class Jump(Scheme):
         widths = map(stencil.width, split.usual, table.shape)
         self.effort = math.prod(widths) * (1 + self.order) + table.effort
         room = sum(axis.size + HEADER + 2 * stencil.PADDING for axis in self.axes) * (1 + self.order)
-        self.scratch = line.SCRATCH + room if d == 1 else LANES * (len(crossed) + room)
+        self.scratch = banded.SCRATCH + room if d == 1 else LANES * (len(crossed) + room)
         self.setup = self._setup(
-            score=(line.score if d == 1 else space.score).address,
+            score=(banded.score if d == 1 else tensor.score).address,
             fill=stencil.fill.address,
             contract=0 if d == 1 else contraction(d, self.order, False).address,
             axes=self.axes,
@@ -84,16 +84,16 @@ class StoredStencils:
             room += (np.fmin(2 * stencil.REACH * spread + 8, axis.size) + HEADER + stencil.PADDING).sum()
         # Each stencil has room to spare for the covariances.
         self._stored = np.empty(int(room) * (1 + scheme.order) + 4 * stencil.PADDING)
-        space.tabulate(scheme.setup.address, scheme.grid.nodes, outputs, self._stored)
+        tensor.tabulate(scheme.setup.address, scheme.grid.nodes, outputs, self._stored)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         scheme, setup, expected = self._scheme, self._scheme.setup, np.empty(len(values))
-        space.apply(setup.contract, setup.address, scheme.table(values), self._stored, expected)
+        tensor.apply(setup.contract, setup.address, scheme.table(values), self._stored, expected)
         return (expected - values) / scheme.problem.eps
 
     def transposed(self, mass: np.ndarray) -> np.ndarray:
         scheme = self._scheme
         table = np.zeros(math.prod(scheme.averaging.shape) + stencil.PADDING)
         scatter = contraction(scheme.problem.dimension, scheme.order, True)
-        space.apply(scatter.address, scheme.setup.address, table, self._stored, mass)
+        tensor.apply(scatter.address, scheme.setup.address, table, self._stored, mass)
         return (scheme.averaging.transposed(table) - mass) / scheme.problem.eps

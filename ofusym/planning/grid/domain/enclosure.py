@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ofusym.planning.explorer import FIRST_NODES, ROUGH, Explorer
-from ofusym.planning.grid import Grid, around, hull, widened
-from ofusym.planning.howard import COLD, GENTLE, iterate, scheme_for
-from ofusym.planning.scheme import Field, Scheme
-from ofusym.planning.search import EVALUATE
+from ofusym.planning.grid.actions.search import EVALUATE
+from ofusym.planning.grid.domain.explorer import FIRST_NODES, ROUGH, Explorer
+from ofusym.planning.grid.iteration.howard import COLD, GENTLE, iterate, scheme_for
+from ofusym.planning.grid.mesh import Grid, around, hull, widened
+from ofusym.planning.grid.schemes.scheme import Field, Scheme
 
 DEPENDS_ON_START = (
     "the gain depends on the start: some states never lead to others, or only after an immense time"
@@ -228,7 +228,7 @@ def bridge(core: Field, outer: Grid, floor: float) -> list[Field]:
 
 
 def _visits(field: Field) -> np.ndarray:
-    from ofusym.planning.newton import Chain
+    from ofusym.planning.grid.iteration.newton import Chain
 
     scheme, grid = field.scheme, field.grid
     chain = Chain(scheme, scheme.improve(field.theta, field.bias, field.actions, EVALUATE))

@@ -50,6 +50,6 @@ def planner_for(system: System, equation: str = "jump") -> Planner:
         from ofusym.planning.lq.planner import RiccatiPlanner
 
         return RiccatiPlanner(system, equation)
-    from ofusym.planning.warm import GridPlanner
+    from ofusym.planning.grid.planner import GridPlanner
 
     return GridPlanner(system, equation)

@@ -13,14 +13,23 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.enclosure import enclose, focus, journey
-from ofusym.planning.explorer import Explorer
-from ofusym.planning.grid import around, hull, widened
-from ofusym.planning.howard import CAUTIOUS, NEWTON, Hint, iterate
-from ofusym.planning.problem import Problem
-from ofusym.planning.scheme import Field
-from ofusym.planning.stage import CROWDED, MARGIN, MOST_SPILL, RIM, GridSolution, Stage, restored, spill
-from ofusym.planning.survey import best_elsewhere, prizes, survey
+from ofusym.planning.grid.domain.enclosure import enclose, focus, journey
+from ofusym.planning.grid.domain.explorer import Explorer
+from ofusym.planning.grid.domain.survey import best_elsewhere, prizes, survey
+from ofusym.planning.grid.iteration.howard import CAUTIOUS, NEWTON, Hint, iterate
+from ofusym.planning.grid.mesh import around, hull, widened
+from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.schemes.scheme import Field
+from ofusym.planning.grid.solution import (
+    CROWDED,
+    MARGIN,
+    MOST_SPILL,
+    RIM,
+    GridSolution,
+    Stage,
+    restored,
+    spill,
+)
 from ofusym.runtime.system import Box, System
 
 # By number of states.

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning.layout import as_setup, as_stencil
-from ofusym.planning.search import scorer, scratch
-from ofusym.planning.stencil import PADDING, differentiated, is_plain, moments, quintic
+from ofusym.planning.grid.actions.search import scorer, scratch
+from ofusym.planning.grid.schemes.stencil import PADDING, differentiated, is_plain, moments, quintic
+from ofusym.planning.structs import as_setup, as_stencil
 from ofusym.runtime.jit import compiled, internal
 from ofusym.runtime.structs import after
 from ofusym.runtime.tiles import LANES, at, call

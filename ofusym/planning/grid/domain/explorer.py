@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ofusym.planning.grid import Grid, around
-from ofusym.planning.howard import GENTLE, Hint, iterate, scheme_for, solve_on
-from ofusym.planning.problem import Problem
-from ofusym.planning.scheme import Field
+from ofusym.planning.grid.iteration.howard import GENTLE, Hint, iterate, scheme_for, solve_on
+from ofusym.planning.grid.mesh import Grid, around
+from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.planning.shaping import Shape
 
 # Along each axis, by number of states.

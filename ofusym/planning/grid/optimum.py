@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.enclosure import DEPENDS_ON_START, bridge, journey
-from ofusym.planning.explorer import Explorer, Pinned
-from ofusym.planning.grid import holds
-from ofusym.planning.policy import Layer, controller
-from ofusym.planning.problem import Problem
-from ofusym.planning.refine import Refined, Refinement
-from ofusym.planning.scheme import Field
-from ofusym.planning.survey import has_traps, survey
+from ofusym.planning.grid.domain.enclosure import DEPENDS_ON_START, bridge, journey
+from ofusym.planning.grid.domain.explorer import Explorer, Pinned
+from ofusym.planning.grid.domain.survey import has_traps, survey
+from ofusym.planning.grid.mesh import holds
+from ofusym.planning.grid.policy import Layer, controller
+from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.refinement import Refined, Refinement
+from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import FREE

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from ofusym.planning.scheme import Scheme
+from ofusym.planning.grid.schemes.scheme import Scheme
 from ofusym.runtime.jit import compiled
 
 

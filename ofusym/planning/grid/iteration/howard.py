@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ofusym.planning import line, search
-from ofusym.planning.diffusion import Diffusion
-from ofusym.planning.grid import Grid, holds
-from ofusym.planning.jump import Jump
-from ofusym.planning.layout import PROGRESS
-from ofusym.planning.problem import Problem
-from ofusym.planning.scheme import Field, Scheme
+from ofusym.planning.grid.actions import search
+from ofusym.planning.grid.mesh import Grid, holds
+from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.schemes import banded
+from ofusym.planning.grid.schemes.diffusion import Diffusion
+from ofusym.planning.grid.schemes.jump import Jump
+from ofusym.planning.grid.schemes.scheme import Field, Scheme
 from ofusym.planning.shaping import Shape
+from ofusym.planning.structs import PROGRESS
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def iterate(
     if isinstance(scheme, Jump) and scheme.problem.dimension == 1:
         reward, mass = _on_line(scheme, theta, progress, bias, actions, pace.iterations)
     else:
-        from ofusym.planning.newton import iterate_anywhere
+        from ofusym.planning.grid.iteration.newton import iterate_anywhere
 
         reward, mass = iterate_anywhere(scheme, theta, state, bias, actions, pace.iterations, hint.mass)
     gain, residual, defect, scale = (float(state[name]) for name in ("gain", "residual", "defect", "scale"))
@@ -123,7 +124,7 @@ def _on_line(
     state, per_call = progress[0], iterations if n <= 300 else 1
     for _ in range(iterations // per_call):
         is_final = state["damping"] == 0 and state["slack"] >= 0
-        line.iterate(search.maximise.address, per_call, scheme.start, *arrays, outputs, mass, tile, work)
+        banded.iterate(search.maximise.address, per_call, scheme.start, *arrays, outputs, mass, tile, work)
         if math.isnan(state["residual"]) or (is_final and state["residual"] <= state["tolerance"]):
             break
     return outputs[-2], mass

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ofusym.planning.grid import lattice
+from ofusym.planning.grid.mesh import lattice
 from ofusym.runtime.system import Actions
 
 

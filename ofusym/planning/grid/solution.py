@@ -7,16 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.enclosure import bridge, is_arc, journey
-from ofusym.planning.explorer import Explorer
-from ofusym.planning.grid import Grid
-from ofusym.planning.howard import scheme_for, solve_on
-from ofusym.planning.policy import Layer, controller
-from ofusym.planning.problem import Problem
+from ofusym.planning.grid.domain.enclosure import bridge, is_arc, journey
+from ofusym.planning.grid.domain.explorer import Explorer
+from ofusym.planning.grid.domain.survey import PRIZES, sustainable, trial_actions
+from ofusym.planning.grid.iteration.howard import scheme_for, solve_on
+from ofusym.planning.grid.mesh import Grid
+from ofusym.planning.grid.policy import Layer, controller
+from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.schemes.scheme import Field, Scheme
 from ofusym.planning.saved import read
-from ofusym.planning.scheme import Field, Scheme
 from ofusym.planning.shaping import Shape
-from ofusym.planning.survey import PRIZES, sustainable, trial_actions
 from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import FREE, PERIODIC
 

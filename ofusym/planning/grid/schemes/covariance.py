@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ofusym.planning.grid import Grid, lattice
-from ofusym.planning.problem import Problem
+from ofusym.planning.grid.mesh import Grid, lattice
+from ofusym.planning.grid.problem import Problem
 
 _STEADY = 0.5  # of the largest variance: a smaller part leaves stencils too wide to repay the table
 _WIDE = 2.0  # up to this covariance, two terms of the series cost less than a rule in the table

@@ -16,8 +16,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ofusym.planning.layout import HEADER, Axis, Setup, Stencil
-from ofusym.planning.stencil import PADDING
+from ofusym.planning.grid.schemes.stencil import PADDING
+from ofusym.planning.structs import HEADER, Axis, Setup, Stencil
 from ofusym.runtime.jit import Routine
 from ofusym.runtime.structs import DOUBLES, INTEGER
 from ofusym.runtime.tiles import at

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.planning import line, stencil
-from ofusym.planning.covariance import Split
-from ofusym.planning.grid import Grid, along, dense
-from ofusym.planning.layout import HEADER, Axis, headers
+from ofusym.planning.grid.mesh import Grid, along, dense
+from ofusym.planning.grid.schemes import banded, stencil
+from ofusym.planning.grid.schemes.covariance import Split
+from ofusym.planning.structs import HEADER, Axis, headers
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
 
 _PADDING = np.zeros(stencil.PADDING)
@@ -73,7 +73,7 @@ class Table:
         below, above = (margins.get(end, 4) + reach for end in self._grid.ends[k].tolist())
         means = np.arange(-below, size + above) + shifts[:, None]
         rows = np.zeros((means.size, HEADER + max(stencil.width(variance, size), 8) + stencil.PADDING))
-        line.stencils(stencil.fill.address, nodal.address, means.ravel(), variance, rows)
+        banded.stencils(stencil.fill.address, nodal.address, means.ravel(), variance, rows)
         axis.update(size=means.shape[1], low_end=FREE, high_end=FREE, averaged=split.constant[k, k])
         axis.update(fold_low=nodal.fold_low + below, fold_high=nodal.fold_high + below)
         axis["origin"] -= below * self._grid.step[k]

@@ -12,12 +12,12 @@ from functools import cache
 
 import numpy as np
 
-from ofusym.planning import candidates
-from ofusym.planning.enclosure import DEPENDS_ON_START, enclose, settle
-from ofusym.planning.explorer import Explorer
-from ofusym.planning.grid import around, holds, hull, widened
-from ofusym.planning.howard import NEWTON, Hint, iterate
-from ofusym.planning.scheme import Field, Scheme
+from ofusym.planning.grid import candidates
+from ofusym.planning.grid.domain.enclosure import DEPENDS_ON_START, enclose, settle
+from ofusym.planning.grid.domain.explorer import Explorer
+from ofusym.planning.grid.iteration.howard import NEWTON, Hint, iterate
+from ofusym.planning.grid.mesh import around, holds, hull, widened
+from ofusym.planning.grid.schemes.scheme import Field, Scheme
 
 _SHELLS = 2.0 ** np.arange(1, 12)  # in half-widths of the box
 _REACHES = np.geomspace(1, 200, 200)  # likewise, for traps

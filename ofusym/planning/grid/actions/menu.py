@@ -5,10 +5,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ofusym.planning.candidates import each_alone, one_at_a_time, spanning
-from ofusym.planning.grid import Grid, lattice
-from ofusym.planning.layout import Scan
-from ofusym.planning.problem import Problem
+from ofusym.planning.grid.candidates import each_alone, one_at_a_time, spanning
+from ofusym.planning.grid.mesh import Grid, lattice
+from ofusym.planning.grid.problem import Problem
+from ofusym.planning.structs import Scan
 
 _MOST_CANDIDATES = 2048
 _POLISHING_ROUNDS = 24

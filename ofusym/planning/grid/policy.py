@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.planning import laws
-from ofusym.planning.grid import lattice
-from ofusym.planning.howard import scheme_for
-from ofusym.planning.scheme import Field, Scheme
-from ofusym.planning.search import EVALUATE
+from ofusym.planning.grid.actions.search import EVALUATE
+from ofusym.planning.grid.iteration.howard import scheme_for
+from ofusym.planning.grid.mesh import lattice
+from ofusym.planning.grid.schemes.scheme import Field, Scheme
 from ofusym.runtime.tiles import Controller
 
 _SPLIT = 16  # pieces of a cell that a kink or a jump of a one-state policy lies in

@@ -1,0 +1,1 @@
+"""Planning on a grid, for up to four states."""

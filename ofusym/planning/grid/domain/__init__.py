@@ -1,0 +1,1 @@
+"""Finding the box that the state lives in."""
