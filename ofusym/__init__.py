@@ -18,7 +18,7 @@ _HOMES = {
     "make_env": "environment",
     "parse": "language",
     "read_experiment": "experiments",
-    "simulate": "simulation",
+    "simulate": "simulating",
     "solve": "planning",
 }
 __all__ = list(_HOMES)

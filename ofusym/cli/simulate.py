@@ -25,7 +25,7 @@ def command(
     """Run the true plant under a policy."""
     loaded = common.load_model(model, settings)
     from ofusym.cli.status import working
-    from ofusym.simulation import simulate
+    from ofusym.simulating import simulate
 
     with working("simulating") as progress:
         result = simulate(loaded, policy, horizon, runs, seed, out=out, plot=plot, progress=progress)

@@ -30,7 +30,7 @@ def command(
 
     with working("solving"):
         plan = solve(loaded, equation, method, tol, boxes, out, plot)
-    show(plan, as_json)
+    show(plan, as_json, plan.warnings)
     if not plan.converged:
         raise typer.Exit(UNSETTLED)
 

@@ -36,6 +36,9 @@ class _Attempt(NamedTuple):
     box: np.ndarray
     nodes: tuple[int, ...] | None = None
     optimum: "Gridded | Regulator | None" = None
+    bounds: tuple[float, float] | None = None  # if a check gave them
+    repair: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +49,12 @@ class Plan:
     """
 
     gain: float
-    error: float  # an estimate of the gain's absolute error
+    error: float  # an estimate of the gain's absolute error; it covers both bounds
+    bounds: tuple[float, float]  # for the optimal gain; the policy was seen to earn the low one
     converged: bool
     reason: str | None  # why it did not converge
+    repair: str | None  # what the first plan needed, if it failed its check
+    warnings: tuple[str, ...]
     method: str
     equation: str
     box: ByName[tuple[float, float]]
@@ -114,7 +120,11 @@ class Plan:
             digits = int(np.clip(math.log10(abs(self.gain) / self.error) + 2, 2, 12))
         error = f" ± {self.error:.1e}" if self.error < math.inf else ""
         how = f"a grid of {' x '.join(map(str, self.nodes))} nodes" if self.nodes else "the Riccati equation"
-        lines = [f"gain    {self.gain:.{digits}g}{error}", f"method  {self.equation} equation, by {how}"]
+        lines = [f"gain    {self.gain:.{digits}g}{error}"]
+        if self.error < math.inf:
+            lines.append("bounds  " + " to ".join(f"{end:.{digits}g}" for end in self.bounds))
+        repair = f", with {self.repair}" if self.repair else ""
+        lines.append(f"method  {self.equation} equation, by {how}{repair}")
         if self.nodes:
             ranges = (f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in self.box.items())
             lines.append(f"box     {', '.join(ranges)}")
@@ -160,10 +170,9 @@ def solve(
         nullcontext() if out is None else replacing(out) as table,
     ):
         with np.errstate(all="ignore"):
-            gain, error, reason, ends, nodes, optimum = solver(system, equation, theta, float(tol), pinned)
-        box = ByName(zip(system.states.names, map(tuple, ends.tolist()), strict=True))
-        plan = Plan(gain, error, not reason, reason, method, equation, box, nodes, system, optimum)
-        if optimum is None:
+            found = solver(system, equation, theta, float(tol), pinned)
+        plan = _plan(found, system, method, equation)
+        if found.optimum is None:
             raise _NoPolicy
         if table is not None:
             output.write(plan, table)
@@ -172,16 +181,38 @@ def solve(
     return plan
 
 
+def _plan(found: _Attempt, system: System, method: str, equation: str) -> Plan:
+    low, high = found.bounds or (found.gain - found.error, found.gain + found.error)
+    return Plan(
+        gain=found.gain,
+        error=max(found.error, found.gain - low, high - found.gain),
+        bounds=(low, high),
+        converged=not found.reason,
+        reason=found.reason,
+        repair=found.repair,
+        warnings=found.warnings,
+        method=method,
+        equation=equation,
+        box=ByName(zip(system.states.names, map(tuple, found.box.tolist()), strict=True)),
+        nodes=found.nodes,
+        system=system,
+        _optimum=found.optimum,
+    )
+
+
 class _NoPolicy(Exception):
     pass
 
 
 def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
-    from ofusym.planning.grid.optimum import Gridded
+    from ofusym.planning.grid.repair import best_plan
 
-    found = Gridded(system, equation, theta, tol, pinned)
-    grid, optimum = found.field.grid, None if math.isnan(found.field.residual) else found
-    return _Attempt(found.field.gain, found.error, found.reason, grid.box, grid.shape, optimum)
+    best = best_plan(system, equation, theta, tol, pinned)
+    plan, grid = best.plan, best.plan.field.grid
+    found = _Attempt(
+        plan.gain, plan.error, best.reason, grid.box, grid.shape, plan if plan.has_policy else None
+    )
+    return found._replace(bounds=best.verdict.bounds, repair=best.repair, warnings=best.warnings)
 
 
 def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:

@@ -1,5 +1,1 @@
 """Running the true plant under a policy."""
-
-from ofusym.simulation.driver import Simulation, simulate
-
-__all__ = ["Simulation", "simulate"]

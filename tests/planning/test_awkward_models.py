@@ -28,13 +28,28 @@ def cubic(**changes):
 @pytest.mark.parametrize(("changes", "reason"), [
     ({"slope": 1, "bend": 0}, "plus infinity"),
     ({"linear": 1}, "minus infinity"),
-    ({"linear": 1, "cubic": 1, "bound": 0.1, "noise": 0.03, "start": 1, "slope": 1}, "depends on the start"),
-    ({"linear": 1, "cubic": 1, "bound": 0.1, "noise": 0.03, "start": -1, "slope": 1}, "depends on the start"),
 ])  # fmt: skip
 def test_no_single_finite_gain(changes, reason, equation):
     plan = ofusym.solve(cubic(**changes), equation)
     assert not plan.converged
     assert reason in plan.reason
+
+
+@pytest.mark.parametrize("start", [1, -1])
+def test_the_gain_is_that_of_the_well_that_the_start_lies_in(start):
+    """The noise is so slight that the gain is nearly that of the best steady state in the well."""
+    plan = ofusym.solve(cubic(linear=1, cubic=1, bound=0.1, noise=0.03, start=start, slope=1))
+    x = start * np.linspace(0.8, 1.2, 4001)
+    u = x**3 - x
+    assert plan.converged
+    assert plan.gain == pytest.approx((x - x**2 - u**2)[abs(u) <= 0.1].max(), abs=2e-3)
+    assert "from the model's start" in plan.warnings[0]
+
+
+def test_the_diffusive_limit_does_not_vouch_for_a_way_out_of_a_well():
+    plan = ofusym.solve(cubic(linear=1, cubic=1, bound=0.1, noise=0.03, start=-1, slope=1), "diffusion")
+    assert not plan.converged
+    assert "depends on the start" in plan.reason
 
 
 @pytest.mark.parametrize("changes", [{"start": 5000}, {"start": -3e5, "target": 2e4}, {"target": 1e6}])

@@ -17,6 +17,7 @@ def test_json_table_and_picture(command, tmp_path):
     )
     result = json.loads(done.stdout)
     assert (done.returncode, result["converged"], result["method"]) == (0, True, "grid")
+    assert result["bounds"][0] < 0.82467 < result["bounds"][1]
     assert result["box"] == {"x": [-2.5, 2.5]}
     assert result["gain"] == pytest.approx(0.82467, abs=1e-4)
     table = np.genfromtxt(tmp_path / "policy.csv", delimiter=",", names=True)

@@ -1,4 +1,4 @@
-"""The plan for one theta on a grid, from nothing to a stated accuracy."""
+"""A refined solution as a whole plan: its controller, bias and density at any state."""
 
 import itertools
 import math
@@ -6,63 +6,73 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.grid.domain.enclosure import DEPENDS_ON_START, bridge, journey
-from ofusym.planning.grid.domain.explorer import Explorer, Pinned
-from ofusym.planning.grid.domain.survey import has_traps, survey
+from ofusym.planning.grid.domain.enclosure import bridge, journey
+from ofusym.planning.grid.domain.explorer import Explorer
+from ofusym.planning.grid.domain.leaning import leans
+from ofusym.planning.grid.domain.survey import Survey
 from ofusym.planning.grid.mesh import holds
 from ofusym.planning.grid.policy import Layer, controller
-from ofusym.planning.grid.problem import Problem
-from ofusym.planning.grid.refinement import Refined, Refinement
+from ofusym.planning.grid.refinement import UNSETTLED, Refined, has_full_order
 from ofusym.planning.grid.schemes.scheme import Field
-from ofusym.runtime.system import System
+from ofusym.runtime import walls
 from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import FREE
 
 # By number of states.
-_SCAN = (129, 33, 17, 9)
 _DENSITY_NODES = (100, 72, 28, 12)
 _TABLE_NODES = (1024, 60_000, 120_000, 160_000)
 
 
 class Gridded:
-    def __init__(self, system: System, equation: str, theta: np.ndarray, tol: float, pinned: Pinned) -> None:
-        self._problem = Problem(system, equation, theta, _SCAN[min(len(system.states), len(_SCAN)) - 1])
-        self._explorer = Explorer(self._problem, theta, pinned)
-        best = self._best(tol)
-        self.field, self.error, self.reason = best.field, best.error, best.reason
+    """It is a `verification.Claim`. `survey` is the search that found its box, if there was one."""
 
-    def _best(self, tol: float) -> Refined:
-        explorer = self._explorer
-        if (
-            not explorer.is_free.any()
-            and self._problem.form.is_smooth
-            and not self._problem.form.is_noiseless.any()
-        ):
-            refined = Refinement(explorer, tol).run(explorer.first, None)
-            if refined.error < math.inf:
-                return refined
-        found = survey(explorer)
-        top = found.peaks[0]
-        if found.reason:
-            return Refined(top, math.inf, found.reason)
-        contenders = [peak for peak in found.peaks if peak.gain >= top.gain - 0.2 * top.scale]
-        results = [Refinement(explorer, tol).run(peak.grid.box, peak) for peak in contenders]
-        best = max(results, key=lambda result: result.field.gain)
-        if best.error < math.inf and has_traps(explorer, best.field):
-            return Refined(best.field, best.error, DEPENDS_ON_START)
-        return best
+    def __init__(self, explorer: Explorer, refined: Refined, survey: Survey | None = None) -> None:
+        self.explorer, self._problem, self._outer = explorer, explorer.problem, refined.outer
+        self.field, self.error, self.reason = refined.field, refined.error, refined.reason
+        self.gain, self.scale, self.survey = self.field.gain, self.field.scale, survey
+        self.has_policy = not math.isnan(self.field.residual)
+        self.is_enclosed = self.error < math.inf or self.reason == UNSETTLED
+
+    @property
+    def is_doubted(self) -> bool:
+        is_direct = self._problem.form.has_own_noise.all()
+        return not (is_direct and self.error < math.inf and has_full_order(self.field)) or leans(self.field)
+
+    @property
+    def action_scales(self) -> np.ndarray:
+        return self.field.scheme.menu.scales
+
+    def holds(self, states: np.ndarray) -> np.ndarray:
+        grid = self.field.grid
+        return holds(grid.box, self._problem.unwrap(states, grid.centre))
+
+    def worth(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self._inner.worth(states, actions)
+
+    def stationary(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        mass, states = np.maximum(self.field.mass, 0), self._problem.system.states
+        nodes = self.field.grid.nodes[:, rng.choice(len(mass), count, p=mass / mass.sum())]
+        return walls.applied(nodes, states.walls, states.low, states.high)
 
     @cached_property
     @np.errstate(all="ignore")
     def _layers(self) -> list[Layer]:
         """The fine solution, and coarser ones around it if the way in needs them."""
-        explorer, nodes = self._explorer, _TABLE_NODES[self._problem.dimension - 1]
-        layers = [Layer(self.field, nodes)]
-        if self.error < math.inf and explorer.is_free.all() and (outer := journey(explorer, self.field.grid)):
-            layers += [
-                Layer(field, nodes // 8) for field in (*bridge(self.field, outer.grid, explorer.floor), outer)
-            ]
-        return layers
+        explorer, nodes = self.explorer, _TABLE_NODES[self._problem.dimension - 1]
+        fields = [self.field, *self._outer]
+        if self.error < math.inf and explorer.is_free.all() and (outer := journey(explorer, fields[-1].grid)):
+            fields += [*bridge(fields[-1], outer.grid, explorer.floor), outer]
+        return [self._inner, *(Layer(field, nodes // 8) for field in fields[1:])]
+
+    @cached_property
+    def _inner(self) -> Layer:
+        return Layer(self.field, _TABLE_NODES[self._problem.dimension - 1])
+
+    def without_way_in(self) -> "Gridded":
+        """The same plan inside its box. The coarser solutions around it can cost more than it did."""
+        inner = Gridded(self.explorer, Refined(self.field, self.error, self.reason))
+        inner._inner, inner._layers = self._inner, [self._inner]
+        return inner
 
     @cached_property
     def controller(self) -> Controller:
@@ -70,12 +80,15 @@ class Gridded:
 
     def bias(self, states: np.ndarray) -> np.ndarray:
         """Each layer carries on from the edge of the one inside it."""
-        values, reached = np.zeros(states.shape[1]), None
+        values, left, reached = np.zeros(states.shape[1]), np.arange(states.shape[1]), None
         for layer in self._layers:
-            given, inside = layer.clamp(states)
-            values += layer.bias(given if layer is self._layers[-1] else inside)
-            values -= 0.0 if reached is None else layer.bias(reached)
-            reached = inside
+            given, inside = layer.clamp(states[:, left])
+            values[left] += layer.bias(given if layer is self._layers[-1] else inside)
+            values[left] -= 0.0 if reached is None else layer.bias(reached)
+            is_beyond = (given != inside).any(0)
+            left, reached = left[is_beyond], inside[:, is_beyond]
+            if not left.size:
+                break
         return values
 
     def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -92,7 +105,7 @@ class Gridded:
         field, least = self.field, _DENSITY_NODES[self._problem.dimension - 1]
         if min(field.grid.shape) >= least or self.error == math.inf:
             return field
-        finer = self._explorer.solve(
+        finer = self.explorer.solve(
             self._problem.grid(field.grid.box, np.maximum(field.grid.shape, least)),
             field,
             1e-4,

@@ -3,7 +3,7 @@
 The first grid covers the stationary mass at the centre of the parameter box and at some of its corners.
 A solve starts from the earlier solution on that solution's grid. If mass then reaches the edge, or
 the grid has become too coarse, or somewhere outside could pay more, it tries the first grid, and
-failing that searches afresh.
+failing that searches afresh. A policy that leans on the edge of its box is found again with a toll there.
 """
 
 import math
@@ -15,7 +15,8 @@ import numpy as np
 
 from ofusym.planning.grid.domain.enclosure import enclose, focus, journey
 from ofusym.planning.grid.domain.explorer import Explorer
-from ofusym.planning.grid.domain.survey import best_elsewhere, prizes, survey
+from ofusym.planning.grid.domain.leaning import leans
+from ofusym.planning.grid.domain.survey import Survey, best_elsewhere, prizes, survey
 from ofusym.planning.grid.iteration.howard import CAUTIOUS, NEWTON, Hint, iterate
 from ofusym.planning.grid.mesh import around, hull, widened
 from ofusym.planning.grid.problem import Problem
@@ -58,7 +59,10 @@ class GridPlanner:
     def __init__(self, system: System, equation: str) -> None:
         box, self._corners = system.parameters, _corners(system.parameters)
         self._level = level = min(len(system.states), len(_SCAN)) - 1
-        self._problem = Problem(system, equation, (box.low + box.high) / 2, _SCAN[level], self._corners)
+        self._problem, self._tolled = (
+            Problem(system, equation, (box.low + box.high) / 2, _SCAN[level], self._corners, has_tolls)
+            for has_tolls in (False, True)
+        )
 
     @cached_property
     def _first(self) -> GridSolution | None:
@@ -74,7 +78,7 @@ class GridPlanner:
         return self._afresh(theta, serves_all=False)
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> GridSolution:
-        return restored(self._problem, arrays)
+        return restored(self._tolled if "has_tolls" in arrays else self._problem, arrays)
 
     def _from(self, near: GridSolution, theta: np.ndarray) -> GridSolution | None:
         old, stage = near.field, near.stage
@@ -89,13 +93,21 @@ class GridPlanner:
             lowered = replace(stage, ceiling=field.gain - MARGIN * field.scale)
             if lowered.suits(field) and best_elsewhere(field) <= field.gain:
                 stage = lowered
-        return GridSolution(theta, field.gain, field, stage) if stage.suits(field) else None
+        is_usable = stage.suits(field) and not leans(field)
+        return GridSolution(theta, field.gain, field, stage) if is_usable else None
 
     @np.errstate(all="ignore")
     def _afresh(self, theta: np.ndarray, serves_all: bool) -> GridSolution | None:
-        explorer = Explorer(self._problem, theta, {})
-        found = survey(explorer)
-        if found.others is None:
+        for problem in (self._problem, self._tolled):
+            explorer = Explorer(problem, theta, {})
+            found = survey(explorer)
+            solution = self._solution(explorer, found, serves_all)
+            if not leans(solution.field if solution else found.peaks[0]):
+                break
+        return solution
+
+    def _solution(self, explorer: Explorer, found: Survey, serves_all: bool) -> GridSolution | None:
+        if found.others is None or found.is_apart:
             return None
         best, own = found.peaks[0], self._span(explorer, found.peaks[0])
         # Another peak may be the best at another theta, so the grid holds those that it can afford to.
@@ -113,7 +125,7 @@ class GridPlanner:
         outside = [peak.gain for peak, held in zip(found.peaks[1:], is_held, strict=False) if not held]
         ceiling, is_rough = max([found.ceiling, *outside]), change > _ROUGH[self._level]
         stage = Stage.of(field, ceiling, explorer.floor, is_rough, prizes(field, found.others))
-        return GridSolution(theta, field.gain, field, stage)
+        return GridSolution(explorer.theta, field.gain, field, stage)
 
     def _span(self, explorer: Explorer, field: Field) -> np.ndarray:
         """A box with room for theta to move."""
@@ -126,7 +138,7 @@ class GridPlanner:
         """Where the mass lies at some corners of the parameter box."""
         found = []
         for corner in self._corners:
-            explorer = Explorer(self._problem, corner, {})
+            explorer = Explorer(centre.scheme.problem, corner, {})
             if not centre.scheme.is_monotone:
                 found += [field.grid.box] if (field := focus(explorer, centre.mode)) else []
             elif not (other := enclose(explorer, centre.grid.box, centre.mode, centre, rounds=12)).reason:

@@ -11,7 +11,7 @@ from ofusym.planning.grid.actions.search import EVALUATE
 from ofusym.planning.grid.iteration.howard import scheme_for
 from ofusym.planning.grid.mesh import lattice
 from ofusym.planning.grid.schemes.scheme import Field, Scheme
-from ofusym.runtime.tiles import Controller
+from ofusym.runtime.tiles import Controller, doubles
 
 _SPLIT = 16  # pieces of a cell that a kink or a jump of a one-state policy lies in
 _RIM_MASS = (1e-5, 1e-3)  # the most that a rim may hold, for one state and for more
@@ -121,6 +121,12 @@ class Layer:
             scheme = scheme_for(problem, coarser, scheme.is_monotone, scheme.shape)
             bias = grid.resample(bias[None], scheme.grid.axes, 4)[0]
         return scheme, scheme.table(bias)
+
+    def worth(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """r + E W(x')/eps, up to a term in the state alone."""
+        scheme, table = self._values
+        points = doubles(self.problem.unwrap(states, self.field.grid.centre))
+        return scheme.maximise(self.field.theta, table, points, np.array(actions, order="C"), EVALUATE)[-1]
 
     def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Outside the box, those of the same departure from the policy at the nearest point inside."""

@@ -26,6 +26,7 @@ class Problem:
         reference: np.ndarray,
         scan: int,
         extremes: Sequence[np.ndarray] = (),
+        has_tolls: bool = False,
     ) -> None:
         if len(system.states) > MOST_STATES:
             message = f"the grid is limited to {MOST_STATES} states, and this model has {len(system.states)}"
@@ -35,7 +36,7 @@ class Problem:
             )
             raise ModelError(message, Place(system.file), cure)
         self.system, self.reference, self.scan = system, reference, scan
-        self.thetas = [reference, *extremes]
+        self.thetas, self.has_tolls = [reference, *extremes], has_tolls
         self.eps = system.eps if equation == "jump" else 0.0
         self.dimension, self.start = len(system.states), system.states.start
         self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)

@@ -6,6 +6,7 @@ the Bellman residual.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,8 +25,11 @@ _MOST_WIDENINGS = (9, 6, 4, 3)
 _MOST_WORK = (3e8, 6e9, 3e10, 3e10)  # multiplications in one improvement of the policy
 _MOST_STENCILS = 1.3e7  # of about 80 bytes
 _MOST_FAILURES = 4
+_MONOTONE_THRIFT = 30  # at a low order, the largest grids gain too little for their time
 _MOST_EXTRA = (0, 10, 4, 2)  # terms for correlated noise; their cost is a power of the number of states
 _ARC_WIDENINGS, _CIRCLE_NODES = 3, 120
+
+UNSETTLED = "policy iteration did not settle on the finer grids"
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,20 @@ class Refined:
     field: Field
     error: float
     reason: str | None = None
+    outer: Sequence[Field] = ()  # solutions on ever wider boxes, if the way in is known already
 
 
 class Refinement:
-    def __init__(self, explorer: Explorer, tol: float) -> None:
+    def __init__(
+        self,
+        explorer: Explorer,
+        tol: float,
+        is_monotone: bool = False,
+        may_shrink: bool = True,
+        shares: np.ndarray | float = 1.0,
+    ) -> None:
+        """`shares`, with a mean of 1, divides each refinement among the axes."""
+        self._is_monotone, self._may_shrink, self._shares = is_monotone, may_shrink, shares
         self._explorer, self._problem, self._tol = explorer, explorer.problem, tol
         self._level = explorer.problem.dimension - 1
         self._ratio, self._growth = _RATIO[self._level], _WIDENING[self._level]
@@ -45,10 +59,11 @@ class Refinement:
         self._extra = 0
         self._fits, self._widenings = 4, _MOST_WIDENINGS[self._level] if explorer.is_free.any() else 0
 
-    def run(self, box: np.ndarray, guess: Field | None) -> Refined:
+    def run(self, box: np.ndarray, guess: Field | None, nodes: np.ndarray | None = None) -> Refined:
         # Small two-state grids all cost about the same, so one that is too coarse to count is skipped.
         skips = self._level == 1 and self._tol < 3e-5
-        grid, failures = self._problem.grid(box, FIRST_NODES[self._level] * self._ratio**skips), 0
+        first = FIRST_NODES[self._level] * self._ratio**skips if nodes is None else nodes
+        grid, failures = self._problem.grid(box, first), 0
         if guess is not None and not guess.scheme.is_monotone:
             self._fits = 0  # The box was fitted at high order.
         while True:
@@ -70,16 +85,16 @@ class Refinement:
                     continue
             else:
                 failures += 1
-            grid = self._problem.grid(field.grid.box, np.array(field.grid.shape) * self._ratio)
+            grid = self._problem.grid(field.grid.box, np.array(field.grid.shape) * self._ratio**self._shares)
             if failures == _MOST_FAILURES or not self._is_affordable(field.scheme, grid.size):
                 if len(self._ladder) >= 2:
                     return self._verdict()
-                return Refined(guess or field, math.inf, "policy iteration did not settle on the finer grids")
+                return Refined(guess or field, math.inf, UNSETTLED)
 
     def _solve(self, grid: Grid, guess: Field | None) -> Field:
         """The gain's error is of second order in the residual; with one state, accuracy is cheap anyway."""
         residual = math.sqrt(self._tol) / 10 if self._level else max(0.3 * self._tol, 1e-9)
-        return self._explorer.solve(grid, guess, min(residual, ROUGH), extra=self._extra)
+        return self._explorer.solve(grid, guess, min(residual, ROUGH), self._is_monotone, self._extra)
 
     def _add_terms(self) -> None:
         """Lengthen the series for correlated noise until the tolerance or the grid's error hides its own."""
@@ -104,6 +119,8 @@ class Refinement:
             return nodes <= max(_MOST_NODES[self._level], 60_000)
         work = nodes * scheme.effort * scheme.trials * self._ratio**self._level
         stencils = nodes * (1 + scheme.order) * (self._level + 1)
+        if self._is_monotone:
+            work *= _MONOTONE_THRIFT
         fits = nodes <= _MOST_NODES[self._level] and stencils < _MOST_STENCILS
         return fits and (work < _MOST_WORK[self._level] or len(self._ladder) < 2)
 
@@ -121,6 +138,8 @@ class Refinement:
             box = widened(grid.box, self._growth * is_crowded)
             return explorer.defined(box, np.array(grid.shape), field.mode)
         self._fits = 0
+        if not self._may_shrink:
+            return None
         box = explorer.support(field, self._tol / 100, 1)
         if ripple > self._tol:
             mean, deviation = field.moments
@@ -140,7 +159,7 @@ class Refinement:
         allowed, change = self._tol * field.scale, abs(before.gain - field.gain)
         if change > allowed * (30 if self._widenings or len(self._ladder) > 2 else 1):
             return
-        if self._level and _is_smooth(field) and (at_edges := _edge_error(field)[1]) < allowed / 2:
+        if self._level and has_full_order(field) and (at_edges := _edge_error(field)[1]) < allowed / 2:
             self._box_error = at_edges
             return
         self._box_error, wide = self._widened(before)
@@ -186,6 +205,8 @@ class Refinement:
     def _verdict(self) -> Refined:
         field, grid_error = self._ladder[-1], _grid_error(self._ladder)
         box_error = self._widened(self._ladder[-2])[0] if self._box_error is None else self._box_error
+        # A wider box would not show the toll at an end that cannot move.
+        box_error = max(box_error, abs(float(field.mass @ field.scheme.tolls)))
         error = grid_error + box_error
         leashed = field.scheme.menu.is_leashed(field.actions) @ np.abs(field.mass * ~field.grid.rim(2))
         if (leashed > 1e-2 * self._tol).any():
@@ -207,7 +228,7 @@ def _grid_error(ladder: list[Field]) -> float:
 
     A kink in the policy makes the error jump about from grid to grid, and then more of them must agree.
     """
-    field, is_smooth = ladder[-1], _is_smooth(ladder[-1])
+    field, is_smooth = ladder[-1], has_full_order(ladder[-1])
     ratio = float((ladder[-2].grid.step / field.grid.step).min())
     needed = 3 if is_smooth or len(field.grid.shape) > 1 else 4
     changes = np.abs(np.diff([rung.gain for rung in ladder[-needed:]]))[::-1]
@@ -221,13 +242,13 @@ def _grid_error(ladder: list[Field]) -> float:
     return float(change + field.defect * max(field.residual, 0.01) + unseen + 3e-9 * field.scale)
 
 
-def _is_smooth(field: Field) -> bool:
+def has_full_order(field: Field) -> bool:
     """Whether the full order can be expected: the mass must keep off walls and the actions' bounds."""
     grid, limits = field.grid, field.scheme.menu.limits
     is_bound = ((field.actions <= limits[:, :1]) | (field.actions >= limits[:, 1:])).any(0)
     at_walls = np.abs([marginal[[0, -1]] for marginal in grid.marginals(field.mass)]) * ~grid.is_cut
     at_limits = abs(is_bound @ field.mass) + at_walls[~grid.is_periodic].sum()
-    return field.scheme.problem.form.is_smooth and at_limits < 1e-5
+    return field.scheme.problem.form.is_smooth and not field.scheme.is_monotone and at_limits < 1e-5
 
 
 def _edge_error(field: Field) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from ofusym.planning.grid.mesh import Grid
 from ofusym.planning.grid.policy import Layer, controller
 from ofusym.planning.grid.problem import Problem
 from ofusym.planning.grid.schemes.scheme import Field, Scheme
+from ofusym.planning.grid.tolls import ramp_cells
 from ofusym.planning.saved import read
 from ofusym.planning.shaping import Shape
 from ofusym.runtime.tiles import Controller
@@ -55,7 +56,7 @@ class Stage:
         cls, field: Field, ceiling: float, floor: float, is_rough: bool, prizes: np.ndarray | None
     ) -> "Stage":
         grid, problem = field.grid, field.scheme.problem
-        edge, *moments = _tests(grid) @ field.mass
+        edge, *moments = _tests(field.scheme) @ field.mass
         variance = np.array(moments[1::2]) - np.array(moments[::2]) ** 2
         may_narrow = grid.is_cut.any(1) | problem.form.noise_varies
         is_watched = may_narrow & ~problem.form.is_noiseless & (variance > 0.5)
@@ -70,7 +71,7 @@ class Stage:
 
     @cached_property
     def _tests(self) -> np.ndarray:
-        return _tests(self.scheme.grid)
+        return _tests(self.scheme)
 
     @cached_property
     def _is_circle(self) -> bool:
@@ -103,14 +104,18 @@ class Stage:
 
 def spill(field: Field) -> float:
     """The mass at the edge of a box on part of a circle; 0 for any other box."""
-    return abs(float(_tests(field.grid)[0] @ field.mass)) if is_arc(field.scheme) else 0.0
+    return abs(float(_tests(field.scheme)[0] @ field.mass)) if is_arc(field.scheme) else 0.0
 
 
-def _tests(grid: Grid) -> np.ndarray:
+def _tests(scheme: Scheme) -> np.ndarray:
     """Rows whose means are the mass near the cut ends, then each index and its square."""
+    grid = scheme.grid
     index = np.indices(grid.shape).reshape(len(grid.shape), -1)
     powers = np.stack([index, index**2], 1).reshape(-1, grid.size)
-    return np.vstack([grid.rim(np.array(grid.shape) // RIM), powers]).astype(float)
+    depth = np.array(grid.shape) // RIM
+    if scheme.problem.has_tolls:
+        depth += ramp_cells(grid).astype(int) + 1
+    return np.vstack([grid.rim(depth), powers]).astype(float)
 
 
 def _sharpened(field: Field, floor: float) -> Field:
@@ -180,6 +185,7 @@ class GridSolution:
             "grid": np.column_stack([grid.box, grid.ends, grid.is_cut, grid.shape]),
             "numbers": np.array([field.gain, field.residual, field.defect, field.scale, *limits]),
             "is_monotone": np.array(float(field.scheme.is_monotone)),
+            **({"has_tolls": np.ones(())} if field.scheme.problem.has_tolls else {}),
             **({} if field.scheme.shape is None else {"shape": field.scheme.shape.rows()}),
             **({} if stage.prizes is None else {"prizes": stage.prizes.copy()}),
             "stage_theta": stage.theta.copy(),

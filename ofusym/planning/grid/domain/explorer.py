@@ -8,6 +8,7 @@ from ofusym.planning.grid.iteration.howard import GENTLE, Hint, iterate, scheme_
 from ofusym.planning.grid.mesh import Grid, around
 from ofusym.planning.grid.problem import Problem
 from ofusym.planning.grid.schemes.scheme import Field
+from ofusym.planning.grid.tolls import RAMP, ramp_cells
 from ofusym.planning.shaping import Shape
 
 # Along each axis, by number of states.
@@ -102,11 +103,11 @@ class Explorer:
         nodes = round(SKETCH_NODES[self.problem.dimension - 1] * fineness)
         return self.solve(self.defined(self.pin(box), nodes, inside), guess, is_monotone=True)
 
-    def support(self, field: Field, tail: float, margin: float) -> np.ndarray:
+    def support(self, field: Field, tail: float, margin: float, of_noiseless: bool = False) -> np.ndarray:
         """The box outside which each tail holds less than `tail`, with a margin in cells."""
         grid, box = field.grid, field.grid.box.copy()
         for k, marginal in enumerate(grid.marginals(field.importance)):
-            if not self.is_free[k] or self.problem.form.is_noiseless[k]:
+            if not self.is_free[k] or (self.problem.form.is_noiseless[k] and not of_noiseless):
                 continue
             shift = len(marginal) // 2 - marginal.argmax() if grid.is_periodic[k] else 0
             # Negative mass shows how large the scheme's ripples are.
@@ -114,6 +115,8 @@ class Explorer:
             first = (np.cumsum(size) > level).argmax()
             last = len(size) - 1 - (np.cumsum(size[::-1]) > level).argmax()
             ends = grid.origin[k] + grid.step[k] * (np.array([first - margin, last + margin]) - shift)
+            if self.problem.has_tolls:
+                ends += (ends[1] - ends[0]) * np.array([-1.5, 1.5]) * RAMP
             # A wall that is close costs little to keep, and is then exact.
             is_kept = ~grid.is_cut[k] & (np.abs(ends - box[k]) < 0.15 * (ends[1] - ends[0]))
             box[k] = ends if grid.is_periodic[k] else np.where(is_kept, box[k], ends.clip(*box[k]))
@@ -121,7 +124,12 @@ class Explorer:
 
     def edges(self, grid: Grid, weight: np.ndarray, depth: int = 1) -> np.ndarray:
         """The weight on the last nodes at each end that may move, as (axes, 2)."""
-        ends = [(marginal[:depth].sum(), marginal[-depth:].sum()) for marginal in grid.marginals(weight)]
+        depths = np.full(len(grid.shape), depth)
+        if self.problem.has_tolls:
+            # With little noise, a state that is held back stops just short of the toll.
+            depths += ramp_cells(grid).astype(int) + 1
+        marginals = zip(grid.marginals(weight), depths, strict=True)
+        ends = [(marginal[:count].sum(), marginal[-count:].sum()) for marginal, count in marginals]
         return np.array(ends) * (grid.is_cut & self.is_free[:, None])
 
 

@@ -7,13 +7,13 @@ more than the gain while not drifting back towards the box. Each rival gets a bo
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from ofusym.planning.grid import candidates
-from ofusym.planning.grid.domain.enclosure import DEPENDS_ON_START, enclose, settle
+from ofusym.planning.grid.domain.enclosure import Found, enclose, focus, settle
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.iteration.howard import NEWTON, Hint, iterate
 from ofusym.planning.grid.mesh import around, holds, hull, widened
@@ -22,6 +22,8 @@ from ofusym.planning.grid.schemes.scheme import Field, Scheme
 _SHELLS = 2.0 ** np.arange(1, 12)  # in half-widths of the box
 _REACHES = np.geomspace(1, 200, 200)  # likewise, for traps
 _MOST_RIVALS = 3
+_RIVAL_ROUNDS = 60, 16  # for one state and for more, where a box that runs off soon gets slow to solve
+_LEFT_BEHIND = 1e-6  # a start with less of the mass beyond it is not where the state stays
 PRIZES = 16
 
 
@@ -31,13 +33,16 @@ class Survey:
     ceiling: float  # the most that could be earned anywhere else
     reason: str | None = None
     others: np.ndarray | None = None  # probed points that are no better at this theta; None after a failure
+    is_apart: bool = False  # whether the best peak seems out of reach from the one that the start leads to
+    runaway: Found | None = None  # a sketch of the way to a place where ever more could be earned
 
 
 def survey(explorer: Explorer) -> Survey:
     found = settle(explorer, explorer.first, explorer.problem.start)
     if found.reason:
         return Survey([found.field], math.inf, found.reason)
-    home, peaks = found.field, [found.field]
+    home = _staying(explorer, found.field) or found.field
+    peaks = [home]
     points, values = _probes(explorer, home)
     for _ in range(_MOST_RIVALS):
         best = peaks[0]
@@ -47,10 +52,14 @@ def survey(explorer: Explorer) -> Survey:
         is_high = values >= values.max() - 0.02 * (values.max() - best.gain)
         distance = np.abs((points.T - home.mode) / home.grid.width).max(1)
         point = points[:, np.where(is_high, distance, np.inf).argmin()]
-        box, search = around(point, home.grid.width), enclose if home.scheme.is_monotone else settle
-        rival = search(explorer, box, point)
+        box = around(point, home.grid.width)
+        if home.scheme.is_monotone:
+            rival = enclose(explorer, box, point, rounds=_RIVAL_ROUNDS[explorer.problem.dimension > 1])
+        else:
+            rival = settle(explorer, box, point)
         if rival.escapes and rival.field.gain > best.gain + 0.1 * best.scale:
-            return Survey([rival.field], math.inf, rival.reason)
+            runaway = replace(rival, field=explorer.sketch(hull(home.grid.box, box), home.mode))
+            return Survey(peaks, -math.inf, None, points[:, :0], runaway=runaway)
         is_seen = holds(around(point, 1.5 * home.grid.width), points) | holds(rival.field.grid.box, points)
         if rival.reason or any(_holds(peak, rival.field.mode) for peak in peaks):
             # Everything on the way slides back too.
@@ -59,9 +68,31 @@ def survey(explorer: Explorer) -> Survey:
         else:
             peaks = sorted([*peaks, rival.field], key=lambda peak: -peak.gain)
         points, values = points[:, ~is_seen], values[~is_seen]
-    if peaks[0] is not home and not _connects(explorer, hull(home.grid.box, peaks[0].grid.box), home):
-        return Survey([home], math.inf, DEPENDS_ON_START)
-    return Survey(peaks, float(values.max(initial=-math.inf)), None, points[:, values <= peaks[0].gain])
+    is_apart = peaks[0] is not home and not _connects(explorer, hull(home.grid.box, peaks[0].grid.box), home)
+    ceiling = float(values.max(initial=-math.inf))
+    return Survey(peaks, ceiling, None, points[:, values <= peaks[0].gain], is_apart)
+
+
+def _staying(explorer: Explorer, home: Field) -> Field | None:
+    """A better place near the start, if `home` lies elsewhere.
+
+    A sketch adds noise of its own, and so falls into traps that the model all but never reaches.
+    """
+    problem = explorer.problem
+    if not problem.form.is_degenerate:
+        return None
+    start = problem.unwrap(problem.start[:, None], home.grid.centre)
+    if holds(explorer.support(home, _LEFT_BEHIND, 1), start)[0]:
+        return None
+    near = focus(explorer, problem.start)
+    return near if near and near.gain > home.gain + 0.2 * home.scale else None
+
+
+def is_within_reach(explorer: Explorer, better: Field, home: Field) -> bool:
+    """Whether a sketch that holds both leads from `home` to a better gain."""
+    box = hull(home.grid.box, better.grid.box)
+    sketch = explorer.sketch(box, home.mode, fineness=2)
+    return sketch.gain > (home.gain + better.gain) / 2 and _connects(explorer, box, home)
 
 
 @np.errstate(all="ignore")

@@ -119,7 +119,7 @@ def _on_line(
 ) -> tuple[np.ndarray, np.ndarray]:
     n, expansion = len(bias), scheme.averaging.expansions[0][0]
     outputs, mass = np.empty((scheme.rows, n)), np.empty(n)
-    arrays = scheme.setup.address, expansion, scheme.grid.nodes, theta, progress, bias, actions
+    arrays = scheme.setup.address, expansion, scheme.grid.nodes, scheme.tolls, theta, progress, bias, actions
     tile, work = scheme.tile(), np.zeros(n * (n + 2) + len(expansion))
     state, per_call = progress[0], iterations if n <= 300 else 1
     for _ in range(iterations // per_call):

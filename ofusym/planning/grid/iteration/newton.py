@@ -142,6 +142,8 @@ def iterate_anywhere(
     gain, progress, leniency = math.nan, _Stalls(scheme), _leniency(mass, tolerance)
     for remaining in range(iterations, -1, -1):
         outputs = scheme.improve(theta, bias, actions, slack)
+        if scheme.problem.has_tolls:
+            outputs[-2:] -= scheme.tolls
         reward, values = outputs[-2:]
         anchor = int(bias.argmax()) if scheme.shape is None else scheme.centre
         if scheme.leak is not None:

@@ -166,6 +166,7 @@ def iterate(
     setup_at: int,
     expansion: np.ndarray,
     nodes: np.ndarray,
+    tolls: np.ndarray,
     theta: np.ndarray,
     progress: np.ndarray,
     bias: np.ndarray,
@@ -196,7 +197,8 @@ def iterate(
             _stencil_at(setup, at(nodes, i), at(outputs, i), n, stencil)
             _assemble(at(matrix, i * n), at(spans, 2 * i), n, stencil, at(expansion, 0), width, rate)
             _eliminate(matrix, spans, n, i)
-            values[i] -= rate * bias[i]
+            reward[i] -= tolls[i]
+            values[i] -= rate * bias[i] + tolls[i]
         _occupancy(matrix, spans, n, start, at(mass, 0))
         _measure(state, n, at(mass, 0), reward, values)
         _solve(matrix, spans, n, values)

@@ -15,6 +15,7 @@ from ofusym.planning.grid.actions import search
 from ofusym.planning.grid.actions.menu import menu_for
 from ofusym.planning.grid.mesh import Grid
 from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.tolls import tolls
 from ofusym.planning.shaping import Shape
 from ofusym.planning.structs import Pair, Quadratic, Setup
 from ofusym.runtime.tiles import LANES
@@ -115,6 +116,13 @@ class Scheme(ABC):
         return gradient
 
     @cached_property
+    def tolls(self) -> np.ndarray:
+        """What policy iteration takes from the reward at each node."""
+        if not self.problem.has_tolls:
+            return np.zeros(self.grid.size)
+        return tolls(self.problem, self.grid, self.menu.scales)
+
+    @cached_property
     def leak(self) -> np.ndarray | None:
         """The rate at which each node at a cut end is sent back to the centre of the box.
 
@@ -122,7 +130,10 @@ class Scheme(ABC):
         The leak is too slow to be worth seeking, but keeps the bias there finite.
         """
         problem, grid = self.problem, self.grid
-        if not (problem.form.is_degenerate and grid.is_cut.any()):
+        has_corners = problem.form.is_degenerate or (
+            problem.has_tolls and not problem.form.has_own_noise.all()
+        )
+        if not (has_corners and grid.is_cut.any()):
             return None
         points = grid.points(0.15, 0.85)
         outputs = problem.kernel.packed(points, problem.idling(points.shape[1]), problem.reference)

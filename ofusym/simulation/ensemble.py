@@ -1,0 +1,69 @@
+"""Many runs of the plant from chosen states, which can be looked at as they go."""
+
+import numpy as np
+
+from ofusym.runtime.jit import compiled
+from ofusym.runtime.records import Rows
+from ofusym.runtime.step import Sampler
+from ofusym.runtime.system import System
+from ofusym.runtime.tiles import LANES, Controller, call, load, store
+from ofusym.simulation.loops import advance_many, fill_with_normals
+
+_STEPS_A_CALL = 256  # so that the noise stays in cache, and Ctrl-C is seen
+
+
+class Ensemble:
+    """LANES runs under one controller, from `starts`: one column for all, or one for each."""
+
+    def __init__(
+        self,
+        system: System,
+        theta: np.ndarray,
+        controller: Controller,
+        starts: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        self._rows, self._rng = system.step.rows, rng
+        self._sampler = system.step.sampler(theta, is_sequential=False)
+        self._law = controller.law.address if controller.actions else 0, controller.started().data
+        self._tile = self._rows.tile()
+        self._tile[: self._rows.actions] = starts
+        self.work = self._sampler.work
+
+    @property
+    def states(self) -> np.ndarray:
+        return self._tile[: self._rows.actions].copy()
+
+    def advance(self, steps: int) -> np.ndarray:
+        """Each run's total reward over some more steps; NaN if its state stopped being finite."""
+        rows, totals = self._rows, np.zeros(LANES)
+        for first in range(0, steps, _STEPS_A_CALL):
+            count = min(_STEPS_A_CALL, steps - first)
+            noise = np.empty((LANES, count * (rows.end - rows.draws) + 1))
+            fill_with_normals(self._rng, noise.reshape(-1))
+            remaining = np.full(LANES, count)
+            advance_many(self._sampler, rows, self._tile, *self._law, noise, count, remaining, totals)
+        return totals
+
+    def step_from(
+        self, states: np.ndarray, actions: np.ndarray, draws: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The next states and the rewards of single steps, one a column. The runs do not move."""
+        outcomes = np.empty((len(states) + 1, states.shape[1]))
+        points, draws = np.vstack([states, actions]), np.ascontiguousarray(draws)
+        _single_steps(self._sampler, self._rows, self._rows.tile(), points, draws, outcomes)
+        return outcomes[:-1], outcomes[-1]
+
+
+@compiled
+def _single_steps(
+    sampler: Sampler, rows: Rows, tile: np.ndarray, points: np.ndarray, draws: np.ndarray, out: np.ndarray
+) -> None:
+    for first in range(0, points.shape[1], LANES):
+        count = min(LANES, points.shape[1] - first)
+        load(tile, 0, points, first, count)
+        load(tile, rows.draws, draws, first, count)
+        call(sampler.move, count, tile, sampler.theta, sampler.move_numbers)
+        call(sampler.reward, count, tile, sampler.theta, sampler.reward_numbers)
+        store(tile, rows.next_states, out[:-1], first, count)
+        store(tile, rows.draws, out[-1:], first, count)
