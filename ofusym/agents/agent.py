@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from ofusym.agents.catalogue import STRATEGIES, strategy_for
 from ofusym.agents.learner import Learner, require_learnable
 from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy
+from ofusym.arrays import prefixed, within
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
+from ofusym.estimation.online import ChangeWatch, Estimator
 from ofusym.files import PathLike
 from ofusym.language import Model
 from ofusym.language.loading import from_source
@@ -24,6 +26,12 @@ from ofusym.planning import planner_for
 from ofusym.results import ByName
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import Box
+
+
+class _Counts(NamedTuple):
+    events: int
+    set_aside: int
+    replans: int
 
 
 class Agent:
@@ -56,6 +64,8 @@ class Agent:
             from ofusym.logs import read_log
 
             self._learner.study(read_log(system, log, time, column, time_unit).records)
+        self._watch, self._earlier = ChangeWatch(self._learner.estimator), _Counts(0, 0, 0)
+        self.changes: tuple[int, ...] = ()  # the steps by which the plant was seen to have changed
 
     def act(self, state: Any) -> np.ndarray:
         """The action for a state. Both are 1-D, in the order of declaration."""
@@ -77,11 +87,29 @@ class Agent:
             system.eps if dt is None else options.positive("dt", dt),
         )
         self._replan_if_due()
-        events = learner.estimator.events
+        estimator = learner.estimator
+        doubts = estimator.doubts
         learner.observe(self._step)
-        if learner.estimator.events == events:
-            message = "the model is undefined at this state and action, so the step was ignored"
+        is_doubted = estimator.doubts > doubts
+        if is_doubted:
+            message = "a step was set aside: no plausible theta explains it, or the model is undefined there"
             warnings.warn(message, stacklevel=2)
+        if successor := self._watch.after(estimator, self._step, is_doubted):
+            self._start_again(successor)
+
+    def _start_again(self, successor: Estimator) -> None:
+        steps, learner = self.events + self.set_aside, self._learner
+        since = steps - successor.events - successor.set_aside
+        set_aside = self._earlier.set_aside + self._watch.set_aside_before_trial
+        self._earlier, self.changes = (
+            _Counts(since - set_aside, set_aside, self.replans),
+            (*self.changes, since),
+        )
+        self._view, self._has_warned = None, False
+        learner.start_again(successor)
+        warnings.warn(
+            f"the plant changed by step {self.changes[-1]:,}, so it is being learned again", stacklevel=3
+        )
 
     def _replan_if_due(self) -> None:
         if self._learner.estimator.is_due:
@@ -95,13 +123,13 @@ class Agent:
         return situation
 
     def _now(self) -> Situation:
-        if self._view is None or self._view.events != self.events:
+        if self._view is None or self._view.events != self._learner.estimator.events:
             self._view = self._learner.situation()
         return self._heed(self._view)
 
     @property
     def estimate(self) -> ByName[float]:
-        """From every step so far."""
+        """From every step since the plant last changed."""
         return self._learner.estimates(self._now())
 
     @property
@@ -116,15 +144,23 @@ class Agent:
 
     @property
     def events(self) -> int:
-        return self._learner.estimator.events
+        """The steps that were learned from."""
+        return self._earlier.events + self._learner.estimator.events
+
+    @property
+    def set_aside(self) -> int:
+        """The steps that were not believed."""
+        return self._earlier.set_aside + self._learner.estimator.set_aside
 
     @property
     def replans(self) -> int:
-        return self._learner.replans
+        return self._earlier.replans + self._learner.replans
 
     def save(self, path: PathLike) -> None:
         """Write the model and all that was learned. A failed write leaves an earlier file as it was."""
-        saving.write(path, {"model": asdict(self.model.source), **self._settings}, self._learner.arrays())
+        header = {"model": asdict(self.model.source), **self._settings}
+        header |= {"changes": self.changes, "before_last_change": self._earlier._asdict()}
+        saving.write(path, header, self._learner.arrays() | prefixed("watch", self._watch.arrays()))
 
     @classmethod
     def load(cls, path: PathLike, agent: Strategy | None = None) -> "Agent":
@@ -136,6 +172,9 @@ class Agent:
             model = from_source(Source(**header["model"]))
             loaded = cls(model, header["seed"], agent or header["agent"], header["delta"], header["equation"])
             loaded._learner.restore(arrays)
+            loaded._watch.restore(loaded._watch.arrays() | within(arrays, "watch"))
+            loaded._earlier = loaded._earlier._replace(**header.get("before_last_change", {}))
+            loaded.changes = tuple(header.get("changes", ()))
         return loaded
 
     def __repr__(self) -> str:

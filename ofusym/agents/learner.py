@@ -8,7 +8,7 @@ import numpy as np
 from ofusym import options
 from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy, lazily
-from ofusym.arrays import stored_array
+from ofusym.arrays import prefixed, stored_array, within
 from ofusym.errors import ModelError
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.online import Estimator, Watch
@@ -59,8 +59,9 @@ class Learner:
         """Take in transitions from `first` on, until the episode ends. Returns where it stopped."""
         estimator, patience, size = self.estimator, self.strategy.patience, records.size
         while first < size and not estimator.is_due:
-            start, first = first, estimator.observe(records, first)
-            if (radius := _radius(records, start, first)) > self.radius:
+            start, set_aside = first, estimator.set_aside
+            first = estimator.observe(records, first)
+            if estimator.set_aside == set_aside and (radius := _radius(records, start, first)) > self.radius:
                 self.radius = min(radius, _LARGEST_RADIUS)
             if patience and estimator.is_due:
                 limit = patience(self.system, estimator.events, self.radius, estimator.delta)
@@ -69,12 +70,13 @@ class Learner:
 
     def study(self, log: Records) -> None:
         """Learn from earlier records, refitting as often as an agent would have, but never planning."""
-        estimator, position = self.estimator, 0
-        while position < log.size:
-            estimator.begin(estimator.belief(), Watch(events=2 * estimator.events, information=1.0))
-            position = estimator.observe(log, position)
+        self.estimator.study(log)
         self.radius = min(max(self.radius, _radius(log, 0, log.size)), _LARGEST_RADIUS)
-        estimator.is_due = True
+        self.estimator.is_due = True
+
+    def start_again(self, estimator: Estimator) -> None:
+        """Go on with another estimator, as a learner that has only its data would."""
+        self.estimator, self.replans, estimator.is_due = estimator, 0, True
 
     def situation(self) -> Situation:
         """The view from now. Taking it changes nothing."""
@@ -97,16 +99,14 @@ class Learner:
         return np.clip(theta, box.low, box.high)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        parts = {"estimator": self.estimator.arrays(), "plan": self.plan.arrays() if self.plan else {}}
-        named = {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
+        named = prefixed("estimator", self.estimator.arrays()) | prefixed(
+            "plan", self.plan.arrays() if self.plan else {}
+        )
         return {**named, "replans": np.array(self.replans), "radius": np.array(self.radius)}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        estimator, plan = (
-            {name.removeprefix(part): array for name, array in arrays.items() if name.startswith(part)}
-            for part in ("estimator.", "plan.")
-        )
-        self.estimator.restore(estimator)
+        self.estimator.restore(within(arrays, "estimator"))
+        plan = within(arrays, "plan")
         self.plan = self._planner.restore(plan) if plan else None
         self.replans = int(stored_array(arrays, "replans", ()))
         self.radius = float(stored_array(arrays, "radius", ()))

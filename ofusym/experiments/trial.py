@@ -94,7 +94,6 @@ def run_trial(
             progress(plant.events / plant.horizon_events)
 
     final, trajectory = learner.situation(), thinner.trajectory()
-    covered = diary.is_covered
     diary.note(plant.events * system.eps, final, learner)
     curve = ledger.curve()
     return Trial(
@@ -103,7 +102,7 @@ def run_trial(
         expected_regret=np.inf if failure else float(curve.expected_regret[-1]),
         estimate=learner.estimates(final),
         interval=learner.intervals(final),
-        covered=covered,
+        covered=diary.is_covered,
         replans=learner.replans,
         events=plant.events,
         failure=failure,

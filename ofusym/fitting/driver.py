@@ -1,7 +1,6 @@
 """`fit`: read the log, minimise L, draw the intervals, then test the residuals."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,28 +8,21 @@ import numpy as np
 from ofusym import options
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError, Place
-from ofusym.estimation.history import history_for
 from ofusym.estimation.likelihood import Likelihood
-from ofusym.estimation.likelihood.channel import COUNT
-from ofusym.estimation.optimise.reweighting import find_optimum
-from ofusym.estimation.optimise.search import THOROUGH, spread_over
 from ofusym.figures import figure_file
 from ofusym.files import PathLike
 from ofusym.fitting.diagnostics import coarseness, identifiability, misfit
 from ofusym.fitting.diagnostics.residuals import Residuals, residuals
 from ofusym.fitting.intervals.methods import quantify
+from ofusym.fitting.optimum import Fitted, best_fit
 from ofusym.fitting.plot import draw_fit
 from ofusym.fitting.report import Fit
 from ofusym.language import Model
-from ofusym.logs import Log, read_log
+from ofusym.logs import read_log
 from ofusym.results import ByName
 
-_TRIED_POINTS = 32
 # Slight, so that a range for the noise that is far too generous does no harm.
 _NOISE_MARGIN = 1e-11
-# A noise-free equation that holds exactly is taken to fix its parameters to this share of their
-# ranges. Any finer, and rounding would swamp the directions that it leaves open.
-_RESOLUTION = 1e-6
 
 
 def fit(
@@ -54,23 +46,19 @@ def fit(
         raise ModelError("no equation has a parameter to fit", Place(system.file), cure)
     with figure_file(plot) as figure:
         data = read_log(system, log, time, column, time_unit)
-        result, equations = _fit(Likelihood(system, noise_margin=_NOISE_MARGIN), data, delta, is_fitted)
+        fitted = best_fit(Likelihood(system, noise_margin=_NOISE_MARGIN), data)
+        result, equations = _report(fitted, delta, is_fitted)
         if figure:
-            draw_fit(figure, system, data.records, result, equations)
+            draw_fit(figure, system, fitted.log.records, result, equations)
     return result
 
 
-def _fit(
-    likelihood: Likelihood, log: Log, delta: float, is_fitted: np.ndarray
-) -> tuple[Fit, list[Residuals]]:
-    history, start = history_for(likelihood, log.records.table), (likelihood.low + likelihood.high) / 2
-    if not np.isfinite(history.sums_at(start)).all():
-        log, start = _where_defined(likelihood, log, start)
-        history = history_for(likelihood, log.records.table)
-    resolution = _RESOLUTION * np.sqrt(history.sums_at(start)[1:, COUNT].max(initial=1.0))
-    optimum = find_optimum(history, [start], resolution, THOROUGH, np.random.default_rng(0))
+def _report(fitted: Fitted, delta: float, is_fitted: np.ndarray) -> tuple[Fit, list[Residuals]]:
+    log, optimum, equations = fitted
+    likelihood, theta = optimum.loss.likelihood, optimum.best.theta
     optimum, ends, methods, rise = quantify(optimum, log.records.size, delta, is_fitted)
-    equations = residuals(likelihood, log.records, optimum.best.theta)
+    if optimum.best.theta is not theta:
+        equations = residuals(likelihood, log.records, optimum.best.theta)
     converged = optimum.best.converged and optimum.is_settled
     faults = [*misfit.faults(likelihood, log, equations), *identifiability.beyond_range(optimum)]
     faults += coarseness.too_coarse(optimum, log.records)
@@ -108,38 +96,3 @@ def _to_bounds(likelihood: Likelihood, theta: np.ndarray) -> np.ndarray:
     """The search keeps parameters of the noise a hair inside their ranges."""
     box = likelihood.system.parameters
     return np.where(theta <= likelihood.low, box.low, np.where(theta >= likelihood.high, box.high, theta))
-
-
-def _where_defined(likelihood: Likelihood, log: Log, start: np.ndarray) -> tuple[Log, np.ndarray]:
-    """A start with a finite loss. Records are dropped only if no start suits them all."""
-    table, low, high = log.records.table, likelihood.low, likelihood.high
-    ends = np.where(np.eye(len(low), dtype=bool), np.array([low, high])[:, None], start).reshape(-1, len(low))
-    points = np.vstack(
-        [start, spread_over(low, high, _TRIED_POINTS, np.random.default_rng(0)), low, high, ends]
-    )
-    is_kept = np.zeros(table.shape[1], bool)
-    for point in points[: 4 * _TRIED_POINTS]:
-        errors, variances = likelihood.steps.residuals(table, point, likelihood.stride)
-        with np.errstate(all="ignore"):
-            is_defined = np.isfinite(errors**2 / np.where(variances == 0, 1, variances) + variances).all(
-                axis=0
-            )
-        if is_defined.sum() > is_kept.sum():
-            start, is_kept = point, is_defined
-        if is_kept.all():
-            break
-    kept, first = log.records.take(is_kept), int(is_kept.argmin())
-    if not kept.size or not np.isfinite(likelihood.sums(kept.table, start[None])).all():
-        cure = "look for a division by zero, an overflow, or a log or root of a negative number"
-        raise log.origin.error(int(log.rows[first]), "the model is undefined on this log", cure)
-    if lost := table.shape[1] - kept.size:
-        warning = f"dropped {lost:,} transition{'s' * (lost > 1)} where the model is undefined"
-        warning += f", first at {log.row(first)}"
-        log = replace(
-            log,
-            records=kept,
-            rows=log.rows[is_kept],
-            dropped=log.dropped + lost,
-            warnings=(*log.warnings, warning),
-        )
-    return log, start

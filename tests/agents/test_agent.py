@@ -70,7 +70,7 @@ def test_it_says_when_no_theta_explains_the_data(plant, says):
     with pytest.warns(UserWarning, match="contradict every theta"):
         actions = drive(agent, 3000, **plant)
     assert says in agent.contradiction and 0.5 <= agent.estimate.k <= 2
-    assert np.abs(actions).max() <= 1 and agent.replans < 100
+    assert np.abs(actions).max() <= 1 and agent.replans < 100 and not agent.changes
 
 
 @pytest.mark.parametrize("steps", [0, 64, 150])

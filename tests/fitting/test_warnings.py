@@ -45,8 +45,30 @@ def test_a_wrong_model_has_no_valid_intervals(log, says):
 
 def test_a_false_reading_is_named():
     log = KNOWN.log()
-    log["x"][100] += 4
+    log["x"][100] += 2.5
     assert "from row 99 is" in told(ofusym.fit(KNOWN.model, log))
+
+
+@pytest.mark.parametrize("plant", [KNOWN, plants.UNKNOWN], ids=["known", "unknown"])
+def test_gross_false_readings_are_dropped_as_if_their_cells_were_empty(plant):
+    log, emptied = plant.log(), plant.log()
+    for rows, reading in ((50, -999), (200, 9), (slice(300, 305), 85)):
+        log["x"][rows], emptied["x"][rows] = reading, np.nan
+    fit, expected = (ofusym.fit(plant.model, columns) for columns in (log, emptied))
+    assert fit.estimate == pytest.approx(expected.estimate) and fit.dropped == expected.dropped == 10
+    assert fit.intervals_valid and "false: row 50, row 200, row 300" in told(fit)
+
+
+def test_a_flicker_of_the_last_digit_is_not_false():
+    log = KNOWN.log(s=0.01, b=0.01)
+    log["x"] = np.round(log["x"] / 0.03) * 0.03
+    assert not ofusym.fit(plants.UNKNOWN.model, log).dropped
+
+
+def test_dead_time_is_noticed():
+    log = KNOWN.log(2000)
+    fit = ofusym.fit(plants.UNKNOWN.model, {"x": log["x"][:-3], "u": log["u"][3:]})
+    assert not fit.intervals_valid and "'u' of 3 rows before" in told(fit)
 
 
 def test_an_estimate_on_a_bound():

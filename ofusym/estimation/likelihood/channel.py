@@ -29,6 +29,11 @@ class Batch(Struct):
     carry: Doubles  # what the channel keeps from one record to the next, such as a filter
     sums: Doubles
     width: int  # of a part; GRADIENT if no slopes are wanted
+    # If `is_gauged`, each term's loss, less any log of a scale, is compared with its part's `allowed`.
+    is_gauged: bool
+    allowed: Doubles
+    is_surprised: bool
+    misfit: float  # the sum of those losses in part 0
 
 
 class Channel(Struct):
@@ -58,15 +63,17 @@ def add_sums(
     thetas: Any,
     carry: Any,
     sums: Any,
-) -> None:
+    allowed: Any,
+) -> tuple[bool, float]:
     """Add columns `first` to `last` to `sums[k]` at `thetas[k]`, moving `carry[k]` on.
 
     `weights` may be empty. With a reference, which is `thetas[0]` and has no sums, each loss is the
-    divergence from it.
+    divergence from it. Unless `allowed` is empty, it returns the batch's gauges.
     """
     channels = as_channels(address)
     batch = channels.batch
     batch.stride, batch.parameters, batch.width = table.shape[1], thetas.shape[1], sums.shape[2]
+    batch.is_gauged, batch.allowed, batch.is_surprised, batch.misfit = len(allowed), at(allowed, 0), 0, 0.0
     for start in range(first, last, LANES):
         batch.count, batch.records = min(LANES, last - start), at(table, start)
         batch.weights = at(weights, start) if len(weights) else channels.ones
@@ -77,3 +84,4 @@ def add_sums(
             for c in range(channels.size):
                 batch.carry = at(carry, k * carry.shape[1] + channels.members[c].carry)
                 call(channels.members[c].add, channels.members[c].data, batch)
+    return batch.is_surprised != 0, batch.misfit

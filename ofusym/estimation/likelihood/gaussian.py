@@ -36,6 +36,8 @@ class GaussianSteps:
             len(pairs) > 0 and step.degree("covariance", "parameters") > 0
         )
         self._typical = _typical_covariance(system)
+        sizes = np.sqrt(self._typical.diagonal())
+        self.units = np.where(sizes > 0, sizes, 1.0)  # of each state: a typical size of its noise
         may_be_exact = self._may_be_exact()[self.states] & (not is_unweighted)
         self.parts = 1 + int(may_be_exact.sum())
         kernel = step.moments(has_slopes=True)
@@ -66,18 +68,12 @@ class GaussianSteps:
         """The equations that have no noise of their own, at least at some states."""
         sizes = np.sqrt(self._typical.diagonal())
         noisy = np.flatnonzero(sizes > 0)
-        correlations = (self._typical / np.outer(*[np.where(sizes > 0, sizes, 1.0)] * 2))[
-            np.ix_(noisy, noisy)
-        ]
+        correlations = (self._typical / np.outer(self.units, self.units))[np.ix_(noisy, noisy)]
         is_singular = len(noisy) > 0 and not np.linalg.eigvalsh(correlations)[0] > 10 * RANK_TOLERANCE
         return ~(sizes > 0) | is_singular | (not self._system.has_additive_noise)
 
     def _equation(self, state: int, uses: np.ndarray, exact_part: int) -> Equation:
-        box, parameters, unit = (
-            self._system.states,
-            np.flatnonzero(uses),
-            np.sqrt(self._typical[state, state]),
-        )
+        box, parameters = self._system.states, np.flatnonzero(uses)
         earlier = self.states[: self.states.searchsorted(state) if self.is_correlated else 0].tolist()
         moments = np.zeros((2 + len(earlier), 1 + len(parameters), LANES))
         self._link(moments[0], parameters, "drift", state)
@@ -93,7 +89,7 @@ class GaussianSteps:
             wall=self._walls[state],
             low=box.low[state],
             high=box.high[state],
-            unit=unit if unit > 0 else 1.0,
+            unit=self.units[state],
             mean=moments[0],
             variance=moments[1],
             shared=moments[2:],

@@ -87,7 +87,18 @@ def _add_scale(terms: Any, reference_variance: Any, is_divergence: bool, count: 
 
 
 @internal
-def _add_part(steps: Any, equation: Any, batch: Any, is_exact: bool, part: Any) -> bool:
+def _gauge(terms: Any, batch: Any, index: int) -> None:
+    loss, allowed, is_surprised = terms.loss, batch.allowed[index], False
+    for lane in range(batch.count):
+        is_surprised |= loss[lane] > allowed
+    batch.is_surprised |= is_surprised
+    if index == 0:
+        batch.misfit += dot(terms.weight, loss, batch.count)
+
+
+@internal
+def _add_part(steps: Any, equation: Any, batch: Any, is_exact: bool, index: int) -> bool:
+    part = at(batch.sums, index * batch.width)
     terms, count, is_divergence = steps.terms, batch.count, batch.purpose == DIVERGENCE
     duration, reference_variance = at(steps.tile, steps.duration_row * LANES), at(equation.reference, LANES)
     shift, reference, residual = terms.scratch, equation.reference, equation.mean
@@ -105,6 +116,8 @@ def _add_part(steps: Any, equation: Any, batch: Any, is_exact: bool, part: Any) 
     )
     if not is_divergence and equation.wall != FREE:
         call(steps.meet_wall, count, equation, terms, seen, residual, np.int64(is_exact))
+    if batch.is_gauged:
+        _gauge(terms, batch, index)
     has_unknown_noise = steps.has_unknown_noise and not is_exact
     if has_unknown_noise:
         _add_scale(terms, reference_variance, is_divergence, count)
@@ -151,14 +164,12 @@ def _add(steps: Any, batch: Any) -> None:
         if batch.purpose == REFERENCE:
             copy(equation.reference, equation.mean, batch.count)
             copy(at(equation.reference, LANES), equation.variance, batch.count)
-        elif not _add_part(steps, equation, batch, steps.is_unweighted != 0, batch.sums):
+        elif not _add_part(steps, equation, batch, steps.is_unweighted != 0, np.int64(0)):
             continue
         elif not equation.exact_part:  # this theta leaves no noise where the readings have some
             batch.sums[LOSS] = np.inf
         else:
-            _add_part(
-                steps, equation, batch, np.bool_(True), at(batch.sums, equation.exact_part * batch.width)
-            )
+            _add_part(steps, equation, batch, np.bool_(True), equation.exact_part)
 
 
 add = Routine(_add, Steps.type, Batch.type)

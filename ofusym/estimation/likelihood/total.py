@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +21,11 @@ _NOTHING = np.empty(0)
 _WORK_A_CALL = 2**26
 # Zero noise is a different model, so a parameter of the noise keeps this share of its range from the ends.
 _NOISE_MARGIN = 1e-6
+
+
+class Gauge(NamedTuple):
+    is_surprised: bool  # by a term whose loss is more than its part allows
+    misfit: float  # half the sum of the squared scores, or its like at a wall
 
 
 class Density(Protocol):
@@ -114,8 +119,33 @@ class Likelihood:
         stride = max(LANES, self.stride // max(1, len(sums)))
         for first in span[::stride]:
             last = min(first + stride, span.stop)
-            add_sums(self.address, table, first, last, weights, reference is not None, thetas, carry, sums)
+            add_sums(
+                self.address,
+                table,
+                first,
+                last,
+                weights,
+                reference is not None,
+                thetas,
+                carry,
+                sums,
+                _NOTHING,
+            )
         return sums
+
+    def gauge(
+        self,
+        table: np.ndarray,
+        theta: np.ndarray,
+        allowed: np.ndarray,
+        size: int = 1,
+        weights: np.ndarray = _NOTHING,
+    ) -> Gauge:
+        """Over the first few records."""
+        thetas, sums = doubles(theta[None]), np.zeros((1, self.parts, GRADIENT))
+        return Gauge(
+            *add_sums(self.address, table, 0, size, weights, False, thetas, self.start(thetas), sums, allowed)
+        )
 
     def expansion(self, part: np.ndarray) -> Expansion:
         """Unpack one part's sums, or a weighted sum of parts. Where undefined, the loss is infinite."""

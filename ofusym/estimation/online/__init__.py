@@ -1,6 +1,7 @@
 """Estimation along one trajectory."""
 
 from ofusym.estimation.online.belief import Belief, ConfidenceSet
+from ofusym.estimation.online.change import ChangeWatch
 from ofusym.estimation.online.estimator import Estimator, Watch
 
-__all__ = ["Belief", "ConfidenceSet", "Estimator", "Watch"]
+__all__ = ["Belief", "ChangeWatch", "ConfidenceSet", "Estimator", "Watch"]

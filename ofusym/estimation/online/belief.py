@@ -173,6 +173,7 @@ class Belief:
     likelihood_set: ConfidenceSet  # {L <= Lambda + log(1/delta)}
     predictive_loss: float  # Lambda
     part_weights: np.ndarray
+    misfit: float  # the mean square of the scores, which is 1 if the model is right
     contradiction: str | None  # why no theta in range explains the data
 
     @property

@@ -8,7 +8,7 @@ from ofusym.estimation.likelihood.channel import COUNT, LOSS, add_sums
 from ofusym.runtime.jit import compiled
 from ofusym.runtime.tiles import LANES, at, clear, copy, dot
 
-QUIET, DUE, UNDEFINED = range(3)
+QUIET, DUE, UNDEFINED, SURPRISED = range(4)
 
 
 class Budgets(NamedTuple):
@@ -22,6 +22,7 @@ class Budgets(NamedTuple):
     limits: np.ndarray
     spent: np.ndarray
     sums: np.ndarray  # at the estimate
+    allowed: np.ndarray  # for each part, the loss of a term that is a surprise
 
 
 @compiled
@@ -37,20 +38,34 @@ def absorb(
     fresh: np.ndarray,
     divergences: np.ndarray,
 ) -> tuple[int, int]:
-    """Add records to the sums, stopping after the first that exhausts a budget. Returns where, and why.
+    """Add records to the sums, stopping after the first that exhausts a budget.
 
+    It stops before one that is undefined or a surprise. Returns where it stopped, and why.
     The carry has a row for the sums, and then one for each theta. The last four arrays are scratch.
     """
-    thetas, prices, limits, spent, sums = budgets
+    thetas, prices, limits, spent, sums, allowed = budgets
     nothing, width = spent[:0], LANES
     while first < last:
         end = min(first + width, last)
         clear(at(fresh, 0), fresh.size)
         clear(at(divergences, 0), divergences.size)
         copy(at(carried, 0), at(carry, 0), carry.size)
-        add_sums(channels, table, first, end, nothing, np.bool_(False), thetas[:1], carried[:1], fresh)
+        is_surprised, _ = add_sums(
+            channels, table, first, end, nothing, np.bool_(False), thetas[:1], carried[:1], fresh, allowed
+        )
         if len(divergences):
-            add_sums(channels, table, first, end, nothing, np.bool_(True), thetas, carried[1:], divergences)
+            add_sums(
+                channels,
+                table,
+                first,
+                end,
+                nothing,
+                np.bool_(True),
+                thetas,
+                carried[1:],
+                divergences,
+                nothing,
+            )
         is_defined, is_due = True, False
         for k in range(len(limits)):
             charges[k] = spent[k]
@@ -62,11 +77,13 @@ def absorb(
                     charge = dot(at(prices, k * sums.size + offset), at(fresh, offset), sums.shape[1] - LOSS)
                     charges[k], is_defined = charges[k] + charge, is_defined and abs(charge) < np.inf
             is_due = is_due or not charges[k] <= limits[k]
-        if (is_due or not is_defined) and end > first + 1:
+        if (is_due or is_surprised or not is_defined) and end > first + 1:
             width = (end - first + 7) // 8
             continue
         if not is_defined:
             return first, UNDEFINED
+        if is_surprised:
+            return first, SURPRISED
         copy(at(spent, 0), at(charges, 0), len(limits))
         copy(at(carry, 0), at(carried, 0), carry.size)
         total, addition = at(sums, 0), at(fresh, 0)

@@ -22,10 +22,13 @@ from ofusym.estimation.history import history_for
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS
 from ofusym.estimation.online.belief import Belief, ConfidenceSet, prior
-from ofusym.estimation.online.budgets import DUE, UNDEFINED, Budgets, absorb
-from ofusym.estimation.optimise.descent import Minimum, inverse_root
+from ofusym.estimation.online.budgets import DUE, SURPRISED, UNDEFINED, Budgets, absorb
+from ofusym.estimation.online.contradiction import contradiction_in, half_squares
+from ofusym.estimation.online.screening import explanations, predicted_loss, tolerances
+from ofusym.estimation.optimise.descent import inverse_root
 from ofusym.estimation.optimise.reweighting import find_optimum
 from ofusym.estimation.optimise.search import ROUTINE, spread_over
+from ofusym.estimation.quadratic import Expansion
 from ofusym.runtime.jit import for_types_of
 from ofusym.runtime.records import Records
 from ofusym.runtime.tiles import doubles
@@ -33,7 +36,8 @@ from ofusym.runtime.tiles import doubles
 # One step of an equation with no noise counts as fixing a parameter to this share of its range.
 _EXACT_RESOLUTION = 0.01
 _UNSETTLED_EVENTS, _PREDICTING_DRAWS = 4096, 32
-_SEARCH, _PREDICTION = 10, 11  # purposes of random streams
+_PLAUSIBLE = 64
+_SEARCH, _PREDICTION, _SCREENING = 10, 11, 12  # purposes of random streams
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +51,7 @@ class Watch:
     head_start: np.ndarray | float = 0.0  # divergence that each of `thetas` already has
 
 
-class _Episode(NamedTuple):
+class Episode(NamedTuple):
     first_event: int
     last_event: float  # the latest at which it may end
     predictive_loss: float  # of all before it
@@ -61,10 +65,22 @@ class Estimator:
     def __init__(self, likelihood: Likelihood, delta: float, seed: tuple[int, ...]) -> None:
         self.likelihood, self.delta, self._seed = likelihood, delta, seed
         self.events, self.is_due = 0, True
+        self.set_aside, self.doubts = 0, 0  # a doubt is a step that was set aside on its own account
+        self._suspect = np.empty(0)  # the state whose last reading was not believed, and that reading
+        self._plausible = np.empty((0, likelihood.parameters))  # found when an episode first needs them
         self._history = history_for(likelihood)
         start, sums = prior(likelihood), np.zeros((likelihood.parts, likelihood.width))
-        self._episode = _Episode(0, 1.0, 0.0, start.quadratic.information, start.centre[None])
-        self._open(Budgets(start.centre[None], 0 * sums[None], np.full(1, np.inf), np.zeros(1), sums))
+        self.episode = Episode(0, 1.0, 0.0, start.quadratic.information, start.centre[None])
+        self._open(
+            Budgets(
+                start.centre[None],
+                0 * sums[None],
+                np.full(1, np.inf),
+                np.zeros(1),
+                sums,
+                np.full(likelihood.parts, np.inf),
+            )
+        )
 
     def rng(self, purpose: int, events: int | None = None) -> np.random.Generator:
         key = (*self._seed[1:], purpose, self.events if events is None else events)
@@ -73,11 +89,14 @@ class Estimator:
     def observe(self, records: Records, first: int = 0) -> int:
         """Take in records from `first` on, until the episode ends. Returns where it stopped.
 
-        One at which the model is undefined is left out.
+        One that no plausible theta explains is set aside. So is the next, which starts from the same reading.
         """
-        table, likelihood, last_event = records.table, self.likelihood, self._episode.last_event
+        table, likelihood, last_event = records.table, self.likelihood, self.episode.last_event
         size = table.shape[1]
         while first < size and not self.is_due:
+            if len(self._suspect) and self._is_sequel(records, first):
+                first += 1
+                continue
             last = size
             if size > first + 1:
                 last = first + int(min(size - first, last_event - self.events, likelihood.stride))
@@ -85,8 +104,72 @@ class Estimator:
             self._history.add(table if end - first == size else table[:, first:end])
             self.events += end - first
             self.is_due = outcome == DUE or self.events >= last_event
-            first = end + (outcome == UNDEFINED)
+            first = end
+            if outcome in (UNDEFINED, SURPRISED):
+                self._judge(records.take(slice(end, end + 1)), outcome == SURPRISED)
+                first += 1
         return first
+
+    def study(self, records: Records) -> None:
+        """Take in all the records, fitting again as often as an agent would."""
+        position = 0
+        while position < records.size:
+            if self.is_due:
+                self.begin(self.belief(), Watch(events=2 * self.events, information=1.0))
+            position = self.observe(records, position)
+
+    def successor(self) -> "Estimator":
+        """One that has seen nothing."""
+        return Estimator(self.likelihood, self.delta, self._seed)
+
+    def _is_sequel(self, records: Records, column: int) -> bool:
+        state, reading = int(self._suspect[0]), self._suspect[1]
+        is_sequel = bool(records.states[state, column] == reading)
+        self.set_aside += is_sequel
+        if not (is_sequel and records.next_states[state, column] == reading):  # or else the sensor is stuck
+            self._suspect = np.empty(0)
+        return is_sequel
+
+    def _judge(self, record: Records, is_defined: bool) -> None:
+        """A step that only the estimate cannot explain refutes it, and so ends the episode."""
+        budgets, table = self._budgets, record.table
+        known = self.episode.information, budgets.prices[0, :, COUNT], budgets.allowed
+        theta = next(explanations(self.likelihood, table, self.episode.basins, *known), None)
+        if theta is None:
+            theta = next(explanations(self.likelihood, table, self._plausible_thetas(), *known), None)
+        if theta is None:
+            moves = np.abs(record.next_states - record.states)[:, 0] / self.likelihood.steps.units
+            self._suspect = np.array([moves.argmax(), record.next_states[moves.argmax(), 0]])
+            self.set_aside, self.doubts = self.set_aside + 1, self.doubts + 1
+            return
+        if is_defined:
+            lenient = budgets._replace(allowed=np.full_like(budgets.allowed, np.inf))
+            self._absorb(self.likelihood.address, table, 0, 1, lenient, *self._accounts[1:])
+            self._history.add(table)
+        else:
+            self._add_as_episode(table, theta)
+        self.episode = self.episode._replace(basins=np.vstack([theta, self.episode.basins]))
+        self.events, self.is_due = self.events + 1, True
+
+    def _plausible_thetas(self) -> np.ndarray:
+        if not len(self._plausible):
+            region = self.belief().likelihood_set
+            members = region.members(_PLAUSIBLE, self.rng(_SCREENING))
+            self._plausible = np.vstack([*(basin.theta for basin in region.basins), *members])
+        return self._plausible
+
+    def _add_as_episode(self, record: np.ndarray, theta: np.ndarray) -> None:
+        """The estimate predicted nothing for this record, so it is an episode to itself."""
+        loss = self.episode.predictive_loss + self._episode_predictive_loss()
+        loss += predicted_loss(self.likelihood, record, np.vstack([self.episode.basins, self._plausible]))
+        self._open(self._budgets._replace(sums=np.zeros_like(self._budgets.sums)))
+        self._history.add(record)
+        self._history.begin(theta, self._budgets.sums)
+        self.episode = self.episode._replace(first_event=self.events + 1, predictive_loss=loss)
+
+    def episode_expansion(self) -> Expansion:
+        """The loss of this episode's records, at the estimate that it began with."""
+        return self.likelihood.expansion(self._budgets.prices[0, :, COUNT] @ self._budgets.sums)
 
     @cached_property
     def _absorb(self) -> Callable[..., tuple[int, int]]:
@@ -109,10 +192,12 @@ class Estimator:
         spent = np.zeros(len(thetas))
         spent[1:] = watch.head_start
         last_event, centres = max(np.ceil(watch.events), self.events + 1), np.array([b.theta for b in basins])
-        self._episode = _Episode(
+        self.episode = Episode(
             self.events, float(last_event), belief.predictive_loss, belief.information, centres
         )
-        self._open(Budgets(thetas, prices, limits, spent, np.zeros_like(prices[0])))
+        allowed = tolerances(self.likelihood, belief.part_weights, belief.misfit)
+        self._open(Budgets(thetas, prices, limits, spent, np.zeros_like(prices[0]), allowed))
+        self._plausible = self._plausible[:0]
         self._history.begin(thetas[0], self._budgets.sums)
         self.is_due = False
 
@@ -120,7 +205,7 @@ class Estimator:
         """Raise the episode's limit on divergence, and let it go on if that was all that ended it."""
         budgets = self._budgets
         budgets.limits[1:] = limit
-        self.is_due = self.events >= self._episode.last_event or not (budgets.spent <= budgets.limits).all()
+        self.is_due = self.events >= self.episode.last_event or not (budgets.spent <= budgets.limits).all()
 
     def _open(self, budgets: Budgets) -> None:
         self._budgets, thetas = budgets, budgets.thetas
@@ -131,20 +216,24 @@ class Estimator:
 
     def belief(self) -> Belief:
         """Fit everything seen so far. This changes nothing, so it may be asked for at any time."""
-        known, penalty = list(self._episode.basins), prior(self.likelihood)
+        known, penalty = list(self.episode.basins), prior(self.likelihood)
         found = find_optimum(self._history, known, _EXACT_RESOLUTION, ROUTINE, self.rng(_SEARCH), penalty)
-        predictive_loss = self._episode.predictive_loss + self._episode_predictive_loss()
+        predictive_loss = self.episode.predictive_loss + self._episode_predictive_loss()
         # The exact parts vanish at the truth, or else are at their least near the estimate.
         limit = predictive_loss + math.log(1 / self.delta) + found.weights[1:] @ found.exact_sums[:, LOSS]
         theta = found.best.theta
         quick = found.loss.approximated(theta, found.best.at.plus(penalty(theta).times(-1)))
         region = ConfidenceSet(found.loss, quick, limit, found.basins)
+        squares, terms = half_squares(region), self.events * len(self.likelihood.steps.states)
+        contradiction = contradiction_in(
+            region, squares, terms, math.log(1 / self.delta) + 2 * math.log(2 + self.events)
+        )
         return Belief(
-            self.events, region, predictive_loss, found.weights, self._contradiction(region, found.best)
+            self.events, region, predictive_loss, found.weights, 2 * squares / max(1, terms), contradiction
         )
 
     def _episode_predictive_loss(self) -> float:
-        likelihood, episode = self.likelihood, self._episode
+        likelihood, episode = self.likelihood, self.episode
         loss, gradient, gained = likelihood.expansion(self._budgets.sums[0])
         before, first = inverse_root(episode.information), episode.first_event
         if likelihood.is_gaussian:
@@ -166,31 +255,14 @@ class Estimator:
         losses = np.append(np.nan_to_num(losses, nan=np.inf), [loss] * (_PREDICTING_DRAWS // 8))
         return math.log(len(losses)) - np.logaddexp.reduce(-losses)
 
-    def _contradiction(self, region: ConfidenceSet, best: Minimum) -> str | None:
-        likelihood = self.likelihood
-        if likelihood.is_unweighted or not likelihood.parameters:
-            return None
-        surprise = math.log(1 / self.delta) + 2 * math.log(2 + self.events)
-        terms = self.events * len(likelihood.steps.states)
-        # Twice the loss is chi-squared with at most this many terms; the margin forgives a rough noise level.
-        if _half_squares(region) > 1.5 * terms + 2 * surprise:
-            return "the steps stray from the model much further than its noise allows"
-        at_top = (best.theta >= likelihood.high) & (best.at.gradient < 0)
-        # Less noise than the range allows does no harm.
-        at_bottom = (best.theta <= likelihood.low) & (best.at.gradient > 0) & ~likelihood.is_in_noise
-        outward = best.at.gradient * (at_top | at_bottom)
-        if 0.5 * np.sum((best.spread @ outward) ** 2) > surprise + likelihood.parameters or region.slack < 0:
-            names = [
-                name for name, push in zip(likelihood.system.parameters.names, outward, strict=True) if push
-            ]
-            return f"the data point beyond the range of {', '.join(names[:6]) or 'the parameters'}"
-        return None
-
     def arrays(self) -> dict[str, np.ndarray]:
         fields = {
             "events": self.events,
             "is_due": self.is_due,
-            **self._episode._asdict(),
+            "set_aside": self.set_aside,
+            "suspect": self._suspect,
+            "plausible": self._plausible,
+            **self.episode._asdict(),
             **self._budgets._asdict(),
         }
         return {name: np.asarray(value) for name, value in fields.items()} | self._history.arrays()
@@ -198,6 +270,8 @@ class Estimator:
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """The reverse of `arrays`. Compiled code trusts these shapes, so a wrong one raises ValueError."""
         size, sums = self.likelihood.parameters, self._budgets.sums.shape
+        later = {"set_aside": np.zeros(()), "suspect": np.empty(0), "plausible": np.empty((0, size))}
+        arrays = {**later, "allowed": tolerances(self.likelihood, np.eye(sums[0])[0], 1.0), **arrays}
         events, is_due, first, last, predictive_loss = (
             stored_array(arrays, name, ()).item()
             for name in ("events", "is_due", "first_event", "last_event", "predictive_loss")
@@ -211,22 +285,19 @@ class Estimator:
             stored_array(arrays, "limits", (len(thetas),)),
             stored_array(arrays, "spent", (len(thetas),)),
             stored_array(arrays, "sums", sums),
+            stored_array(arrays, "allowed", sums[:1]),
         )
         information = stored_array(arrays, "information", (size, size))
         self.events, self.is_due = int(events), bool(is_due)
-        self._episode = _Episode(int(first), float(np.ceil(last)), predictive_loss, information, basins)
+        self.set_aside, self._suspect = (
+            int(stored_array(arrays, "set_aside", ())),
+            stored_array(arrays, "suspect", (None,)),
+        )
+        self._plausible = stored_array(arrays, "plausible", (None, size))
+        if len(self._suspect) and not (
+            len(self._suspect) == 2 and 0 <= self._suspect[0] < len(self.likelihood.system.states)
+        ):
+            raise ValueError("it suspects a state that the model lacks")
+        self.episode = Episode(int(first), float(np.ceil(last)), predictive_loss, information, basins)
         self._history.restore(arrays, thetas[0], budgets.sums)
         self._open(budgets)
-
-
-def _half_squares(region: ConfidenceSet) -> float:
-    """Of the residuals over their deviations, at the estimate; 0 if the noise is unknown or meets a wall."""
-    likelihood, sample = region.loss.likelihood, region.quick.sample
-    if likelihood.is_gaussian:
-        return region.limit - region.slack
-    if sample is None or likelihood.steps.has_walls or likelihood.is_in_noise.any():
-        return 0.0
-    table = doubles(sample.table[:, : sample.size])
-    errors, variances = likelihood.steps.residuals(table, region.basins[0].theta, likelihood.stride)
-    squares = np.divide(errors**2, variances, out=np.zeros_like(errors), where=variances > 0).sum(axis=0)
-    return 0.5 * float(squares @ sample.weights if len(sample.weights) else squares.sum())

@@ -14,10 +14,11 @@ from ofusym.estimation.likelihood import Likelihood
 from ofusym.fitting.diagnostics.residuals import Residuals
 from ofusym.fitting.report import ResidualSummary
 from ofusym.logs import Log
+from ofusym.results import counted
 from ofusym.runtime.walls import CLIPPED, MIRRORED
 
 FALSE_ALARM = 1e-3
-_LAGS = (1, 2, 3, 4, 6)
+_LAGS, _DELAYS = (1, 2, 3, 4, 6), (1, 2, 3, 4, 6, 9, 14, 20)
 # The least faults that matter.
 _CORRELATION, _SIZE, _WANDERING, _DEPENDENCE = 0.05, 0.05, 1.3, 0.1
 _SAMPLED_ROWS = 30_000
@@ -49,10 +50,15 @@ def faults(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iter
     )
     inputs = (*likelihood.system.states.names, *likelihood.system.actions.names)
     shapes = _shapes(log.records.table[: len(inputs), rows])
+    changes = _past_changes(log.records.actions, rows)
     for residuals, used in zip(equations, uses, strict=True):
         if residuals.count and residuals.scores.any():
-            in_time = _correlated_in_time(residuals, len(equations))
-            yield from filter(None, [in_time or _dependent(residuals, rows, shapes, inputs, len(equations))])
+            fault = (
+                _delayed(residuals, rows, changes, likelihood.system.actions.names, len(equations))
+                or _correlated_in_time(residuals, len(equations))
+                or _dependent(residuals, rows, shapes, inputs, len(equations))
+            )
+            yield from filter(None, [fault])
         if residuals.count and residuals.stated_noise != 0:
             yield from filter(None, [_wrong_size(residuals, int(used.sum()), len(equations))])
     yield from _correlated_together(equations, rows, np.triu(uses @ uses.T, 1))
@@ -92,6 +98,28 @@ def _shared_noise_at_walls(likelihood: Likelihood, log: Log, equations: list[Res
             f"in {share:.0%} of the steps, two states with correlated noise are at walls at once; "
             "the likelihood is approximate there, so the intervals may be too narrow"
         )
+
+
+def _past_changes(actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each delay and each action, how it differed then from now, as unit vectors."""
+    changes = np.array([actions[:, np.maximum(rows - delay, 0)] - actions[:, rows] for delay in _DELAYS])
+    return changes / np.maximum(np.linalg.norm(changes, axis=2, keepdims=True), 1e-300)
+
+
+def _delayed(
+    residuals: Residuals, rows: np.ndarray, changes: np.ndarray, actions: Sequence[str], equations: int
+) -> str | None:
+    """Past actions cannot know of the present noise, even under feedback."""
+    scores = residuals.scores[rows]
+    correlations = np.abs(changes @ scores) / max(np.linalg.norm(scores), 1e-300)
+    limit = max(_DEPENDENCE, beyond_chance(correlations.size * equations) / math.sqrt(len(rows)))
+    if correlations.max(initial=0.0) <= max(limit, abs(autocorrelation(residuals.scores, [1])[0])):
+        return None
+    delay, action = np.unravel_index(correlations.argmax(), correlations.shape)
+    return (
+        f"the residuals of {residuals.name!r} are correlated with {actions[action]!r} of "
+        f"{counted(_DELAYS[delay], 'row')} before: the plant may have a dead time, or a lag to model"
+    )
 
 
 def _correlated_in_time(residuals: Residuals, equations: int) -> str | None:

@@ -1,0 +1,47 @@
+"""Transitions that are too far from the others' residuals to be believed."""
+
+import numpy as np
+
+from ofusym.fitting.diagnostics.residuals import Residuals
+from ofusym.logs import Log
+
+DEVIATIONS = 12.0
+# The deviation is taken from the size that nine residuals in ten stay under: 1.645, for a Gaussian.
+_SHARE, _ITS_SIZE = 0.9, 1.645
+_SAMPLED_ROWS = 20_000
+# A sensor's last digit can flicker by this many of its steps, however still the rest of the log is.
+_FLICKER = 3.0
+# Errors this small beside a typical move are the rounding of a log's digits.
+_ROUNDED = 1e-3
+
+
+def unbelievable(log: Log, equations: list[Residuals], has_known_noise: bool) -> np.ndarray:
+    """The transitions into a false reading, by index."""
+    found = [np.empty(0, int)]
+    for residuals in equations:
+        scores, sampled = residuals.scores, slice(None, None, 1 + log.records.size // _SAMPLED_ROWS)
+        deviation = np.quantile(np.abs(scores[sampled]), _SHARE) / _ITS_SIZE
+        if has_known_noise and residuals.stated_noise != 0:  # less noise than stated makes nothing suspect
+            deviation = max(deviation, 1.0)
+        if max(scores.max(), -scores.min()) <= DEVIATIONS * deviation:
+            continue
+        moves = np.abs(log.records.next_states[residuals.state] - log.records.states[residuals.state])
+        least = max(_FLICKER * moves.min(where=moves > 0, initial=np.inf), _ROUNDED * np.median(moves))
+        found.append(
+            np.flatnonzero((np.abs(scores) > DEVIATIONS * deviation) & (np.abs(residuals.errors) > least))
+        )
+    return np.unique(np.concatenate(found))
+
+
+def with_sequels(log: Log, transitions: np.ndarray) -> np.ndarray:
+    """Whether each transition is one of these, or starts from its reading for as long as that is repeated."""
+    records, is_lost = log.records, np.zeros(log.records.size, bool)
+    spreads = np.abs(records.next_states - records.states).mean(axis=1) + 1e-300
+    for index in transitions.tolist():
+        if is_lost[index]:
+            continue
+        is_lost[index], reading = True, records.next_states[:, index]
+        state = int((np.abs(reading - records.states[:, index]) / spreads).argmax())
+        while (index := index + 1) < records.size and records.states[state, index] == reading[state]:
+            is_lost[index] = True
+    return is_lost
