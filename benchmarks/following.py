@@ -30,11 +30,9 @@ def ring(states: int, step: float, bend: str) -> ofusym.Model:
 
 def heun_moments(step: float, pieces: int, bend: Callable) -> np.ndarray:
     """The mean and the deviation of one state after Heun's pieces, by quadrature backward in time."""
-    nodes, (draws, weights), h = (
-        np.linspace(-4, 4, 801),
-        np.polynomial.hermite_e.hermegauss(12),
-        step / pieces,
-    )
+    nodes = np.linspace(-4, 4, 801)
+    (draws, weights) = np.polynomial.hermite_e.hermegauss(12)
+    h = step / pieces
     x, kick = nodes[:, None], 0.5 * np.sqrt(h) * draws
     slope = -1.2 * x + 0.5 * bend(x) + HELD
     guess = x + kick + h * slope

@@ -69,7 +69,7 @@ class Agent:
 
     def act(self, state: Any) -> np.ndarray:
         """The action for a state. Both are 1-D, in the order of declaration."""
-        point = _checked("state", state, self._system.states)
+        point = self._learner.estimator.doubted.believed(_checked("state", state, self._system.states))
         self._replan_if_due()
         policy = self._learner.policy()
         return policy[:, 0] if isinstance(policy, np.ndarray) else policy.follow(np.array(point)[:, None])
@@ -88,9 +88,9 @@ class Agent:
         )
         self._replan_if_due()
         estimator = learner.estimator
-        doubts = estimator.doubts
+        doubts = estimator.doubted.readings
         learner.observe(self._step)
-        is_doubted = estimator.doubts > doubts
+        is_doubted = estimator.doubted.readings > doubts
         if is_doubted:
             message = "a step was set aside: no plausible theta explains it, or the model is undefined there"
             warnings.warn(message, stacklevel=2)
@@ -99,12 +99,10 @@ class Agent:
 
     def _start_again(self, successor: Estimator) -> None:
         steps, learner = self.events + self.set_aside, self._learner
-        since = steps - successor.events - successor.set_aside
+        since = steps - successor.events - successor.doubted.steps
         set_aside = self._earlier.set_aside + self._watch.set_aside_before_trial
-        self._earlier, self.changes = (
-            _Counts(since - set_aside, set_aside, self.replans),
-            (*self.changes, since),
-        )
+        self._earlier = _Counts(since - set_aside, set_aside, self.replans)
+        self.changes = (*self.changes, since)
         self._view, self._has_warned = None, False
         learner.start_again(successor)
         warnings.warn(
@@ -150,7 +148,7 @@ class Agent:
     @property
     def set_aside(self) -> int:
         """The steps that were not believed."""
-        return self._earlier.set_aside + self._learner.estimator.set_aside
+        return self._earlier.set_aside + self._learner.estimator.doubted.steps
 
     @property
     def replans(self) -> int:

@@ -59,9 +59,12 @@ class Learner:
         """Take in transitions from `first` on, until the episode ends. Returns where it stopped."""
         estimator, patience, size = self.estimator, self.strategy.patience, records.size
         while first < size and not estimator.is_due:
-            start, set_aside = first, estimator.set_aside
+            start, set_aside = first, estimator.doubted.steps
             first = estimator.observe(records, first)
-            if estimator.set_aside == set_aside and (radius := _radius(records, start, first)) > self.radius:
+            if (
+                estimator.doubted.steps == set_aside
+                and (radius := _radius(records, start, first)) > self.radius
+            ):
                 self.radius = min(radius, _LARGEST_RADIUS)
             if patience and estimator.is_due:
                 limit = patience(self.system, estimator.events, self.radius, estimator.delta)

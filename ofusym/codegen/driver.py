@@ -45,11 +45,9 @@ def compile_model(model: Model) -> System:
     wall_codes = np.array([_wall_code(state) for state in model.states], dtype=np.int64)
     choices = tuple(None if action.choices is None else _values(action.choices) for action in model.actions)
     states = States(*_box(model.states), wall_codes, _values(state.start for state in model.states))
-    equations, parameters, eps = (
-        EulerStep(model),
-        Box(*_box(model.parameters)),
-        value_of(model.numbers[model.eps]),
-    )
+    equations = EulerStep(model)
+    parameters = Box(*_box(model.parameters))
+    eps = value_of(model.numbers[model.eps])
     step: EulerStep | FlowStep = equations
     # Where no drift or noise changes during a step, Euler's is exact.
     if model.clock == "fixed" and not (moments := Moments(model, equations)).is_constant:

@@ -77,11 +77,9 @@ class SufficientSums:
         return {"earlier_sums": self._earlier}
 
     def restore(self, arrays: Mapping[str, np.ndarray], theta: np.ndarray, sums: np.ndarray) -> None:
-        self._earlier, self._theta, self._latest = (
-            stored_array(arrays, "earlier_sums", sums.shape),
-            theta,
-            sums,
-        )
+        self._earlier = stored_array(arrays, "earlier_sums", sums.shape)
+        self._theta = theta
+        self._latest = sums
 
 
 class StoredRecords:
@@ -136,10 +134,8 @@ class StoredRecords:
 
     def restore(self, arrays: Mapping[str, np.ndarray], theta: np.ndarray, sums: np.ndarray) -> None:
         self._table = stored_array(arrays, "records", (len(self._table), None))
-        self._size, self._starts = (
-            self._table.shape[1],
-            stored_array(arrays, "episode_starts", (None,)).astype(int).tolist(),
-        )
+        self._size = self._table.shape[1]
+        self._starts = stored_array(arrays, "episode_starts", (None,)).astype(int).tolist()
         if not self._starts or (np.diff([0, *self._starts, self._size]) < 0).any():
             raise ValueError("its episodes are out of order")
 
@@ -163,10 +159,8 @@ class CondensedRecords(StoredRecords):
         super().add(columns)
         self._sample = self._known = None
         if self._size > _WAITING + 2 * len(self._first_weights):
-            earlier, latest = (
-                self._condensed(0, self._starts[-1]),
-                self._condensed(self._starts[-1], self._size),
-            )
+            earlier = self._condensed(0, self._starts[-1])
+            latest = self._condensed(self._starts[-1], self._size)
             self._first_weights = np.concatenate([earlier[1], latest[1]])
             self._starts, self._size = [0, len(earlier[1])], len(self._first_weights)
             self._table[:, : self._size] = np.hstack([earlier[0], latest[0]])

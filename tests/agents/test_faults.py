@@ -38,9 +38,12 @@ def holds(agent, loss, power):
 @pytest.mark.parametrize("text", [ROOM, UNKNOWN_NOISE], ids=["known", "unknown"])
 def test_false_and_stuck_readings_are_set_aside(text):
     agent = ofusym.Agent(ofusym.parse(text))
-    drive(agent, 2000, false={0: -999.0, 500: 85.0, 900: 23.0, **dict.fromkeys(range(1200, 1500), 0.0)})
+    actions = drive(
+        agent, 2000, false={0: -999.0, 500: 85.0, 900: 23.0, **dict.fromkeys(range(1200, 1500), 0.0)}
+    )
     assert (agent.set_aside, agent.events, agent.changes) == (307, 1693, ())
     assert holds(agent, 0.3, 6) and agent.contradiction is None
+    assert 0.3 < actions[501] < 0.9
 
 
 @pytest.mark.parametrize(("loss", "power"), [(0.4, 6), (0.9, 2.5)], ids=["slight", "abrupt"])

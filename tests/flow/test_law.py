@@ -44,10 +44,8 @@ def test_linear_equations_are_exact_however_stiff(seed, decades):
     noise = 0.7 * np.array([[1, 0], [0.5, 2], [0, 0]])
     stationary = linalg.solve_continuous_lyapunov(a, -noise @ noise.T)
     for k, duration in enumerate(durations):
-        rest, growth = (
-            -np.linalg.solve(a, np.array([1, 0, 2]) * actions[0, k] + [0.5, -1, 0]),
-            linalg.expm(a * duration),
-        )
+        rest = -np.linalg.solve(a, np.array([1, 0, 2]) * actions[0, k] + [0.5, -1, 0])
+        growth = linalg.expm(a * duration)
         np.testing.assert_allclose(means[:, k], rest + growth @ (states[:, k] - rest), rtol=1e-8, atol=1e-9)
         expected = np.tril(stationary - growth @ stationary @ growth.T)
         np.testing.assert_allclose(covariances[..., k], expected, atol=1e-8 * np.abs(expected).max())
@@ -165,11 +163,9 @@ reward = cos(angle)
 
 def test_slopes_in_theta_match_differences_of_the_law():
     model, rng = ofusym.parse(PENDULUM), np.random.default_rng(0)
-    states, actions, durations = (
-        rng.uniform(-3, 3, (2, 100)),
-        rng.uniform(-2, 2, (1, 100)),
-        np.geomspace(0.005, 0.6, 100),
-    )
+    states = rng.uniform(-3, 3, (2, 100))
+    actions = rng.uniform(-2, 2, (1, 100))
+    durations = np.geomspace(0.005, 0.6, 100)
     system = compile_model(model)
     table = Records.of(system.step.rows, states, actions, states, durations).table
     *_, mean_slopes, covariance_slopes = system.step.moments(has_slopes=True)(table, model.truth())
@@ -219,3 +215,28 @@ def test_the_environment_draws_from_the_law(text):
     scores = np.linalg.solve(np.linalg.cholesky(lower[..., 0]), ends.T - means)
     assert np.abs(scores.mean(axis=1)).max() < 0.07
     np.testing.assert_allclose(np.cov(scores), np.eye(len(start)), atol=0.1)
+
+
+# The jump lies between two nodes of the fine grid, where that has no bias.
+FUNCTIONS = {
+    "sqrt(x + 2.1) + (x + 2.1)^1.7/3 + log(x + 2.5) + 1/(x + 3)": lambda x: (
+        np.sqrt(x + 2.1) + (x + 2.1) ** 1.7 / 3 + np.log(x + 2.5) + 1 / (x + 3)
+    ),
+    "abs(x - 0.2) - 2*max(x, 0.3) + min(x^2, 0.1) + where(x > 0.2525, -x, 0.2)": lambda x: (
+        abs(x - 0.2) - 2 * np.maximum(x, 0.3) + np.minimum(x**2, 0.1) + np.where(x > 0.2525, -x, 0.2)
+    ),
+    "asin(x/3) + atan2(x, 2) - x*exp(x) + 2^x + sigmoid(9*x)": lambda x: (
+        np.arcsin(x / 3) + np.arctan2(x, 2) - x * np.exp(x) + 2**x + 1 / (1 + np.exp(-9 * x))
+    ),
+}
+
+
+@pytest.mark.parametrize("formula", FUNCTIONS, ids=["singular", "kinked", "smooth"])
+def test_every_kind_of_function_is_averaged_far_better_than_by_eulers_step(formula):
+    truth, errors = finely_stepped(FUNCTIONS[formula], 0.6, 0.2, 0.025), {}
+    for clock in ("fixed", "euler"):
+        means, variances = law(
+            ofusym.parse(f"state x\nclock {clock}(0.025)\nd(x) = ({formula})*dt + 0.6*dW"), [[0.2]]
+        )
+        errors[clock] = np.abs(np.array([means.item(), variances.item()]) - truth).sum()
+    assert errors["fixed"] < errors["euler"] / 15

@@ -108,10 +108,8 @@ class _Expansion:
     """Yields the coefficients of each order in turn."""
 
     def __init__(self, moments: Moments) -> None:
-        present, unwalled = (
-            moments.present,
-            Substitution({read: moments.present[i] for i, read in moments.read.items()}),
-        )
+        present = moments.present
+        unwalled = Substitution({read: moments.present[i] for i, read in moments.read.items()})
         self._moments, self._index = moments, {symbol: i for i, symbol in present.items()}
         self._differentiate = Differentiator(list(present.values()), _RULES)
         self._at_start = Substitution({symbol: moments.states[i] for i, symbol in present.items()})

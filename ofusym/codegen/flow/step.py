@@ -13,7 +13,9 @@ from ofusym.codegen.flow.structure import Structure
 from ofusym.codegen.source import Output, Program
 from ofusym.codegen.stepping import Stepping
 from ofusym.runtime import walls
-from ofusym.runtime.flow import control, exponential, routines
+from ofusym.runtime.flow import control, exponential, sampling
+from ofusym.runtime.flow.factor import factor_of
+from ofusym.runtime.flow.kernel import Request, fill
 from ofusym.runtime.flow.layout import STAGES, Flow
 from ofusym.runtime.jit import Routine
 from ofusym.runtime.kernels import Block, Kernel
@@ -36,10 +38,8 @@ class FlowStep(Structure):
         self._states, self._parameters, self._duration = states, parameters, duration
         self.rows = Rows.of(len(states), len(equations.inputs) - len(states), len(moments.noisy))
         self._draws = [sp.Symbol(f"draw {moments.states[i].name}") for i in moments.noisy]
-        self._writer, self._kernel = (
-            equations.writer_with(m=moments.symbols, h=[_DURATION]),
-            cache(self._new_kernel),
-        )
+        self._writer = equations.writer_with(m=moments.symbols, h=[_DURATION])
+        self._kernel = cache(self._new_kernel)
 
     @cached_property
     def _rates(self) -> Program:
@@ -89,6 +89,8 @@ class FlowStep(Structure):
             numbers=self._equations.numbers,
             states=n,
             moments=len(moments.symbols),
+            parameters=len(self._parameters),
+            next_row=self.rows.next_states,
             duration_row=self.rows.duration,
             moment_row=self.rows.draws,
             tile_rows=self._rates.outputs[-1].row + 1,
@@ -109,11 +111,6 @@ class FlowStep(Structure):
     def _work(self) -> int:
         work = self._flow.tile_rows + self._flow.products + self._rate_routine.work
         return work * (len(self._states) if self._moments.is_linear else _SUBSTEPS * STAGES)
-
-    def _request(self, **fields: Any) -> np.ndarray:
-        box, rows = self._parameters, self.rows
-        fields |= {"parameters": len(box), "low": box.low, "high": box.high}
-        return routines.Request(flow=self._flow, next_row=rows.next_states, **fields).as_doubles()
 
     def kernel(self, *quantities: str, reads_records: bool = False) -> Kernel:
         """The only derivatives of the step are those of its drift and covariance in the parameters."""
@@ -138,7 +135,10 @@ class FlowStep(Structure):
                 shape, own = (*shape, len(self._parameters)), own[entries] + size * (1 + nudged)
             blocks[quantity] = Block(inputs + len(sources), shape, self.entries(quantity))
             sources += own.tolist()
-        request = self._request(
+        request = Request(
+            flow=self._flow,
+            low=self._parameters.low,
+            high=self._parameters.high,
             duration=0.0 if reads_records else self._duration,
             series=self._series_address,
             has_slopes=has_slopes,
@@ -148,15 +148,14 @@ class FlowStep(Structure):
             first_output=inputs,
             reward=self.kernel("reward", reads_records=True).address if "reward" in quantities else 0,
         )
-        return Kernel(routines.fill, blocks, inputs, inputs + len(sources), request, sets * self._work)
+        return Kernel(fill, blocks, inputs, inputs + len(sources), request.as_doubles(), sets * self._work)
 
     def moments(self, has_slopes: bool) -> Kernel:
         return self.kernel(*(MOMENTS if has_slopes else MOMENTS[:2]), reads_records=True)
 
     def value(self, quantity: str, state: Any, action: Any, theta: Any) -> np.ndarray:
-        return self.kernel(quantity)(np.reshape(state, (-1, 1)), np.reshape(action, (-1, 1)), theta)[0][
-            ..., 0
-        ]
+        (values,) = self.kernel(quantity)(np.reshape(state, (-1, 1)), np.reshape(action, (-1, 1)), theta)
+        return values[..., 0]
 
     def averaged(self, slopes: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         is_followed = np.outer(self._moments.is_moving, self._moments.is_moving)[..., None]
@@ -165,23 +164,20 @@ class FlowStep(Structure):
     @cached_property
     def _linear(self) -> Stepping:
         """x + means @ f + factor @ xi, as quick as Euler's step once the two matrices are known."""
-        states, drifts = (
-            self._equations.quantities.groups["states"],
-            self._equations.quantities["drift"].entries,
-        )
-        draws = self._draws
+        states = self._equations.quantities.groups["states"]
+        drifts = self._equations.quantities["drift"].entries
         terms = [(i, drifts[k,]) for i, k in np.argwhere(np.isfinite(self._moments.distances)).tolist()]
-        terms += [(i, draws[draw]) for i, draw in self.entries("noise").tolist()]
+        terms += [(i, self._draws[draw]) for i, draw in self.entries("noise").tolist()]
         coefficients, moves = sp.symbols(f"#step:{len(terms)}"), [[state] for state in states]
         for coefficient, (i, term) in zip(coefficients, terms, strict=True):
             moves[i].append(coefficient * term)
-        return Stepping(self._equations, [sp.Add(*parts) for parts in moves], draws, coefficients)
+        return Stepping(self._equations, [sp.Add(*parts) for parts in moves], self._draws, coefficients)
 
     def _coefficients(self, theta: np.ndarray) -> np.ndarray:
         origin = self._states.start, np.zeros(self.rows.next_states - self.rows.actions), theta
         slopes, noise = (self._equations.value(name, *origin) for name in ("drift/states", "noise"))
         means, covariance = self.averaged(slopes[..., None], (noise @ noise.T)[..., None])
-        factor = routines.factor_of(self._moments.places, self.entries("covariance"), covariance[..., 0])
+        factor = factor_of(self._moments.places, self.entries("covariance"), covariance[..., 0])
         means = means[np.isfinite(self._moments.distances), 0]
         return np.concatenate([self._duration * means, np.sqrt(self._duration) * factor])
 
@@ -197,7 +193,8 @@ class FlowStep(Structure):
             return self._linear.sampler(theta, is_sequential, self._coefficients(theta))
         equations, states = self._equations, self._states
         feedback = Program("feedback", equations.inputs, [], equations.feedback)
-        request = self._request(
+        request = sampling.Sampling(
+            flow=self._flow,
             duration=self._duration,
             quick=self._quick.sampler(theta, is_sequential).move if self._quick else 0,
             feedback=self._writer.routine(feedback).address if equations.feedback and not self._quick else 0,
@@ -205,11 +202,11 @@ class FlowStep(Structure):
             walls=states.walls,
             ends=np.column_stack([states.low, states.high]),
         )
-        move, reward = (
-            routines.run if is_sequential else routines.step,
-            self.kernel("reward", reads_records=True),
+        move = sampling.run if is_sequential else sampling.step
+        reward = self.kernel("reward", reads_records=True)
+        return Sampler(
+            move.address, request.as_doubles(), reward.address, equations.numbers, theta, self._work
         )
-        return Sampler(move.address, request, reward.address, equations.numbers, theta, self._work)
 
     def texts(self) -> list[str]:
         return [self._writer.text(self._rates)]

@@ -14,18 +14,14 @@ class Structure:
 
     def __init__(self, equations: EquationCode, moments: Moments) -> None:
         self._equations, self._moments = equations, moments
-        self._in_coefficients, self._influences = (
-            cache(self._find_in_coefficients),
-            cache(self._find_influences),
-        )
+        self._in_coefficients = cache(self._find_in_coefficients)
+        self._influences = cache(self._find_influences)
 
     def _find_in_coefficients(self, group: str) -> tuple[np.ndarray, np.ndarray]:
         """What each state's row of J mentions, and what its noise does."""
         moments, symbols = self._moments, self._equations.quantities.groups[group]
-        (in_slopes, in_noise), slopes = (
-            np.zeros((2, len(moments.drifts), len(symbols)), bool),
-            moments.rates.slopes,
-        )
+        (in_slopes, in_noise) = np.zeros((2, len(moments.drifts), len(symbols)), bool)
+        slopes = moments.rates.slopes
         np.logical_or.at(in_slopes, [i for i, _ in slopes], mentioned(list(slopes.values()), symbols))
         np.logical_or.at(
             in_noise, self._equations.entries("noise")[:, 0], self._equations.mentions("noise", group)

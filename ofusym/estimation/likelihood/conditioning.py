@@ -68,12 +68,10 @@ def _choose(steps: Any, count: int) -> None:
 @internal
 def _settle(steps: Any, p: int, count: int, is_last: bool) -> bool:
     """Take equation p off the queue in the lanes that chose it, and find its free step. False if none did."""
-    pivot, work, clearance, floor = (
-        steps.equations[p],
-        steps.scratch,
-        _row(steps, p, _CLEARANCE),
-        _row(steps, p, _FLOOR),
-    )
+    pivot = steps.equations[p]
+    work = steps.scratch
+    clearance = _row(steps, p, _CLEARANCE)
+    floor = _row(steps, p, _FLOOR)
     variances, residuals, is_used = pivot.variance, pivot.mean, False
     for lane in range(count):
         is_mine = work[_CHOSEN + lane] == p

@@ -70,7 +70,7 @@ class ChangeWatch:
             belief, length = estimator.belief(), max(_SHORTEST_TRIAL, int(_WINDOWS_A_TRIAL * _BLOCK * window))
             self._trials, self._streak, self._challenger = self._trials + 1, 0.0, estimator.successor()
             losses = belief.predictive_loss, _least_loss(belief, estimator.delta), _price(belief)
-            self._trial = _Trial(0, length, *losses, estimator.set_aside)
+            self._trial = _Trial(0, length, *losses, estimator.doubted.steps)
         return None
 
     def _drifting_window(self, estimator: Estimator) -> float:
@@ -105,7 +105,9 @@ class ChangeWatch:
         odds = min(
             whole - trial.predictive_loss - belief.predictive_loss, gained - trial.price - _price(belief)
         )
-        is_believed = estimator.set_aside - trial.set_aside > trial.steps / 2 > 5 * challenger.set_aside
+        is_believed = (
+            estimator.doubted.steps - trial.set_aside > trial.steps / 2 > 5 * challenger.doubted.steps
+        )
         if odds > math.log(self._trials * (self._trials + 1) / estimator.delta) or (
             is_believed and not belief.contradiction
         ):

@@ -24,7 +24,7 @@ from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS
 from ofusym.estimation.online.belief import Belief, ConfidenceSet, prior
 from ofusym.estimation.online.budgets import DUE, SURPRISED, UNDEFINED, Budgets, absorb
 from ofusym.estimation.online.contradiction import contradiction_in, half_squares
-from ofusym.estimation.online.screening import explanations, predicted_loss, tolerances
+from ofusym.estimation.online.screening import Doubted, explanations, predicted_loss, tolerances
 from ofusym.estimation.optimise.descent import inverse_root
 from ofusym.estimation.optimise.reweighting import find_optimum
 from ofusym.estimation.optimise.search import ROUTINE, spread_over
@@ -65,8 +65,7 @@ class Estimator:
     def __init__(self, likelihood: Likelihood, delta: float, seed: tuple[int, ...]) -> None:
         self.likelihood, self.delta, self._seed = likelihood, delta, seed
         self.events, self.is_due = 0, True
-        self.set_aside, self.doubts = 0, 0  # a doubt is a step that was set aside on its own account
-        self._suspect = np.empty(0)  # the state whose last reading was not believed, and that reading
+        self.doubted = Doubted(likelihood)
         self._plausible = np.empty((0, likelihood.parameters))  # found when an episode first needs them
         self._history = history_for(likelihood)
         start, sums = prior(likelihood), np.zeros((likelihood.parts, likelihood.width))
@@ -94,7 +93,7 @@ class Estimator:
         table, likelihood, last_event = records.table, self.likelihood, self.episode.last_event
         size = table.shape[1]
         while first < size and not self.is_due:
-            if len(self._suspect) and self._is_sequel(records, first):
+            if self.doubted.is_sequel(records, first):
                 first += 1
                 continue
             last = size
@@ -122,14 +121,6 @@ class Estimator:
         """One that has seen nothing."""
         return Estimator(self.likelihood, self.delta, self._seed)
 
-    def _is_sequel(self, records: Records, column: int) -> bool:
-        state, reading = int(self._suspect[0]), self._suspect[1]
-        is_sequel = bool(records.states[state, column] == reading)
-        self.set_aside += is_sequel
-        if not (is_sequel and records.next_states[state, column] == reading):  # or else the sensor is stuck
-            self._suspect = np.empty(0)
-        return is_sequel
-
     def _judge(self, record: Records, is_defined: bool) -> None:
         """A step that only the estimate cannot explain refutes it, and so ends the episode."""
         budgets, table = self._budgets, record.table
@@ -138,9 +129,7 @@ class Estimator:
         if theta is None:
             theta = next(explanations(self.likelihood, table, self._plausible_thetas(), *known), None)
         if theta is None:
-            moves = np.abs(record.next_states - record.states)[:, 0] / self.likelihood.steps.units
-            self._suspect = np.array([moves.argmax(), record.next_states[moves.argmax(), 0]])
-            self.set_aside, self.doubts = self.set_aside + 1, self.doubts + 1
+            self.doubted.add(record, budgets.thetas[0])
             return
         if is_defined:
             lenient = budgets._replace(allowed=np.full_like(budgets.allowed, np.inf))
@@ -259,8 +248,7 @@ class Estimator:
         fields = {
             "events": self.events,
             "is_due": self.is_due,
-            "set_aside": self.set_aside,
-            "suspect": self._suspect,
+            **self.doubted.arrays(),
             "plausible": self._plausible,
             **self.episode._asdict(),
             **self._budgets._asdict(),
@@ -270,8 +258,9 @@ class Estimator:
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """The reverse of `arrays`. Compiled code trusts these shapes, so a wrong one raises ValueError."""
         size, sums = self.likelihood.parameters, self._budgets.sums.shape
-        later = {"set_aside": np.zeros(()), "suspect": np.empty(0), "plausible": np.empty((0, size))}
-        arrays = {**later, "allowed": tolerances(self.likelihood, np.eye(sums[0])[0], 1.0), **arrays}
+        defaults = {"plausible": np.empty((0, size)), **self.doubted.arrays()}
+        defaults["allowed"] = tolerances(self.likelihood, np.eye(sums[0])[0], 1.0)
+        arrays = {**defaults, **arrays}
         events, is_due, first, last, predictive_loss = (
             stored_array(arrays, name, ()).item()
             for name in ("events", "is_due", "first_event", "last_event", "predictive_loss")
@@ -289,15 +278,8 @@ class Estimator:
         )
         information = stored_array(arrays, "information", (size, size))
         self.events, self.is_due = int(events), bool(is_due)
-        self.set_aside, self._suspect = (
-            int(stored_array(arrays, "set_aside", ())),
-            stored_array(arrays, "suspect", (None,)),
-        )
+        self.doubted.restore(arrays)
         self._plausible = stored_array(arrays, "plausible", (None, size))
-        if len(self._suspect) and not (
-            len(self._suspect) == 2 and 0 <= self._suspect[0] < len(self.likelihood.system.states)
-        ):
-            raise ValueError("it suspects a state that the model lacks")
         self.episode = Episode(int(first), float(np.ceil(last)), predictive_loss, information, basins)
         self._history.restore(arrays, thetas[0], budgets.sums)
         self._open(budgets)

@@ -1,19 +1,76 @@
 """Steps that surprise the estimate: does another plausible theta explain them, or is a reading false?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from ofusym.arrays import stored_array
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import LOSS
 from ofusym.estimation.loss import Loss, Sample
 from ofusym.estimation.optimise.descent import descend
 from ofusym.estimation.quadratic import Expansion
+from ofusym.runtime.records import Records
 
 # The loss of a step seven deviations out, which a right model gives once in 4e11 steps.
 SURPRISE = 24.5
 # A confidence set reaches up to about this far above its least loss, and this much more for each parameter.
 _REACH, _REACH_A_PARAMETER = 10.0, 5.0
+
+
+class _Reading(NamedTuple):
+    state: float
+    value: float
+    predicted: float
+
+
+class Doubted:
+    """The steps that were set aside, and the false reading that the next ones may start from."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self._likelihood, self._reading = likelihood, _Reading(-1, 0.0, 0.0)
+        self.steps = 0
+        self.readings = 0  # since this was made or loaded
+
+    def add(self, record: Records, theta: np.ndarray) -> None:
+        drift, *_ = self._likelihood.system.step.moments(has_slopes=False)(record.table, theta)
+        predicted, seen = (record.states + record.durations * drift)[:, 0], record.next_states[:, 0]
+        predicted = np.where(np.isfinite(predicted), predicted, seen)
+        state = (np.abs(seen - predicted) / self._likelihood.steps.units).argmax()
+        self._reading = _Reading(state, seen[state], predicted[state])
+        self.steps, self.readings = self.steps + 1, self.readings + 1
+
+    def is_sequel(self, records: Records, column: int) -> bool:
+        """Whether this step starts from the false reading. If so it is counted."""
+        state, value, _ = self._reading
+        if state < 0:
+            return False
+        is_sequel = bool(records.states[int(state), column] == value)
+        is_stuck = is_sequel and records.next_states[int(state), column] == value
+        # The prediction serves only once: the state may really have jumped, and come to rest.
+        self._reading = _Reading(state if is_stuck else -1, value, value)
+        self.steps += is_sequel
+        return is_sequel
+
+    def believed(self, states: list[float]) -> list[float]:
+        """With the prediction in place of a reading that was just set aside."""
+        state, value, predicted = self._reading
+        if state < 0 or states[int(state)] != value:
+            return states
+        return [predicted if i == state else x for i, x in enumerate(states)]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        fields = {f"false_{name}": value for name, value in self._reading._asdict().items()}
+        return {name: np.array(value) for name, value in (fields | {"set_aside": self.steps}).items()}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.steps = int(stored_array(arrays, "set_aside", ()))
+        self._reading = _Reading(
+            *(stored_array(arrays, f"false_{name}", ()).item() for name in _Reading._fields)
+        )
+        if not self._reading.state < len(self._likelihood.system.states):
+            raise ValueError("it doubts a state that the model lacks")
 
 
 def tolerances(likelihood: Likelihood, part_weights: np.ndarray, misfit: float) -> np.ndarray:

@@ -147,10 +147,8 @@ def _wrong_size(residuals: Residuals, fitted: int, equations: int) -> str | None
     total, count = residuals.scores @ residuals.scores, residuals.count
     if count <= fitted:
         return None
-    ratio, chance = (
-        math.sqrt(total / (count - fitted)),
-        min(chdtr(count - fitted, total), chdtrc(count, total)),
-    )
+    ratio = math.sqrt(total / (count - fitted))
+    chance = min(chdtr(count - fitted, total), chdtrc(count, total))
     if abs(ratio - 1) < _SIZE or chance > FALSE_ALARM / (2 * equations):
         return None
     found = f"the residuals of {residuals.name!r} are {ratio:.3g} times the size that its noise allows"

@@ -83,10 +83,8 @@ def _measure(flow: Any, work: Any) -> None:
             ratio = abs(errors[i * count + lane]) / (OF_NOISE * scale[lane])
             misfit[lane] = select((ratio > misfit[lane]) | (ratio != ratio), ratio, misfit[lane])
     for pair in range(flow.moments - n):
-        first, second = (
-            at(work.scales, flow.pairs[2 * pair] * count),
-            at(work.scales, flow.pairs[2 * pair + 1] * count),
-        )
+        first = at(work.scales, flow.pairs[2 * pair] * count)
+        second = at(work.scales, flow.pairs[2 * pair + 1] * count)
         for lane in range(count):
             ratio = abs(errors[(n + pair) * count + lane]) / (2.0 * OF_NOISE * first[lane] * second[lane])
             misfit[lane] = select((ratio > misfit[lane]) | (ratio != ratio), ratio, misfit[lane])

@@ -174,18 +174,14 @@ def _linearise(flow: Any, work: Any, share: float, width: int) -> None:
     n, length, is_stiff, size = flow.states, work.length, work.is_stiff, flow.states**2 * width
     clear(work.matrices, 2 * size)
     for entry in range(flow.slopes):
-        target, source = (
-            at(work.matrices, SLOPE * size + flow.slope_places[entry] * width),
-            slope(flow, work, entry),
-        )
+        target = at(work.matrices, SLOPE * size + flow.slope_places[entry] * width)
+        source = slope(flow, work, entry)
         for lane in range(width):
             target[lane] = share * length[lane] * is_stiff[lane] * _finite(source[lane])
     for place in range(n * n):
         if flow.places[place] >= 0:
-            target, source = (
-                at(work.matrices, SPREAD * size + place * width),
-                rate(flow, work, flow.places[place]),
-            )
+            target = at(work.matrices, SPREAD * size + place * width)
+            source = rate(flow, work, flow.places[place])
             for lane in range(width):
                 target[lane] = share * length[lane] * source[lane]
     call(flow.propagate, work.matrices, n, width, work.misfit, work.scales)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ofusym.runtime.jit import inlined, internal
 from ofusym.runtime.structs import Doubles, Integers, Struct
-from ofusym.runtime.tiles import LANES, at, call, copy
+from ofusym.runtime.tiles import LANES, at, call, clear, copy
 
 STAGES = 6
 
@@ -20,6 +20,8 @@ class Flow(Struct):
     numbers: Doubles
     states: int
     moments: int
+    parameters: int
+    next_row: int
     duration_row: int
     moment_row: int
     tile_rows: int
@@ -65,24 +67,23 @@ _HEADER, _LANE_ROWS = len(Work.type.fields), 6
 
 
 @internal
-def work_size(flow: Any, count: int, parameters: int, nudged: int) -> int:
+def work_size(flow: Any, count: int, nudged: int) -> int:
     rows = _LANE_ROWS + flow.states * (1 + MATRICES * flow.states) + flow.moments * (4 + STAGES + nudged)
-    return _HEADER + flow.tile_rows * LANES + parameters + nudged + rows * count
+    return _HEADER + flow.tile_rows * LANES + flow.parameters + nudged + rows * count
 
 
 @internal
-def laid_out(memory: Any, flow: Any, count: int, parameters: int, nudged: int) -> Any:
+def laid_out(memory: Any, flow: Any, count: int, theta: Any, nudged: int) -> Any:
     work = as_work(memory)
     work.count, work.tile = count, at(memory, _HEADER)
     work.theta = at(work.tile, flow.tile_rows * LANES)
-    work.nudged, work.nudges = nudged, at(work.theta, parameters)
+    work.nudged, work.nudges = nudged, at(work.theta, flow.parameters)
+    copy(work.theta, theta, flow.parameters)
     work.duration, lanes = at(work.tile, flow.duration_row * LANES), at(work.nudges, nudged)
     work.remaining, work.share, work.length = lanes, at(lanes, count), at(lanes, 2 * count)
-    work.is_stiff, work.is_accepted, work.misfit = (
-        at(lanes, 3 * count),
-        at(lanes, 4 * count),
-        at(lanes, 5 * count),
-    )
+    work.is_stiff = at(lanes, 3 * count)
+    work.is_accepted = at(lanes, 4 * count)
+    work.misfit = at(lanes, 5 * count)
     work.scales = at(lanes, _LANE_ROWS * count)
     work.trial = at(work.scales, flow.states * count)
     work.errors = at(work.trial, flow.moments * count)
@@ -112,3 +113,21 @@ def evaluate(flow: Any, work: Any, moments: Any) -> None:
         else:
             copy(at(rows, moment * LANES), at(moments, moment * count), count)
     call(flow.rates, count, work.tile, work.theta, flow.numbers)
+
+
+@internal
+def load_points(flow: Any, work: Any, tile: Any, duration: float) -> None:
+    """The states and the actions from a caller's tile, and its durations too unless one is given."""
+    for row in range(flow.next_row):
+        copy(at(work.tile, row * LANES), at(tile, row * LANES), work.count)
+    for lane in range(work.count):
+        work.duration[lane] = duration if duration else tile[flow.duration_row * LANES + lane]
+
+
+@internal
+def follow_whole(flow: Any, work: Any) -> None:
+    """Every lane, from the start of its step."""
+    for lane in range(work.count):
+        work.remaining[lane] = 1.0
+    clear(work.moments, (1 + work.nudged) * flow.moments * work.count)
+    call(flow.follow, flow, work)
