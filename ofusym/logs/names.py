@@ -11,12 +11,22 @@ from ofusym.runtime.system import System
 
 # Keys for the bookkeeping columns. No variable can have such a name.
 TIME, RUN = "<time>", "<run>"
-_TIME_LIKE = re.compile(r"t\b|time|date|.*\btime\b|elapsed")
+# Brackets that hold only digits are an entry of a vector.
+_UNIT = re.compile(r"[\s_,/]*(?:\((?!\d+\)).*\)|\[(?!\d+\])[^\[]*\]|°\s?\w|℃|%)\s*$")
 
 
 def plain(header: str) -> str:
     """A header without the differences that people do not mean: letter case, spaces, Unicode forms."""
     return "".join(unicodedata.normalize("NFKC", header).casefold().split())
+
+
+def without_unit(header: str) -> str:
+    return _UNIT.sub("", header)
+
+
+def is_value_name(header: str) -> bool:
+    """Whether a log with one reading a row would keep its readings here."""
+    return plain(header).endswith("value") or plain(header) in ("val", "reading", "state")
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
@@ -46,26 +56,35 @@ class Wanted:
         defaults = {key: h for key, h in bookkeeping.items() if key not in given and h not in taken}
         return cls({**headers, **defaults, **given}, frozenset(defaults))
 
-    def positions(self, headers: Sequence[str], place: Place) -> dict[str, int]:
-        """An exact match wins, so that a log may have both `T` and `t`."""
-        exact, loose = [header.strip() for header in headers], list(map(plain, headers))
-        claimed, found, missing = set(self.headers.values()), {}, []
+    def only(self, *keys: str) -> "Wanted":
+        return Wanted({key: header for key, header in self.headers.items() if key in keys}, self.optional)
+
+    def matches(self, headers: Sequence[str], place: Place) -> dict[str, int]:
+        """An exact match wins, so that a log may have both `T` and `t`. One but for a unit comes last."""
+        exact, claimed, found = [header.strip() for header in headers], set(self.headers.values()), {}
+        loose = [None if header in claimed else plain(header) for header in exact]
+        bare = [None if header in claimed else plain(without_unit(header)) for header in exact]
         for key, wanted in self.headers.items():
-            matches = [i for i, header in enumerate(exact) if header == wanted.strip()]
-            likeness = plain(wanted)
-            matches = matches or [i for i, h in enumerate(loose) if h == likeness and exact[i] not in claimed]
+            tiers: list[tuple[Sequence[str | None], str]] = [(exact, wanted.strip()), (loose, plain(wanted))]
+            if key not in self.optional:
+                tiers.append((bare, plain(wanted)))
+            by_tier = ([i for i, name in enumerate(names) if name == sought] for names, sought in tiers)
+            matches = next(filter(None, by_tier), [])
             if len(matches) > 1:
                 message = f"columns {matches[0] + 1} and {matches[1] + 1} are both named {wanted!r}"
                 raise ModelError(message, place, "rename one of them")
             if matches:
                 found[key] = matches[0]
-            elif key not in self.optional:
-                missing.append(key)
-        if missing:
-            raise self._missing(missing, exact, place)
         return found
 
-    def _missing(self, keys: list[str], headers: list[str], place: Place) -> ModelError:
+    def positions(self, headers: Sequence[str], place: Place) -> dict[str, int]:
+        found = self.matches(headers, place)
+        if missing := [key for key in self.headers if key not in found and key not in self.optional]:
+            raise self.missing(missing, headers, place)
+        return found
+
+    def missing(self, keys: list[str], headers: Sequence[str], place: Place) -> ModelError:
+        headers = [header.strip() for header in headers]
         wanted = [self.headers[key] for key in keys]
         near = [h for h in headers if plain(h).startswith(plain(wanted[0]))]
         header = near[0] if len(near) == 1 else "HEADER"
@@ -73,13 +92,3 @@ class Wanted:
         shown = listed([repr(header[:40]) for header in headers if header], 20)
         cure = f"its columns are: {shown or 'none'}\nsay which one to use with {option}"
         return ModelError(f"the log has no column {listed(list(map(repr, wanted)))}", place, cure)
-
-
-def unused_time_column(headers: Sequence[str], positions: Mapping[str, int]) -> list[str]:
-    """A warning, when the log seems to have time stamps that nobody pointed to."""
-    unused = [h.strip() for i, h in enumerate(headers) if i not in positions.values()]
-    likely = [] if TIME in positions else [h for h in unused if _TIME_LIKE.match(h.lower())]
-    if not likely:
-        return []
-    advice = f'if {likely[0]!r} holds the times, pass --time "{likely[0]}"'
-    return [f"no column is named time, so each row counts as one step of the clock; {advice}"]

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from ofusym.errors import ModelError, Place
-from ofusym.logs import clock
-from ofusym.logs.columns import Columns, Origin, from_memory
-from ofusym.logs.names import RUN, TIME, Wanted
+from ofusym.logs import clock, sparse
+from ofusym.logs.columns import Columns, columns_of
+from ofusym.logs.memory import from_memory
+from ofusym.logs.names import Wanted
+from ofusym.logs.table import Origin
+from ofusym.logs.timeline import Timeline
 from ofusym.results import counted
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
@@ -45,30 +48,28 @@ def read_log(
     if isinstance(log, str | os.PathLike):
         from ofusym.logs.delimited import from_file
 
-        columns = from_file(log, wanted)
+        with from_file(log, wanted) as table:
+            columns = columns_of(table, wanted)
     else:
-        columns = from_memory(log, wanted)
+        columns = columns_of(from_memory(log), wanted)
     with np.errstate(invalid="ignore", over="ignore"):
-        return _Pairing(system, columns).log(time_unit)
+        scale = clock.time_scale(system, columns, time_unit)
+        return _Pairing(system, columns, Timeline(system, columns, scale)).log(scale is not None)
 
 
 class _Pairing:
-    def __init__(self, system: System, columns: Columns) -> None:
+    def __init__(self, system: System, columns: Columns, timeline: Timeline) -> None:
         self._system, self._columns, self._origin = system, columns, columns.origin
         self._values, self._warnings = columns.values, columns.warnings
         self._warn = self._warnings.append
-        self._rows = np.arange(len(self._values[system.states.names[0]]))
-        self._skip_empty_rows()
-        if len(self._rows) < 2:
-            message = f"the log has {len(self._rows)} rows of data, and a transition needs two"
-            raise ModelError(message, Place(self._origin.file))
-        self._is_kept = self._within_runs()
+        self._rows, self._waits, self._is_kept = timeline.rows, timeline.waits, timeline.is_same_run
         self._dropped = 0
 
-    def log(self, time_unit: str | None) -> Log:
-        system, values = self._system, self._values
-        scale = clock.time_scale(system, self._columns, time_unit)
-        waits = self._waits(scale) if TIME in values else None
+    def log(self, has_unit: bool) -> Log:
+        system, values, waits = self._system, self._values, self._waits
+        self._hold_actions()
+        if waits is not None:
+            self._drop(clock.gaps(system, waits, has_unit, self._warnings), "across a gap in time")
         self._drop_incomplete()
         self._keep_to_ranges()
         if not self._is_kept.any():
@@ -81,67 +82,18 @@ class _Pairing:
             records.states[i], records.next_states[i] = values[name][:-1][kept], values[name][1:][kept]
         for i, name in enumerate(system.actions.names):
             records.actions[i] = values[name][:-1][kept]
-        records.durations[:] = waits[kept] if waits is not None and clock.uses_waits(system) else system.eps
+        follows_waits = has_unit and clock.uses_waits(system)
+        records.durations[:] = waits[kept] if waits is not None and follows_waits else system.eps
         return Log(records, self._dropped, tuple(self._warnings), self._origin, rows)
 
     def _row(self, position: int | np.integer) -> str:
         return self._origin.row(self._rows[position])
 
-    def _select(self, rows: np.ndarray | slice) -> None:
-        self._rows = self._rows[rows]
-        self._values.update({key: values[rows] for key, values in self._values.items()})
-
-    def _skip_empty_rows(self) -> None:
-        """Without time stamps, an empty row may be a lost reading, unless every other line is empty."""
-        first, *others = (values for key, values in self._values.items() if key != RUN)
-        if not (is_empty := np.isnan(first)).any():
-            return
-        for values in others:
-            is_empty &= np.isnan(values)
-        filled = np.flatnonzero(~is_empty)
-        is_skipped = TIME in self._values or (np.diff(filled) > 1).all()
-        self._select(filled if is_skipped else slice(filled[0], filled[-1] + 1))
-
-    def _within_runs(self) -> np.ndarray:
-        if RUN not in self._values:
-            return np.ones(len(self._rows) - 1, bool)
-        runs = self._values.pop(RUN)
-        if np.isnan(runs).any():  # a label holds until the next one
-            labelled = np.maximum.accumulate(np.arange(len(runs)) * ~np.isnan(runs))
-            runs = np.nan_to_num(runs[labelled], nan=-1.0)
-        if np.count_nonzero(np.diff(runs)) > len(runs) / 2:  # the runs take turns
-            order = np.argsort(runs, kind="stable")
-            runs = runs[order]
-            self._select(order)
-        return runs[1:] == runs[:-1]
-
-    def _waits(self, scale: float | None) -> np.ndarray:
-        waits = np.diff(self._values[TIME])
-        waits[~self._is_kept] = np.nan
-        if np.count_nonzero(waits < 0) > 1 and not (waits >= 0).any():
-            self._warn("the times run backward throughout, so the rows are read from last to first")
-            self._select(slice(None, None, -1))
-            self._is_kept, waits = self._is_kept[::-1], -waits[::-1]
-        self._check_order(waits)
-        if scale not in (None, 1.0):
-            waits /= scale
-        longest = clock.longest_wait(self._system, waits, scale is not None, self._warnings)
-        self._drop((waits > longest) & (waits < np.inf), "across a gap in time")
-        return waits
-
-    def _check_order(self, waits: np.ndarray) -> None:
-        header = self._columns.headers[TIME]
-        # Events on a Poisson clock may come closer together than the stamps can tell.
-        wrong = np.flatnonzero(waits < 0 if self._system.is_poisson else waits <= 0)
-        if len(wrong := wrong[np.isfinite(waits[wrong])]):
-            fault = "repeats that of" if waits[wrong[0]] == 0 else "goes backward from"
-            message = f"the time in column {header!r} {fault} {self._row(wrong[0])}"
-            message += f", and {len(wrong) - 1:,} more are out of order" if len(wrong) > 1 else ""
-            cure = "sort the rows by time and remove repeats, or tell separate runs apart in a column 'run'"
-            raise self._origin.error(int(self._rows[wrong[0] + 1]), message, cure)
-        if self._system.is_poisson and (is_tied := waits == 0).any():
-            row = self._row(is_tied.argmax() + 1)
-            self._warn(f"repeated times count as separate events: {is_tied.sum():,}, the first at {row}")
+    def _hold_actions(self) -> None:
+        for name in self._system.actions.names:
+            if (filled := sparse.held(self._values[name], self._is_kept)) is not None:
+                self._values[name], header = filled, self._columns.headers[name]
+                self._warn(f"column {header!r} seems written only on change, so a value holds until the next")
 
     def _drop_incomplete(self) -> None:
         for key, values in self._values.items():

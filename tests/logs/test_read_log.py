@@ -42,6 +42,10 @@ def stamped(*stamps):
         ("# time x u\n" + ROWS).replace(",", "   "),
         ("time,x,u\n" + ROWS).replace("\n", ",\n") + ",,,\n",
         'Log of x, "May\n\nsep=,\ntime,x,u\n' + ROWS,
+        *(f"time,x (°C),u [€]\n{ROWS}".encode(name) for name in ("utf-16", "utf-16-be", "cp1252", "utf-32")),
+        "time;x;u\n0 s;1000,5 °C;1 m3/h\n1,1 s;1001,25°C;-2 m3/h\n2 s;999 °C;0,5 m3/h\n",
+        "time,x,u\n" + ROWS.replace("-2", "(2)"),
+        "Time (s)  x (m)  u\n" + ROWS.replace(",", " "),
         b"Oven at 20 \xb0C\ntime,x,u\n" + ROWS.encode(),
         "time;x;u\n0;1000,5;1\n\n1,1;1001,25;-2\n2;999;0,5\n",
         "time;x;u\n0;1.000,5;1\n1,1;1\u00a0001,25;\u22122\n2;999;0,5\n",
@@ -75,6 +79,17 @@ def test_a_doubtful_number_follows_the_mark_shown_elsewhere(read):
         ("13/02/2024 12:00", "14/02/2024", "14/02/2024 12:00"),
         ("0 days 12:00:00", "1 days 00:00:00", "1 days 12:00:00"),
         ("00:00:00", "12:00:00", "24:00:00"),
+        ("20240228T120000Z", "20240229T000000Z", "20240229T120000Z"),
+        ("20240228_120000", "20240229_000000", "20240229_120000"),
+        (202402281200, 202402290000, 202402291200),
+        ("2024-10-26 18:00 CEST", "2024-10-27 05:00 CET", "2024-10-27 17:00 CET"),
+        (
+            "Sat Mar  9 06:00:00 PM EST 2024",
+            "Sun Mar 10 07:00:00 AM EDT 2024",
+            "Sun Mar 10 07:00:00 PM EDT 2024",
+        ),
+        ("2024-02-28 12:00 Asia/Tokyo", "2024-02-29 00:00 Asia/Tokyo", "2024-02-29 12:00 Asia/Tokyo"),
+        [f"2024-10-{stamp}:00[Europe/Paris]" for stamp in ("26T18:00+02", "27T05:00+01", "27T17:00+01")],
     ],
 )
 def test_spellings_of_dates(read, stamps):
@@ -86,8 +101,19 @@ def test_spellings_of_dates(read, stamps):
     [
         ("", {}, "empty"),
         ("time,x,u\n", {}, "0 rows"),
-        ("time,x,u\n0,1,1\n".encode("utf-16"), {}, "UTF-8"),
-        ("time,x (m),u\n" + ROWS, {}, r"(?s)no column 'x'.*--column x=\"x \(m\)\""),
+        (b"PK\3\4\x14\0\0\0\x08\0\xa1\n", {}, "not a table"),
+        ("time,x1,u\n" + ROWS, {}, "(?s)no column 'x'.*--column x=\"x1\""),
+        ("time,x (m),x (ft),u\n0,1,3,0\n", {}, "both named 'x'"),
+        ("time,x,y,u\n" + ROWS, {}, ":1:.*4 names, and no row has more than 3 cells"),
+        ("time,x,u\n" + ROWS.replace("\n", ",7\n"), {}, ":2:.*more cells"),
+        ("n,x,u\n1,5,1,7\n2,4,0,7\n3,6,1,7\n", {}, ":2:.*more cells"),
+        ("x,u\n20,5,1\n20,7,0\n21,1,1\n", {}, ":2:.*more cells"),
+        ("x,u\n1,900 W\n2,1.1 kW\n", {}, ":3:.*'1.1 kW' is not in the unit of '900 W'"),
+        ("time,name,value\n0,x,1\n0,v,1\n", {}, "(?s)no column 'u'.*'x', 'v'"),
+        ("name,value\nx,1\nu,1\nx,2\n", {}, "no times to bring them together"),
+        (stamped("59:58.5", "59:59.5"), {"time_unit": "s"}, ":2:.*'59:58.5' is no time of day"),
+        (stamped(45000.5, 45000.6), {"time_unit": "h"}, ":2:.*45000.5.*spreadsheet's date"),
+        (stamped("2024-10-27 02:30 MESZ", "2024-10-27 02:00 MEZ"), {}, ":3:.*from 'MESZ' to 'MEZ'"),
         ("time,x,u\n" + ROWS, {"time": "t"}, "no column 't'"),
         ("time,x,u\n" + ROWS, {"column": {"y": "x"}}, "'y', which is no state"),
         ("x,x,u\n" + ROWS, {}, "both named 'x'"),
@@ -95,7 +121,7 @@ def test_spellings_of_dates(read, stamps):
         ("time,x,u\n0,1,1\n1,1,5,1,5,3,2\n", {}, ":3:.*more cells"),
         ('time,x,u\n0,1,1\n1,"1,1\n', {}, ":3:.*never closed"),
         ("x;u\n1,234;0\n2;0\n", {}, ":2:.*'1,234' may mark decimals or thousands"),
-        ("x;u\n1 m;0\n2 m;0\n", {}, ":2:.*'1 m', which is not a number"),
+        ("x;u\nlow;0\nhigh;0\n", {}, ":2:.*'low', which is not a number"),
         (stamped(0, 1, 1, 2), {}, ":4:.*repeats that of line 3"),
         (stamped(0, 2, 1, 3), {}, ":4:.*backward from line 3"),
         (stamped("01/02/2024", "02/02/2024"), {"time_unit": "d"}, ":2:.*'01/02/2024' may put the day"),
@@ -118,9 +144,9 @@ def test_a_bad_cell_or_a_gap_drops_only_what_it_touches(read):
 
 
 def test_without_times_an_empty_row_is_a_lost_reading(read):
-    log = read("t,x,u\n0,0,0\n1,1,0\n\n3,3,0\n4,4,0\n\n")
+    log = read("lap time,x,u\n0,0,0\n1,1,0\n\n3,3,0\n4,4,0\n\n")
     assert (log.records.states.tolist(), log.dropped) == ([[0, 3]], 2)
-    assert '--time "t"' in log.warnings[0]
+    assert '--time "lap time"' in log.warnings[0]
 
 
 def test_events_move_by_eps_whatever_the_wait(read):
@@ -179,7 +205,22 @@ def test_names_that_differ_in_case_or_clash_with_bookkeeping(read):
 @settings(max_examples=60)
 @given(
     st.lists(
-        st.sampled_from([*',;\n\n"-. \0', "1", "2,5", "x", "inf", "1e999", "1:2", "2024-01-01", "3/4/24"])
+        st.sampled_from(
+            [
+                *',;\n\n"-. \0',
+                "1",
+                "2,5",
+                "x",
+                "inf",
+                "1e999",
+                "1:2",
+                "2024-01-01",
+                "3/4/24",
+                "u",
+                " CET",
+                "%",
+            ]
+        )
     )
 )
 def test_any_text_gives_a_log_or_a_message(tmp_path_factory, pieces):
