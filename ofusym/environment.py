@@ -1,6 +1,7 @@
 """Any model as a Gymnasium environment: one step is one event of the true plant."""
 
 import math
+from bisect import bisect_left
 from functools import partial
 from typing import Any
 
@@ -21,14 +22,21 @@ except ModuleNotFoundError:
     Env = object  # type: ignore[assignment, misc]
 
 
-def make_env(model: Model, horizon: float | None = None) -> "ModelEnv":
+# A value this near a choice, as a share of its size, is that choice in single precision.
+_SAME_CHOICE = 1e-6
+
+
+def make_env(model: Model, horizon: float | None = None, render_mode: None = None) -> "ModelEnv":
     """An episode is truncated after `horizon`, in model time, and terminates only if the plant diverges.
 
     Continuous actions form a Box. A finite set is indexed, in increasing order, by a Discrete space,
-    and several by a MultiDiscrete one. A mix of the two kinds is a Dict by name.
+    and several by a MultiDiscrete one. A mix of the two kinds is a Dict by name. Integers are those
+    indices. Floats, which policies and agents give, are the actions' own values.
     """
     if Env is object:
         raise ModuleNotFoundError("make_env needs Gymnasium: pip install gymnasium", name="gymnasium")
+    if render_mode is not None:
+        raise ModelError(f"a model cannot be drawn, so render_mode must be None, not {render_mode!r}")
     return ModelEnv(model, horizon)
 
 
@@ -37,12 +45,12 @@ class ModelEnv(Env):
         model.require_reward()
         self.model, self._horizon = model, horizon
         self._system = system = compile_model(model)
-        self._last_event = math.inf
-        if horizon is not None:
-            self._last_event = max(1, round(checks.positive("horizon", horizon) / system.eps))
+        steps = None if horizon is None else max(1, round(checks.positive("horizon", horizon) / system.eps))
+        self._last_event, self._is_seeded = steps or math.inf, False
         self.observation_space = spaces.Box(system.states.low, system.states.high, dtype=np.float64)
         self.action_space = _action_space(system.actions)
-        self.spec = EnvSpec("ofusym/Model-v0", "ofusym:make_env", kwargs={"model": model, "horizon": horizon})
+        options = {"model": model, "horizon": horizon}
+        self.spec = EnvSpec("ofusym/Model-v0", "ofusym:make_env", max_episode_steps=steps, kwargs=options)
         rows = system.step.rows
         tile, self._draws, self._paid = rows.tile(), np.zeros((1, system.draws)), np.zeros(1)
         self._state, self._action = tile[: rows.actions, 0], tile[rows.actions : rows.next_states, 0]
@@ -58,6 +66,7 @@ class ModelEnv(Env):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Start at the model's start values, or at `options["state"]`."""
         super().reset(seed=seed)
+        self._is_seeded |= seed is not None
         start = np.array((options or {}).get("state", self._system.states.start), dtype=float).ravel()
         if not (np.isfinite(start).all() and self.observation_space.contains(start)):
             names = ", ".join(self._system.states.names)
@@ -79,26 +88,50 @@ class ModelEnv(Env):
             return before, 0.0, True, False, {"diverged": True}
         return self._state.copy(), paid, False, self._events >= self._last_event, {}
 
+    def render(self) -> None:
+        """There is nothing to draw."""
+
     def _decoded(self, action: Any) -> list[float]:
         try:
             if isinstance(action, dict):
                 action = [np.asarray(action[name]).item() for name in self._system.actions.names]
-            decoded = []
-            entries = np.asarray(action, dtype=float).ravel().tolist()
-            for entry, (low, high, choices) in zip(entries, self._ranges, strict=True):
-                if not math.isfinite(entry) or (choices is not None and (entry < 0 or entry % 1)):
-                    raise ValueError
-                decoded.append(min(max(entry, low), high) if choices is None else choices[int(entry)])
-            return decoded
+            # As objects, the entries keep their own types.
+            entries = np.asarray(action, dtype=object).ravel().tolist()
+            return [_value(entry, *limits) for entry, limits in zip(entries, self._ranges, strict=True)]
         except (ValueError, TypeError, LookupError):
-            raise ModelError(f"the action {action!r} is not in {self.action_space}") from None
+            message = f"the action {action!r} is not in {self.action_space}"
+            cure = "for a finite set, an integer is an index from 0 and a float is one of the values"
+            has_sets = not isinstance(self.action_space, spaces.Box)
+            raise ModelError(message, cure=cure if has_sets else None) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Compiled code has another address in another process, so a copy builds its own."""
-        return ModelEnv, (self.model, self._horizon), (self._state.copy(), self._events, self.np_random)
+        """Compiled code has another address in another process, so a copy builds its own.
 
-    def __setstate__(self, saved: tuple[np.ndarray, int, np.random.Generator]) -> None:
-        self._state[:], self._events, self.np_random = saved
+        It repeats the noise only if that was chosen: by a seed, or by a generator, which Gymnasium marks -1.
+        """
+        is_chosen = self._is_seeded or self._np_random_seed == -1
+        noise = (self._np_random, self._np_random_seed) if is_chosen else (None, None)
+        return ModelEnv, (self.model, self._horizon), (self._state.copy(), self._events, *noise)
+
+    def __setstate__(self, saved: tuple[np.ndarray, int, np.random.Generator | None, int | None]) -> None:
+        self._state[:], self._events, self._np_random, self._np_random_seed = saved
+        self._is_seeded = self._np_random is not None
+
+
+def _value(entry: Any, low: float, high: float, choices: Any) -> float:
+    if not math.isfinite(number := float(entry)):
+        raise ValueError
+    if choices is None:
+        return min(max(number, low), high)
+    if np.asarray(entry).dtype.kind in "biu":
+        if number < 0:
+            raise ValueError
+        return choices[int(number)]
+    above = bisect_left(choices, number)
+    nearest = min(choices[max(above - 1, 0) : above + 1], key=lambda choice: abs(choice - number))
+    if not math.isclose(nearest, number, rel_tol=_SAME_CHOICE):
+        raise ValueError
+    return nearest
 
 
 def _action_space(actions: Actions) -> Any:

@@ -1,5 +1,7 @@
+import copy
 import pickle
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -49,6 +51,46 @@ def test_noise_seeds_and_copies():
     second = pickle.loads(pickle.dumps(first))
     (one, *rest), (other, *same) = first.step([0, 0]), second.step([0, 0])
     assert one == other and rest == same and rest[2]
+
+
+@pytest.mark.parametrize("choices", [[1, 2, 3], [-1, 0, 1], [0.1, 0.7]])
+def test_floats_are_values_and_integers_are_indices(choices):
+    plant = env(f"action u in {{{str(choices)[1:-1]}}}", "const v = 0", s=1e-300)
+    for index, value in enumerate(choices):
+        for action in (index, np.array([index]), np.array([float(value)]), np.float32(value)):
+            plant.reset()
+            assert plant.step(action)[0].item() == pytest.approx(1 + 0.04 * (value - 0.5), abs=1e-12)
+
+
+def test_a_policy_plays_its_own_action():
+    model = ofusym.parse("state x\naction u in {1, 2, 3}\nnext(x) = 0.5*x + dW\nreward = 1 - (u - 2)^2")
+    plant = ofusym.make_env(model)
+    observation, _ = plant.reset(seed=0)
+    assert plant.step(ofusym.solve(model).policy(observation))[1] == 1
+
+
+def test_copies_share_noise_only_if_it_was_chosen():
+    def ends(plant):
+        return {copy.deepcopy(copy.deepcopy(plant)).step([0, 0])[0].item() for _ in range(3)}
+
+    plant = env()
+    assert len(ends(plant)) == 3
+    plant.reset()
+    plant.step([0, 0])
+    assert len(ends(plant)) == 3
+    plant.np_random = np.random.default_rng(0)
+    assert len(ends(plant)) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*Box")
+def test_gymnasium_remakes_it_from_its_spec():
+    assert env().spec.max_episode_steps is None
+    plant = gymnasium.make(env(horizon=0.12).spec, render_mode=None)
+    plant.reset()
+    assert plant.spec.max_episode_steps == 3 and plant.render() is None
+    assert [plant.step(np.zeros(2))[3] for _ in range(3)] == [False, False, True]
+    with pytest.raises(ofusym.ModelError, match="render_mode"):
+        env(render_mode="human")
 
 
 @pytest.mark.parametrize("action", [[np.nan, 0], [0], [0, 2], [0, -1], [0, 0.5], "left", None])
