@@ -125,7 +125,7 @@ def _is_beyond_precision(explorer: Explorer, field: Field) -> bool:
 
 def focus(explorer: Explorer, point: np.ndarray) -> Field | None:
     """A high-order solution on a box of some standard deviations. None if the mass will not stay in one."""
-    from ofusym.planning.local import regulator_near
+    from ofusym.planning.lq.linearise import regulator_near
 
     problem, width = explorer.problem, _small_width(explorer, point)
     nodes, reach = FIRST_NODES[problem.dimension - 1], 2 * _FOCUS_DEVIATIONS[problem.dimension - 1]
@@ -143,7 +143,7 @@ def focus(explorer: Explorer, point: np.ndarray) -> Field | None:
 def _small_width(explorer: Explorer, point: np.ndarray) -> np.ndarray:
     """How far noise spreads in a short time, directly and then through the drift."""
     problem, time = explorer.problem, max(3 * explorer.problem.system.eps, explorer.time / 4)
-    width = 6 * np.sqrt(problem.variances(explorer.idling(point[:, None]))[:, 0] * time)
+    width = 6 * explorer.spread(point, time)
     for _ in range(problem.dimension - 1):
         points = np.column_stack([point, point[:, None] + np.diag(width)])
         drift = explorer.idling(points)[: problem.dimension]
