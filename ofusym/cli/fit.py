@@ -6,9 +6,9 @@ import typer
 from ofusym.cli.common import UNSETTLED, AsJson, ModelPath, Plot, Settings, load_model, pairs, show
 
 _LOG = "A CSV file with a column for each state and action."
-_TIME = "The time stamps.  [default: one named time, else the clock's step]"
+_TIME = "The time stamps.  [default: found by name, else the clock's step]"
 _COLUMN = "Where the log keeps a state or an action."
-_UNIT = "The model's unit of time, if the log has dates: s, min, h, day."
+_UNIT = "The model's unit of time, for stamps whose own is known: s, min, h, day."
 
 
 def command(
