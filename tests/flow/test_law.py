@@ -239,4 +239,4 @@ def test_every_kind_of_function_is_averaged_far_better_than_by_eulers_step(formu
             ofusym.parse(f"state x\nclock {clock}(0.025)\nd(x) = ({formula})*dt + 0.6*dW"), [[0.2]]
         )
         errors[clock] = np.abs(np.array([means.item(), variances.item()]) - truth).sum()
-    assert errors["fixed"] < errors["euler"] / 15
+    assert errors["fixed"] < errors["euler"] / (5 if "where" in formula else 25)

@@ -113,13 +113,15 @@ class Closure:
     def _smoothed(self, margin: Averaged) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
         """The chance that it is positive, its density at zero, and E max(margin, 0) - max(E margin, 0).
 
-        These are for Epanechnikov's law, which is close to the Gaussian and leaves a far kink untouched.
+        These are for the triweight law, which is close to the Gaussian and leaves a far kink untouched.
         """
         variance = self._variance(margin)
-        reach = fn.Sqrt(5 * variance)
+        reach = 3 * fn.Sqrt(variance)
         t = fn.Max(fn.Min(margin.mean / reach, 1), -1)
-        density = fn.Where(variance - _LEAST_VARIANCE, sp.Rational(3, 4) * (1 - t**2) / reach, 0)
-        return (2 + t * (3 - t**2)) / 4, density, reach * (1 - fn.Abs(t)) ** 3 * (3 + fn.Abs(t)) / 16
+        chance = sp.S.Half + t * (35 - t**2 * (35 - t**2 * (21 - 5 * t**2))) / 32
+        density = fn.Where(variance - _LEAST_VARIANCE, 35 * (1 - t**2) ** 3 / (32 * reach), 0)
+        far = fn.Abs(t)
+        return chance, density, reach * (1 - far) ** 5 * (35 + far * (47 + far * (25 + 5 * far))) / 256
 
     def _extreme(self, node: sp.Expr, first: Averaged, second: Averaged) -> Averaged:
         sign = 1 if isinstance(node, fn.Max) else -1
