@@ -60,7 +60,7 @@ def simulating() -> Iterator[Row]:
     for bend, step in product(("", "tanh"), (0.01, 0.2)):
         pieces = pieces_as_accurate(step, bend)
         for states, runs in product((1, 3, 10), (1, 256)):
-            events = (400_000 if runs == 1 else 4_000) // states
+            events = (1_000_000 if runs == 1 else 20_000) // states
             peer = jax_heun.simulator(events, runs, states, step, pieces, jnp.tanh if bend else jnp.positive)
             ours = partial(
                 ofusym.simulate, ring(states, step, bend), "u = -2*x", horizon=events * step, runs=runs

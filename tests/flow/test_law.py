@@ -240,3 +240,21 @@ def test_every_kind_of_function_is_averaged_far_better_than_by_eulers_step(formu
         )
         errors[clock] = np.abs(np.array([means.item(), variances.item()]) - truth).sum()
     assert errors["fixed"] < errors["euler"] / (5 if "where" in formula else 25)
+
+
+def test_a_very_short_step_is_the_integrators_own_draw_for_draw(monkeypatch):
+    lines = (
+        "d(x) = (u - x + sin(2*y))*dt + 0.5*dW1",
+        "d(y) = (0.4*x*z - tanh(y))*dt + 0.8*dW2",
+        "d(z) = (x - abs(z))*dt + dW3",
+    )
+
+    def path():
+        model = ofusym.parse(
+            "\n".join(["state x = 1\nstate y\nstate z\naction u\nclock fixed(0.004)\nreward = 0", *lines])
+        )
+        return ofusym.simulate(model, "u = -z", horizon=2, record=True).runs[0].trajectory.states
+
+    quick = path()
+    monkeypatch.setattr("ofusym.codegen.flow.short.suits", lambda _: False)
+    assert 0 < np.abs(quick - path()).max() < 1e-3

@@ -27,6 +27,7 @@ class Moments:
     def __init__(self, model: Model, code: EquationCode) -> None:
         states, n = code.quantities.groups["states"], len(model.states)
         self.is_moving = np.array([equation.is_differential for equation in model.equations])
+        self.is_followed = np.outer(self.is_moving, self.is_moving)  # for each entry of df/dx
         self.present = {i: sp.Symbol(f"{x.name} now") for i, x in enumerate(states) if self.is_moving[i]}
         self.states = states
         written = [[equation.drift, *equation.noise.values()] for equation in model.equations]
@@ -38,7 +39,8 @@ class Moments:
         scales = {(i, draw): read[i](scale) for (i, draw), scale in noise.entries.items()}
         self._noise = Quantity(noise.shape, scales)
         degree = Degree(self.present.values())
-        self.is_linear = max(map(degree, self.drifts)) <= 1 and not any(map(degree, scales.values()))
+        self.has_steady_noise = not any(map(degree, scales.values()))
+        self.is_linear = self.has_steady_noise and max(map(degree, self.drifts)) <= 1
         self.is_constant = self.is_linear and not any(map(degree, self.drifts))
         self._reads = np.zeros((n, n), bool)
         self._reads[:, self.is_moving] = mentioned(self.drifts, list(self.present.values()))

@@ -50,7 +50,7 @@ class Series:
         if moments.is_linear or moments.has_jumps or len(moments.products) > _MOST_PRODUCTS:
             return None
         # Noise takes two more orders to show in the variance of each state that it has to pass through.
-        delay, expansion, terms = 2 * int(moments.depths.max()), _Expansion(moments), list[list[sp.Expr]]()
+        delay, expansion, terms = 2 * int(moments.depths.max()), Expansion(moments), list[list[sp.Expr]]()
         size = 0
         while len(terms) < _MOST_ORDER + delay and 2 * size <= _MOST_OPERATIONS:
             longer = [*terms, expansion.next_terms()]
@@ -75,14 +75,14 @@ class Series:
         scales = []
         for i, state in enumerate(moments.states):
             noise = fn.Sqrt(fn.Abs(values[moments.places[i, i]])) if i in moments.noisy else 0
-            exact = _number(OF_MOVE) * fn.Abs(values[i]) + _number(OF_STATE) * fn.Abs(state)
-            scales.append(noise + exact / _number(OF_NOISE) + _number(TINY))
+            exact = exactly(OF_MOVE) * fn.Abs(values[i]) + exactly(OF_STATE) * fn.Abs(state)
+            scales.append(noise + exact / exactly(OF_NOISE) + exactly(TINY))
         allowed = [*scales, *(2 * scales[i] * scales[k] for i, k in moments.pairs)]
         slacks = []
         for limit, column, own in zip(allowed, columns, parts, strict=True):
             defect = sp.Add(*own, *(-weight * term for weight, term in zip(weights, column, strict=False)))
-            slacks.append(limit - _number(_CAUTION / (OF_NOISE * (order + 1))) * time * fn.Abs(defect))
-        return Trial(values, _least(slacks))
+            slacks.append(limit - exactly(_CAUTION / (OF_NOISE * (order + 1))) * time * fn.Abs(defect))
+        return Trial(values, least(slacks))
 
     def next_states(self, time: sp.Expr, draws: Sequence[sp.Symbol]) -> Trial:
         """Before any wall, by Cholesky's factor of the covariance."""
@@ -97,14 +97,14 @@ class Series:
             )
             if i == k:
                 factor[i, i] = fn.Sqrt(fn.Max(left, 0))
-                inverse[i] = fn.Where(left - _number(RANK_TOLERANCE) * fn.Abs(whole), 1 / factor[i, i], 0)
+                inverse[i] = fn.Where(left - exactly(RANK_TOLERANCE) * fn.Abs(whole), 1 / factor[i, i], 0)
             else:
                 factor[i, k] = left * inverse[k]
             moves[i].append(factor[i, k] * draws[moments.noisy.index(k)])
         return Trial([sp.Add(*parts) for parts in moves], slack)
 
 
-class _Expansion:
+class Expansion:
     """Yields the coefficients of each order in turn."""
 
     def __init__(self, moments: Moments) -> None:
@@ -143,6 +143,15 @@ class _Expansion:
             )
         )
 
+    def second_order(self) -> tuple[list[sp.Expr], list[sp.Expr], list[dict[int, sp.Expr]]]:
+        """f, L f and the rows of J, with no covariance."""
+        rows = [{k: self._at_start(slope) for k, slope in self._gradient(f).items()} for f in self._drifts]
+        return (
+            [*map(self._at_start, self._drifts)],
+            [self._at_start(self._generate(f)) for f in self._drifts],
+            rows,
+        )
+
     def next_terms(self) -> list[sp.Expr]:
         if self._means:
             self._gradients.append(list(map(self._gradient, self._means)))
@@ -161,10 +170,10 @@ class _Expansion:
         return [self._at_start(term) for term in (*self._means, *self._covariances)]
 
 
-def _least(values: list[sp.Expr]) -> sp.Expr:
+def least(values: list[sp.Expr]) -> sp.Expr:
     half = len(values) // 2
-    return fn.Min(_least(values[:half]), _least(values[half:])) if half else values[0]
+    return fn.Min(least(values[:half]), least(values[half:])) if half else values[0]
 
 
-def _number(value: float) -> sp.Expr:
+def exactly(value: float) -> sp.Expr:
     return sp.Rational(repr(value))

@@ -1,4 +1,4 @@
-"""The kernels and the sampler of a step that follows the equations."""
+"""The kernels of a step that follows the equations."""
 
 from functools import cache, cached_property
 from typing import Any
@@ -8,13 +8,12 @@ import sympy as sp
 
 from ofusym.codegen.code import EquationCode
 from ofusym.codegen.flow.moments import Moments
+from ofusym.codegen.flow.samplers import Samplers
 from ofusym.codegen.flow.series import Series
 from ofusym.codegen.flow.structure import Structure
 from ofusym.codegen.source import Output, Program
-from ofusym.codegen.stepping import Stepping
 from ofusym.runtime import walls
-from ofusym.runtime.flow import control, exponential, sampling
-from ofusym.runtime.flow.factor import factor_of
+from ofusym.runtime.flow import control, exponential
 from ofusym.runtime.flow.kernel import Request, fill
 from ofusym.runtime.flow.layout import STAGES, Flow
 from ofusym.runtime.jit import Routine
@@ -37,7 +36,6 @@ class FlowStep(Structure):
         super().__init__(equations, moments)
         self._states, self._parameters, self._duration = states, parameters, duration
         self.rows = Rows.of(len(states), len(equations.inputs) - len(states), len(moments.noisy))
-        self._draws = [sp.Symbol(f"draw {moments.states[i].name}") for i in moments.noisy]
         self._writer = equations.writer_with(m=moments.symbols, h=[_DURATION])
         self._kernel = cache(self._new_kernel)
 
@@ -158,55 +156,16 @@ class FlowStep(Structure):
         return values[..., 0]
 
     def averaged(self, slopes: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        is_followed = np.outer(self._moments.is_moving, self._moments.is_moving)[..., None]
-        return exponential.propagated(self._duration * slopes * is_followed, spreads)
+        return exponential.propagated(self._duration * slopes * self._moments.is_followed[..., None], spreads)
 
     @cached_property
-    def _linear(self) -> Stepping:
-        """x + means @ f + factor @ xi, as quick as Euler's step once the two matrices are known."""
-        states = self._equations.quantities.groups["states"]
-        drifts = self._equations.quantities["drift"].entries
-        terms = [(i, drifts[k,]) for i, k in np.argwhere(np.isfinite(self._moments.distances)).tolist()]
-        terms += [(i, self._draws[draw]) for i, draw in self.entries("noise").tolist()]
-        coefficients, moves = sp.symbols(f"#step:{len(terms)}"), [[state] for state in states]
-        for coefficient, (i, term) in zip(coefficients, terms, strict=True):
-            moves[i].append(coefficient * term)
-        return Stepping(self._equations, [sp.Add(*parts) for parts in moves], self._draws, coefficients)
-
-    def _coefficients(self, theta: np.ndarray) -> np.ndarray:
-        origin = self._states.start, np.zeros(self.rows.next_states - self.rows.actions), theta
-        slopes, noise = (self._equations.value(name, *origin) for name in ("drift/states", "noise"))
-        means, covariance = self.averaged(slopes[..., None], (noise @ noise.T)[..., None])
-        factor = factor_of(self._moments.places, self.entries("covariance"), covariance[..., 0])
-        means = means[np.isfinite(self._moments.distances), 0]
-        return np.concatenate([self._duration * means, np.sqrt(self._duration) * factor])
-
-    @cached_property
-    def _quick(self) -> Stepping | None:
-        if self._series is None:
-            return None
-        moves, slack = self._series.next_states(self._equations.eps, self._draws)
-        return Stepping(self._equations, moves, self._draws, slack=slack)
+    def _samplers(self) -> Samplers:
+        return Samplers(self._equations, self._moments, self._states, self._duration)
 
     def sampler(self, theta: np.ndarray, is_sequential: bool) -> Sampler:
         if self.is_uniform:
-            return self._linear.sampler(theta, is_sequential, self._coefficients(theta))
-        equations, states = self._equations, self._states
-        feedback = Program("feedback", equations.inputs, [], equations.feedback)
-        request = sampling.Sampling(
-            flow=self._flow,
-            duration=self._duration,
-            quick=self._quick.sampler(theta, is_sequential).move if self._quick else 0,
-            feedback=self._writer.routine(feedback).address if equations.feedback and not self._quick else 0,
-            draws=self.rows.draws + np.searchsorted(self._moments.noisy, np.arange(len(states))),
-            walls=states.walls,
-            ends=np.column_stack([states.low, states.high]),
-        )
-        move = sampling.run if is_sequential else sampling.step
-        reward = self.kernel("reward", reads_records=True)
-        return Sampler(
-            move.address, request.as_doubles(), reward.address, equations.numbers, theta, self._work
-        )
+            return self._samplers.linear(theta, is_sequential)
+        return self._samplers.integrating(self._flow, self._series, theta, is_sequential, self._work)
 
     def texts(self) -> list[str]:
         return [self._writer.text(self._rates)]

@@ -15,7 +15,7 @@ from ofusym.runtime.tiles import LANES, at, call
 class Sampling(Struct):
     flow: Flow
     duration: float
-    quick: int  # the address of generated code that makes the steps that the series suits, or 0
+    quick: int  # the address of generated code that makes the steps that have a closed form, or 0
     feedback: int  # the address of a kernel that fills the actions, or 0
     draws: Integers  # for each state, the row of its draw
     walls: Integers
