@@ -1,6 +1,7 @@
 """The equations as they are written. `runtime.kernels.Code` describes each service."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,12 @@ class EquationCode:
         self.numbers = np.array(list(self.values.values()), dtype=float)
         self.writer = self.writer_with()
         self._kernels: dict[tuple[tuple[str, ...], bool], Kernel] = {}
+
+    def with_entries(self, entries: Mapping[str, Mapping[Any, sp.Expr]]) -> "EquationCode":
+        """A copy with other expressions, in the same symbols, for the drift, the noise or the reward."""
+        other = copy.copy(self)
+        other.quantities, other._kernels = self.quantities.with_entries(entries), {}
+        return other
 
     def writer_with(self, numbers: Sequence[sp.Symbol] = (), **inputs: Sequence[sp.Symbol]) -> Writer:
         """For programs with further numbers, or further inputs under these prefixes."""

@@ -9,6 +9,7 @@ import sympy as sp
 from ofusym.codegen.euler import EulerStep
 from ofusym.codegen.flow.moments import Moments
 from ofusym.codegen.flow.step import FlowStep
+from ofusym.codegen.polynomial import LinearQuadraticForm
 from ofusym.codegen.quantities import nodes
 from ofusym.codegen.source import imports_for
 from ofusym.language import Model
@@ -65,6 +66,7 @@ def compile_model(model: Model) -> System:
         is_map=model.eps in set(nodes(equation.drift for equation in model.equations)),
         equations=equations,
         step=step,
+        _find_linear_quadratic_form=LinearQuadraticForm(model, equations),
     )
 
 

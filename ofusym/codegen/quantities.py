@@ -1,5 +1,6 @@
 """Drift, noise and reward with their derivatives, as sparse arrays of expressions."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,6 +42,14 @@ class Quantities:
             "noise": Quantity((len(rows), len(model.draws)), noise),
             "reward": Quantity((), {(): model.reward.expression if model.reward else sp.S.Zero}),
         }
+
+    def with_entries(self, entries: Mapping[str, Mapping[Any, sp.Expr]]) -> "Quantities":
+        other = copy.copy(self)
+        other._known = {
+            name: Quantity(self[name].shape, entries.get(name, self[name].entries))
+            for name in ("drift", "noise", "reward")
+        }
+        return other
 
     def __getitem__(self, name: str) -> Quantity:
         if name == "covariance" and name not in self._known:

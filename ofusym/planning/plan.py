@@ -24,7 +24,7 @@ from ofusym.runtime.tiles import Controller, doubles
 if TYPE_CHECKING:
     from ofusym.language import Model
     from ofusym.planning.gridded import Gridded
-    from ofusym.planning.lq.regulator import Regulator
+    from ofusym.planning.lq.servo import Servo
 
 METHODS = "auto", "grid", "riccati"
 
@@ -35,7 +35,7 @@ class _Attempt(NamedTuple):
     reason: str | None
     box: np.ndarray
     nodes: tuple[int, ...] | None = None
-    optimum: "Gridded | Regulator | None" = None
+    optimum: "Gridded | Servo | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +54,10 @@ class Plan:
     box: ByName[tuple[float, float]]
     nodes: tuple[int, ...] | None  # along each axis of the grid
     system: System = field(repr=False)
-    _optimum: "Gridded | Regulator | None" = field(repr=False)
+    _optimum: "Gridded | Servo | None" = field(repr=False)
 
     @property
-    def _found(self) -> "Gridded | Regulator":
+    def _found(self) -> "Gridded | Servo":
         if self._optimum is None:
             raise ModelError(f"there is no optimal policy: {self.reason}", Place(self.system.file))
         return self._optimum
@@ -185,23 +185,20 @@ def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinne
 
 
 def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
-    from ofusym.planning.lq.coefficients import Coefficients
-    from ofusym.planning.lq.regulator import Regulator
+    from ofusym.planning.lq.planner import exact_optimum
 
-    coefficients = Coefficients(system, equation)
-    parts = coefficients.of_step(coefficients.interpreted(theta))
     try:
-        regulator = Regulator(parts, system.eps if equation == "jump" else 0.0, is_quick=False)
+        servo = exact_optimum(system, equation, theta)
+        box, error = servo.box, servo.error
     except np.linalg.LinAlgError as failure:
         box = np.stack([system.states.low, system.states.high], 1)
         return _Attempt(math.nan, math.inf, str(failure), box)
-    box, error = regulator.box, regulator.error(parts[2], parts[0])
     for axis, ends in pinned.items():
         box[axis] = ends
-    scale = max(abs(regulator.gain), abs(float(np.vdot(regulator.curvature, parts[5]))))
-    is_accurate = error <= tol * scale or not scale
-    reason = None if is_accurate else "the Riccati equation is too ill-conditioned for this tolerance"
-    return _Attempt(regulator.gain, error, reason, box, optimum=regulator)
+    reason = (
+        None if servo.is_within(tol) else "the Riccati equation is too ill-conditioned for this tolerance"
+    )
+    return _Attempt(servo.gain, error, reason, box, optimum=servo)
 
 
 def _pinned(system: System, ranges: Mapping[str, tuple[float, float]]) -> dict[int, tuple[float, float]]:

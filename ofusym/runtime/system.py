@@ -1,5 +1,6 @@
 """A model as the numerical stages see it: arrays and compiled kernels, with no SymPy and no truth."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,6 +43,7 @@ class System:
     is_map: bool  # some equation, as `next` gives, holds only for a step of eps
     equations: Code  # as they are written
     step: Step
+    _find_linear_quadratic_form: Callable[[], Code | None]
 
     @property
     def is_followed(self) -> bool:
@@ -53,12 +55,22 @@ class System:
         return self.equations.degree("noise", "states", "actions") == 0
 
     @cached_property
+    def unused_actions(self) -> np.ndarray:
+        """For each action, whether it occurs in no equation and not in the reward."""
+        tables = [self.equations.mentions(name, "actions") for name in ("drift", "noise", "reward")]
+        return ~np.concatenate(tables).any(axis=0)
+
+    @cached_property
+    def linear_quadratic_form(self) -> Code | None:
+        """The equations as an affine drift, additive noise and a quadratic reward, if they are so."""
+        return self._find_linear_quadratic_form()
+
+    @cached_property
     def is_linear_quadratic(self) -> bool:
-        """Affine drift, quadratic reward and additive noise, with no bound on any state or action."""
-        ends = np.concatenate([self.states.low, self.states.high, self.actions.low, self.actions.high])
+        """Of that form, with no bound on a state or on an action that is used."""
+        is_bounded = np.isfinite([self.actions.low, self.actions.high]).any(axis=0)
         return (
-            bool(np.isinf(ends).all())
-            and self.has_additive_noise
-            and self.equations.degree("drift", "states", "actions") <= 1
-            and self.equations.degree("reward", "states", "actions") <= 2
+            bool(np.isinf([self.states.low, self.states.high]).all())
+            and not (is_bounded.any() and (is_bounded & ~self.unused_actions).any())
+            and self.linear_quadratic_form is not None
         )

@@ -16,7 +16,11 @@ class Coefficients:
     """F, f0, H, g, r0 and S as one vector, with its Jacobian in theta."""
 
     def __init__(self, system: System, equation: str) -> None:
-        self._system, code = system, system.equations
+        code = system.linear_quadratic_form
+        if code is None:
+            raise ValueError("the model is not linear-quadratic")
+        self._system, self._code = system, code
+        self.eps = system.eps if equation == "jump" else 0.0
         self._is_followed, draws = (
             system.is_followed and equation == "jump",
             code.entries("noise")[:, 1].max(initial=-1) + 1,
@@ -58,7 +62,7 @@ class Coefficients:
         ]
 
     def interpreted(self, theta: np.ndarray) -> np.ndarray:
-        vector, code = np.zeros(self._size), self._system.equations
+        vector, code = np.zeros(self._size), self._code
         for name, place in self._places.items():
             entries = tuple(code.entries(name).T)
             vector[place[entries]] = code.value(name, *self._origin, theta)[entries]
@@ -67,7 +71,7 @@ class Coefficients:
     @cached_property
     def _jacobian_index(self) -> tuple[list[str], np.ndarray, np.ndarray]:
         """The quantities that depend on theta, and where their derivatives' entries belong."""
-        code = self._system.equations
+        code = self._code
         names = [name for name in self._places if code.degree(name, "parameters") > 0]
         entries = [code.entries(f"{name}/parameters") for name in names]
         rows = [
@@ -80,7 +84,7 @@ class Coefficients:
     @cached_property
     def _centre(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """A theta, the vector there, and the Jacobian's entries if they are constant."""
-        code, box, names = self._system.equations, self._system.parameters, self._jacobian_index[0]
+        code, box, names = self._code, self._system.parameters, self._jacobian_index[0]
         theta = (box.low + box.high) / 2
         if any(code.degree(name, "parameters") > 1 for name in names):
             return theta, self.interpreted(theta), None
@@ -94,7 +98,7 @@ class Coefficients:
         if slopes is not None:
             return vector + np.bincount(rows, slopes * (theta - centre)[columns], self._size), slopes
         kernel, vector = (
-            self._system.equations.kernel(*names, *(f"{name}/parameters" for name in names)),
+            self._code.kernel(*names, *(f"{name}/parameters" for name in names)),
             vector.copy(),
         )
         packed = kernel.packed(self._origin[0][:, None], self._origin[1][:, None], theta)[:, 0]

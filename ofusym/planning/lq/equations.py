@@ -1,18 +1,31 @@
-"""The Riccati and Lyapunov equations, in rates: a step is x' = x + eps*(A x + B u), and eps may be 0.
+"""Riccati, Lyapunov and Sylvester equations, in rates: a step is x' = x + eps*(A x + B u); eps may be 0.
 
 The cost rate is x'Qx + 2x'Nu + u'Ru. Agents solve thousands of small equations, on which SciPy spends
-its time in checks, so they first try the doubling algorithm; SciPy's QZ method takes every other case.
+its time in checks, so the doubling algorithm comes first; SciPy's QZ method takes every other case.
 """
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
-_UNSTABLE = "the gain is not finite, or depends on the start: no optimal feedback keeps every state bounded"
-_UNBOUNDED = "the gain is plus infinity: ever larger actions pay more"
+from ofusym.planning.lq.subspaces import growth
+
+_NO_SOLUTION = "the Riccati equation is too ill-conditioned to solve"  # or has no solution at all
 _DOUBLINGS = 40
+# Relative residuals: one that ends the search, and one beyond which a matrix is no solution at all.
+_ACCURATE, _ROUGH = 1e-12, 1e-3
+
+
+class _Blocks(NamedTuple):
+    a: np.ndarray
+    b: np.ndarray
+    q: np.ndarray
+    cross: np.ndarray
+    r: np.ndarray
 
 
 class Stabilising(NamedTuple):
@@ -23,54 +36,86 @@ class Stabilising(NamedTuple):
 
 
 def stabilising_solution(drift: np.ndarray, cost: np.ndarray, eps: float, is_quick: bool) -> Stabilising:
-    """From [A B] and [[Q N] [N' R]]. Raises LinAlgError, with the reason, if there is none."""
+    """From [A B] and [[Q N] [N' R]]. Raises LinAlgError if there is none.
+
+    If `is_quick`, a doubling that converges is trusted.
+    """
     n = len(drift)
-    a, b, q, cross, r = drift[:, :n], drift[:, n:], cost[:n, :n], cost[:n, n:], cost[n:, n:]
-    doubled = _by_doubling(a, b, q, cross, r, eps) if is_quick and eps and b.size else None
-    p = _by_schur(a, b, q, cross, r, eps) if doubled is None else doubled
+    blocks = _Blocks(drift[:, :n], drift[:, n:], cost[:n, :n], cost[:n, n:], cost[n:, n:])
+    if not n:
+        return _with_feedback(blocks, blocks.q, eps)
+    best, least = None, _ROUGH
+    for method in _by_doubling, _by_schur, _by_balanced_schur:
+        # Where there is no solution SciPy may raise an error, or may still return a matrix.
+        try:
+            solution = _with_feedback(blocks, method(*blocks, eps), eps)
+            residual = 0.0 if is_quick and method is _by_doubling else _residual(blocks, solution, eps)
+        except ValueError:
+            continue
+        if residual < least:
+            best, least = solution, residual
+        if least <= _ACCURATE:
+            break
+    if best is None:
+        raise linalg.LinAlgError(_NO_SOLUTION)
+    return best
+
+
+def _with_feedback(blocks: _Blocks, p: np.ndarray, eps: float) -> Stabilising:
+    a, b, _, cross, r = blocks
     pushed = b.T.dot(p)
     stiffness, feedback = r + eps * pushed.dot(b), pushed + eps * pushed.dot(a) + cross.T
     if b.size:
         _, feedback, is_indefinite = lapack.dposv(stiffness, feedback)
         if is_indefinite:
-            raise linalg.LinAlgError(_UNBOUNDED)
-    closed = a - b.dot(feedback)
-    if doubled is None:
-        # Where there is no solution SciPy can still return a matrix.
-        terms = [closed.T @ p, p @ closed, eps * closed.T @ p @ closed, q, feedback.T @ r @ feedback]
-        residual = sum(terms) - cross @ feedback - (cross @ feedback).T
-        rates = np.linalg.eigvals(closed)
-        is_stable = (2 * rates.real + eps * np.abs(rates) ** 2 < 0).all()
-        if not (is_stable and np.abs(residual).max() <= 1e-3 * np.abs(terms).max()):
-            raise linalg.LinAlgError(_UNSTABLE)
-    return Stabilising(p, feedback, stiffness, closed)
+            raise linalg.LinAlgError(_NO_SOLUTION)
+    elif r.size:
+        np.linalg.cholesky(r)
+    return Stabilising(p, feedback, stiffness, a - b.dot(feedback))
+
+
+def _residual(blocks: _Blocks, solution: Stabilising, eps: float) -> float:
+    """Relative to the equation's terms; infinite if the loop is not stable."""
+    (_, _, q, cross, r), (p, feedback, _, closed) = blocks, solution
+    if not (growth(np.linalg.eigvals(closed), eps) < 0).all():
+        return math.inf
+    terms = [closed.T @ p, p @ closed, eps * closed.T @ p @ closed, q, feedback.T @ r @ feedback]
+    residual = np.abs(sum(terms) - cross @ feedback - (cross @ feedback).T).max()
+    # P may be zero but for rounding, and every term with it.
+    return float(residual and residual / (np.abs(terms).max() + _ACCURATE * np.abs(r).max(initial=0)))
 
 
 def _by_schur(
-    a: np.ndarray, b: np.ndarray, q: np.ndarray, cross: np.ndarray, r: np.ndarray, eps: float
+    a: np.ndarray,
+    b: np.ndarray,
+    q: np.ndarray,
+    cross: np.ndarray,
+    r: np.ndarray,
+    eps: float,
+    is_balanced: bool = False,
 ) -> np.ndarray:
-    if not all(np.isfinite(part).all() for part in (a, b, q, cross, r)):
-        raise linalg.LinAlgError("the model's coefficients are not finite")
     if not b.size:
         return stationary_covariance(a.T, q, eps)
-    try:
-        if eps:
-            return linalg.solve_discrete_are(
-                np.eye(len(a)) + eps * a, eps * b, eps * q, eps * r, s=eps * cross
-            )
-        return linalg.solve_continuous_are(a, b, q, r, s=cross)
-    except ValueError:
-        raise linalg.LinAlgError(_UNSTABLE if np.linalg.eigvalsh(r).min() > 0 else _UNBOUNDED) from None
+    if eps:
+        step = np.eye(len(a)) + eps * a
+        return linalg.solve_discrete_are(step, eps * b, eps * q, eps * r, s=eps * cross, balanced=is_balanced)
+    return linalg.solve_continuous_are(a, b, q, r, s=cross, balanced=is_balanced)
+
+
+# Balancing rescues wild units, but magnifies entries that are only rounding error.
+_by_balanced_schur = partial(_by_schur, is_balanced=True)
 
 
 def _by_doubling(
     a: np.ndarray, b: np.ndarray, q: np.ndarray, cross: np.ndarray, r: np.ndarray, eps: float
-) -> np.ndarray | None:
+) -> np.ndarray:
     """Each round doubles the horizon. `step` vanishes only if the closed loop is stable."""
+    if not (eps and b.size):
+        raise linalg.LinAlgError(_NO_SOLUTION)
     n, identity = len(a), np.eye(len(a))
     _, solved, is_indefinite = lapack.dposv(r, np.concatenate([cross, b]).T)
     if is_indefinite:
-        return None
+        raise linalg.LinAlgError(_NO_SOLUTION)
     step = identity + eps * (a - b.dot(solved[:, :n]))
     reach, value = eps * b.dot(solved[:, n:]), eps * (q - cross.dot(solved[:, :n]))
     for _ in range(_DOUBLINGS):
@@ -83,7 +128,7 @@ def _by_doubling(
             return (value + value.T) / 2
         if is_singular or not size < 1e12:
             break
-    return None
+    raise linalg.LinAlgError(_NO_SOLUTION)
 
 
 def stationary_covariance(closed: np.ndarray, spread: np.ndarray, eps: float) -> np.ndarray:
@@ -96,5 +141,29 @@ def stationary_covariance(closed: np.ndarray, spread: np.ndarray, eps: float) ->
         if not size < 1e100:
             break
     if eps or not (np.linalg.eigvals(closed).real < 0).all():
-        raise linalg.LinAlgError(_UNSTABLE)
-    return linalg.solve_continuous_lyapunov(closed, -spread)
+        raise linalg.LinAlgError(_NO_SOLUTION)
+    return sylvester(closed, closed.T, -spread)
+
+
+def sylvester(left: np.ndarray, right: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """X with left X + X right = known."""
+    if not known.size:
+        return known
+    if len(right) == 1:
+        return np.linalg.solve(left + right * np.eye(len(left)), known)
+    return linalg.solve_sylvester(left, right, known)
+
+
+def transition(
+    dynamics: np.ndarray, spread: np.ndarray, eps: float, time: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix that moves the mean through about this time, and the covariance that the noise adds.
+
+    The time is rounded down to a power of two of steps, and is one step at least.
+    """
+    step = eps or time / 2**_DOUBLINGS
+    change, total, identity = step * dynamics, step * spread, np.eye(len(dynamics))
+    while 0 < 2 * step <= time:
+        total = total + (identity + change) @ total @ (identity + change).T
+        change, step = 2 * change + change @ change, 2 * step
+    return identity + change, total

@@ -28,7 +28,7 @@ def regulator_near(
         hessian -= np.diag(penalty)
         slope, offset = slope - hessian @ centre, offset - drift @ centre
         try:
-            regulator = Regulator([drift, offset, hessian, slope, level, noise], problem.eps, is_quick=True)
+            regulator = Regulator([drift, offset, hessian, slope, level, noise], problem.eps)
         except np.linalg.LinAlgError:
             if penalty.any() or not np.isfinite(hessian).all():
                 return None

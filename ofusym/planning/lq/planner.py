@@ -1,39 +1,62 @@
-"""The planner that agents use on linear-quadratic models."""
+"""The two ways in: one careful solution for `solve`, and many quick ones for agents."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ofusym.planning.lq.coefficients import Coefficients
 from ofusym.planning.lq.regulator import Regulator
+from ofusym.planning.lq.servo import Scaled, Servo
+from ofusym.planning.lq.units import Units, natural_units
 from ofusym.planning.saved import read
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
+
+# Of a range: a one-sided difference over it keeps some six digits.
+_NUDGE = 1e-7
+
+
+def exact_optimum(system: System, equation: str, theta: np.ndarray) -> Servo:
+    """Compiles nothing for the model. Raises LinAlgError, saying why, if there is no optimal policy."""
+    coefficients = Coefficients(system, equation)
+    vector = coefficients.interpreted(theta)
+    units = _units_of(coefficients, vector)
+    servo = Servo(system, Scaled.of(coefficients.of_step(vector), units, coefficients.eps), is_quick=False)
+    _ = servo.covariance
+    return servo
+
+
+def _units_of(coefficients: Coefficients, vector: np.ndarray) -> Units:
+    """From the equations as written, since a step that follows them has countless tiny entries."""
+    drift, _, hessian, *_ = coefficients.split(vector)
+    return natural_units(drift, hessian)
 
 
 @dataclass(frozen=True, eq=False)
 class RiccatiSolution:
     theta: np.ndarray
     gain: float
-    _regulator: Regulator
-    _coefficients: Coefficients
-    _vector: np.ndarray
-    _slopes: np.ndarray
+    _optimum: Regulator | Servo
+    _find_gradient: Callable[[], np.ndarray]
 
     @cached_property
     def gradient(self) -> np.ndarray:
-        return self._coefficients.pull_back(self._vector, self._slopes, self._regulator.gradients)
+        with np.errstate(all="ignore"):
+            gradient = self._find_gradient()
+        return np.where(np.isfinite(gradient), gradient, 0.0)
 
     @cached_property
     def variance(self) -> float:
-        return self._regulator.variance
+        with np.errstate(all="ignore"):
+            return float(np.fmin(self._optimum.variance, np.finfo(float).max))
 
     @property
     def controller(self) -> Controller:
-        return self._regulator.controller
+        return self._optimum.controller
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"theta": self.theta}
@@ -41,25 +64,73 @@ class RiccatiSolution:
 
 class RiccatiPlanner:
     def __init__(self, system: System, equation: str) -> None:
-        self._coefficients, self._parameters = Coefficients(system, equation), len(system.parameters)
-        self._eps = system.eps if equation == "jump" else 0.0
+        self._system, self._coefficients = system, Coefficients(system, equation)
+
+    @cached_property
+    def _generic(self) -> np.ndarray:
+        """The coefficients at a theta with nothing special about it, as the centre of [-2, 2] has."""
+        box = self._system.parameters
+        return self._coefficients(np.random.default_rng(0).uniform(box.low, box.high))[0]
+
+    @cached_property
+    def _units(self) -> Units:
+        return _units_of(self._coefficients, self._generic)
+
+    def _scaled(self, vector: np.ndarray) -> Scaled:
+        return Scaled.of(self._coefficients.of_step(vector), self._units, self._coefficients.eps)
+
+    @cached_property
+    def _methods(self) -> tuple[Callable[[np.ndarray], RiccatiSolution], ...]:
+        """A model that is regular at one generic theta is so at almost all, and can skip the reduction."""
+        try:
+            is_regular = self._scaled(self._generic).reduced().is_regular
+        except ValueError:
+            is_regular = False
+        return (self._regular, self._reduced) if is_regular else (self._reduced,)
 
     def solve(self, theta: np.ndarray, near: object = None) -> RiccatiSolution | None:
         theta = doubles(theta).copy()
-        vector, slopes = self._coefficients(theta)
-        try:
-            regulator = Regulator(self._coefficients.of_step(vector), self._eps, is_quick=True)
-            _ = regulator.covariance  # Rounding can leave the loop unstable, and only this shows it.
-        except np.linalg.LinAlgError:
-            return None
-        return (
-            RiccatiSolution(theta, regulator.gain, regulator, self._coefficients, vector, slopes)
-            if math.isfinite(regulator.gain)
-            else None
+        with np.errstate(all="ignore"):
+            for method in self._methods:
+                try:
+                    solution = method(theta)
+                except ValueError:  # LinAlgError is one, and SciPy raises others on overflow
+                    continue
+                if math.isfinite(solution.gain):
+                    return solution
+        return None
+
+    def _regular(self, theta: np.ndarray) -> RiccatiSolution:
+        coefficients = self._coefficients
+        vector, slopes = coefficients(theta)
+        regulator = Regulator(coefficients.of_step(vector), coefficients.eps)
+        _ = regulator.covariance  # Rounding can leave the loop unstable, and only this shows it.
+        return RiccatiSolution(
+            theta,
+            regulator.gain,
+            regulator,
+            lambda: coefficients.pull_back(vector, slopes, regulator.gradients),
         )
 
+    def _reduced(self, theta: np.ndarray) -> RiccatiSolution:
+        servo = self._servo(theta)
+        _ = servo.covariance
+        return RiccatiSolution(theta, servo.gain, servo, partial(self._differences, theta, servo.gain))
+
+    def _servo(self, theta: np.ndarray) -> Servo:
+        return Servo(self._system, self._scaled(self._coefficients(theta)[0]), is_quick=True)
+
+    def _differences(self, theta: np.ndarray, gain: float) -> np.ndarray:
+        """The reduction's subspaces turn with theta, which the envelope theorem would miss."""
+        box, slopes = self._system.parameters, np.zeros(len(theta))
+        steps = _NUDGE * (box.high - box.low) * np.where(2 * theta < box.low + box.high, 1, -1)
+        for index, move in enumerate(np.diag(steps)):
+            with suppress(ValueError):
+                slopes[index] = (self._servo(theta + move).gain - gain) / steps[index]
+        return slopes
+
     def restore(self, arrays: Mapping[str, np.ndarray]) -> RiccatiSolution:
-        solution = self.solve(read(arrays, "theta", (self._parameters,)))
+        solution = self.solve(read(arrays, "theta", (len(self._system.parameters),)))
         if solution is None:
             raise ValueError("the saved plan's parameters admit no plan")
         return solution

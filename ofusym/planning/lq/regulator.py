@@ -1,4 +1,4 @@
-"""Linear-quadratic models of any size, for both equations.
+"""The quick solution of a regular linear-quadratic model, with the derivatives of its gain.
 
 With z = (x, u), the drift is F z + f0 and the reward r0 + g.z + z'Hz/2. The best steady state z*
 maximises the reward subject to zero drift, and its multiplier is the slope of the bias there.
@@ -17,13 +17,13 @@ from ofusym.runtime.tiles import Controller
 
 
 class Regulator:
-    """The optimal policy for one set of coefficients. Raises LinAlgError, saying why, if there is none."""
+    """The optimal policy for one set of coefficients. Raises LinAlgError unless they are regular."""
 
-    def __init__(self, parts: list[np.ndarray], eps: float, is_quick: bool) -> None:
+    def __init__(self, parts: list[np.ndarray], eps: float) -> None:
         drift, offset, hessian, slope, level, self._spread = parts
         n, self.eps = len(drift), eps
-        self.curvature, self.feedback, self._stiffness, self._closed = stabilising_solution(
-            drift, -0.5 * hessian, eps, is_quick
+        self.curvature, self.feedback, _, self._closed = stabilising_solution(
+            drift, -0.5 * hessian, eps, is_quick=True
         )
         size = len(hessian)
         equations = np.zeros((size + n, size + n))
@@ -63,42 +63,3 @@ class Regulator:
         n, m = len(self.mode), len(self.feedback)
         rows = np.column_stack([self.steady[n:], -self.feedback])
         return Controller(laws.affine, np.concatenate([[n, m], self.mode, rows.ravel()]), m)
-
-    def bias(self, states: np.ndarray) -> np.ndarray:
-        """With a stationary mean of zero."""
-        return self.shape(states) + np.vdot(self.curvature, self.covariance)
-
-    def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        departure = (
-            actions - self.steady[len(self.mode) :, None] + self.feedback @ (states - self.mode[:, None])
-        )
-        return self.eps * np.einsum("ap,ap->p", departure, self._stiffness @ departure)
-
-    def density(self, states: np.ndarray) -> np.ndarray:
-        from scipy.stats import multivariate_normal
-
-        return np.atleast_1d(
-            multivariate_normal(self.mode, self.covariance, allow_singular=True).pdf(states.T)
-        )
-
-    @property
-    def box(self) -> np.ndarray:
-        """Four standard deviations about the steady state."""
-        deviations = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
-        return self.mode[:, None] + np.outer(np.where(deviations > 0, 4 * deviations, 1.0), [-1, 1])
-
-    def error(self, hessian: np.ndarray, drift: np.ndarray) -> float:
-        """The stationary mean of the equation's residual, and a margin for rounding."""
-        lift = np.concatenate([np.eye(len(self.mode)), -self.feedback])
-        closed, curvature = drift @ lift, self.curvature
-        residual = (
-            closed.T @ curvature
-            + curvature @ closed
-            + self.eps * closed.T @ curvature @ closed
-            - lift.T @ hessian @ lift / 2
-        )
-        size = abs(self.gain) + float(
-            np.abs(curvature * self._spread).sum()
-            + np.abs(self.steady) @ np.abs(hessian) @ np.abs(self.steady)
-        )
-        return float(np.vdot(np.abs(residual), np.abs(self.covariance))) + 1e-13 * size

@@ -1,0 +1,235 @@
+"""The optimal policy of any linear-quadratic model, singular or not, and its gain from the start.
+
+`reduction` leaves a regular part y, driven by exogenous modes w; the last of those is the constant 1.
+Riccati's equation gives the feedback on y, and two Sylvester equations the best steady motion z = Z w.
+With e the distance from that motion, the cost to come is e'Pe + 2e'Lw. The gain is minus tr(P SS'),
+less the mean cost of the steady motion.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from ofusym.planning import laws
+from ofusym.planning.lq.equations import Stabilising, stabilising_solution, stationary_covariance, sylvester
+from ofusym.planning.lq.exogenous import Exosystem
+from ofusym.planning.lq.loop import ClosedLoop
+from ofusym.planning.lq.reduction import Reduction, reduce
+from ofusym.planning.lq.subspaces import NEGLIGIBLE, complement, kernel
+from ofusym.planning.lq.units import Units
+from ofusym.runtime.system import System
+from ofusym.runtime.tiles import Controller
+
+_ROUNDING = 1e-13  # of the terms of a sum: some hundreds of their last bits
+
+
+class Scaled(NamedTuple):
+    """In natural units, on (x, u, 1): the drift's rows, the cost's form, and the noise's covariance."""
+
+    drift: np.ndarray
+    cost: np.ndarray
+    spread: np.ndarray
+    units: Units
+    eps: float
+
+    @classmethod
+    def of(cls, parts: list[np.ndarray], units: Units, eps: float) -> "Scaled":
+        drift, offset, hessian, slope, level, spread = parts
+        states, variables = units.variables[: len(drift), None], np.append(units.variables, 1)
+        cost = np.vstack([np.column_stack([hessian, slope]), np.append(slope, 2 * level)])
+        drift, cost = np.column_stack([drift, offset]), cost * np.outer(variables, variables) / -2
+        scaled = drift * variables / states, cost, spread / (states * states.T)
+        if not all(np.isfinite(part).all() for part in scaled):
+            raise linalg.LinAlgError("the model's coefficients are not finite")
+        return cls(*scaled, units, eps)
+
+    def reduced(self) -> Reduction:
+        return reduce(self.drift[:, :-1], self.cost[:, :-1], self.eps, self.units.rate)
+
+
+class Servo:
+    """Raises LinAlgError, saying why, if there is no optimal policy with a finite gain."""
+
+    def __init__(self, system: System, model: Scaled, is_quick: bool) -> None:
+        self._system, self._model, self._reduction = system, model, model.reduced()
+        n, exogenous = len(model.drift), self._reduction.exogenous
+        self._units = model.units.variables[:n, None]
+        self._start = system.states.start / self._units[:, 0]
+        # The constant is given the size of what it moves, so that it neither hides w nor is lost beside it.
+        pull = np.linalg.norm(model.drift[:, -1]) / self._reduction.precision.size
+        self._one = float(pull + np.linalg.norm(exogenous.T @ self._start)) or 1.0
+        self._regular = complement(exogenous)
+        self._to_w = linalg.block_diag(exogenous.T, self._one)  # from (x, 1)
+        self._track(is_quick)
+        self._noise = self._regular.T @ model.spread @ self._regular
+        self._steady_cost = self._steady.T @ model.cost @ self._steady
+        self._exosystem = self._followed_from_start()
+        if not self._exosystem.is_bounded:
+            raise linalg.LinAlgError(self._why_unbounded())
+        self._moment = self._exosystem.second_moment
+        self._noise_cost = float(np.vdot(self._solution.curvature, self._noise))
+        self.gain = 0.0 - self._noise_cost - float(np.vdot(self._steady_cost, self._moment))
+
+    def _track(self, is_quick: bool) -> None:
+        """Find the feedback on y, and then the steady motion."""
+        model, reduction, regular, eps = self._model, self._reduction, self._regular, self._model.eps
+        (n, count), m = regular.shape, len(self._system.actions)
+        drift = np.column_stack([reduction.damped, model.drift[:, -1]])
+        cost = model.cost.copy()
+        cost[:-1, :-1] += reduction.pinning.T @ reduction.pinning
+        # These give (x, u, 1) from (y, u) and from w.
+        own, given = np.zeros((n + m + 1, count + m)), np.zeros((n + m + 1, len(self._to_w)))
+        own[:n, :count], own[n:-1, count:] = regular, np.eye(m)
+        given[:n, :-1], given[-1, -1] = reduction.exogenous, 1 / self._one
+        self._dynamics = s = self._to_w[:, :n] @ drift @ given
+        moves, coupling = regular.T @ drift @ own, regular.T @ drift @ given
+        self._solution = p, feedback, stiffness, closed = _regular_solution(
+            moves, own.T @ cost @ own, own.T @ cost[:, -1], eps, reduction.precision.size, is_quick
+        )
+        self._lift = own @ np.vstack([np.eye(count), -feedback])
+        pushed, ahead = p @ coupling, np.eye(len(s)) + eps * s
+        known = self._lift.T @ cost @ given + pushed + eps * closed.T @ pushed
+        cross = sylvester(closed.T, np.linalg.solve(ahead, s), -np.linalg.solve(ahead.T, known.T).T)
+        slopes = cost[n:-1] @ given + moves[:, count:].T @ (eps * pushed + cross @ ahead)
+        feedforward = -np.linalg.solve(stiffness, slopes)
+        rest = sylvester(closed, -s, -coupling - moves[:, count:] @ feedforward)
+        self._steady = self._lift @ rest + given + own[:, count:] @ feedforward
+        self._multiplier = p @ rest + cross
+        self._to_e = np.pad(regular.T, [(0, 0), (0, 1)]) - rest @ self._to_w
+
+    def _followed_from_start(self) -> Exosystem:
+        rows, noise = self._to_w[:, :-1], self._model.spread
+        spread = rows @ noise @ rows.T
+        # Noise may cancel, as in a conserved total, or leak in through the rounding of W.
+        leak = self._reduction.precision.of_size(1).floor
+        floor = _ROUNDING * np.abs(rows) @ np.abs(noise) @ np.abs(rows.T) + leak**2 * noise.trace()
+        start = self._to_w @ np.append(self._start, 1)
+        return Exosystem(
+            self._dynamics,
+            spread * (np.abs(spread) > floor),
+            start,
+            self._model.eps,
+            self._reduction.precision,
+        )
+
+    def _why_unbounded(self) -> str:
+        change, rows = self._exosystem.late_growth, self._to_w[:, :-1]
+        name = self._system.states.names[np.einsum("ji,jk,ki->i", rows, change, rows).argmax()]
+        cause = f"{name} runs off without bound, and no action holds it or makes up for it"
+        rise, sizes = np.vdot(self._steady_cost, change), np.abs(self._steady)
+        if not abs(rise) > NEGLIGIBLE * np.vdot(sizes.T @ np.abs(self._model.cost) @ sizes, np.abs(change)):
+            return f"the mean reward never settles: {cause}"
+        return f"the gain is {'minus' if rise > 0 else 'plus'} infinity: {cause}"
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """Of e. Raises LinAlgError if rounding has left the loop unstable."""
+        closed = self._solution.closed
+        return stationary_covariance(closed, self._noise, self._model.eps) if closed.size else closed
+
+    @cached_property
+    def _law(self) -> np.ndarray:
+        """The optimal (x, u, 1) from (x, 1)."""
+        return self._lift @ self._to_e + self._steady @ self._to_w
+
+    @property
+    def variance(self) -> float:
+        (p, _, _, closed), eps, noise = self._solution, self._model.eps, self._noise
+        on_e, on_w = p + eps * p @ closed, self._multiplier + eps * self._multiplier @ self._dynamics
+        slopes = on_e @ self.covariance @ on_e.T + on_w @ self._moment @ on_w.T
+        return float(4 * np.vdot(slopes, noise) + 2 * eps * np.vdot(p @ noise, noise @ p))
+
+    @cached_property
+    def controller(self) -> Controller:
+        """An action that occurs nowhere in the model is left at its allowed value nearest to zero."""
+        n, actions, system = len(self._start), self._system.actions, self._system
+        rows = self._model.units.variables[n:, None] * self._law[n:-1]
+        rows = np.column_stack([rows[:, -1], rows[:, :-1] / self._units.T])
+        for index in np.flatnonzero(system.unused_actions):
+            choices, rows[index] = actions.choices[index], 0
+            nearest = np.clip(0, actions.low[index], actions.high[index])
+            rows[index, 0] = nearest if choices is None else choices[np.abs(choices).argmin()]
+        return Controller(laws.affine, np.concatenate([[n, len(rows)], np.zeros(n), rows.ravel()]), len(rows))
+
+    def _points(self, states: np.ndarray) -> np.ndarray:
+        return np.vstack([states / self._units, np.ones(states.shape[1])])
+
+    def bias(self, states: np.ndarray) -> np.ndarray:
+        """With a long-run mean of zero. Each value of a set point is measured against its own gain."""
+        points, p = self._points(states), self._solution.curvature
+        e, w = self._to_e @ points, self._to_w @ points
+        to_come = (e * (p @ e + 2 * self._multiplier @ w)).sum(axis=0)
+        to_come += (w * (self._exosystem.swing(self._steady_cost) @ w)).sum(axis=0)
+        return np.vdot(p, self.covariance) - to_come
+
+    def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        n, model = len(states), self._model
+        departure = actions / model.units.variables[n:, None] - self._law[n:-1] @ self._points(states)
+        pinned = self._reduction.pinning[:, n:]
+        stiffness = self._solution.stiffness - pinned.T @ pinned
+        return model.eps * np.maximum((departure * (stiffness @ departure)).sum(axis=0), 0)
+
+    @cached_property
+    def _loop(self) -> ClosedLoop:
+        model, n, units = self._model, len(self._start), self._units
+        closed, steady = model.drift @ self._law, self._steady[:n]
+        lasting = np.hstack([self._reduction.unseen, steady[:, :-1]])
+        return ClosedLoop(
+            closed[:, :-1], closed[:, -1], model.spread, model.eps, steady[:, -1] * self._one, lasting, units
+        )
+
+    def density(self, states: np.ndarray) -> np.ndarray:
+        return self._loop.density(states)
+
+    @property
+    def box(self) -> np.ndarray:
+        """A state that stands still is given a unit either side."""
+        box = self._loop.box(self._start, self._reduction.precision)
+        is_still = box[:, 1] - box[:, 0] <= NEGLIGIBLE**0.5 * np.abs(box).max()
+        box *= self._units
+        box[is_still] = box[is_still].mean(axis=1, keepdims=True) + np.array([-1, 1])
+        return box
+
+    def is_within(self, tol: float) -> bool:
+        """No error is small beside a gain of zero, so there `tol` is taken as absolute."""
+        scale = max(abs(self.gain), abs(self._noise_cost))
+        return self.error <= tol * scale or scale <= self.error <= tol
+
+    @cached_property
+    def error(self) -> float:
+        """The mean residual of the unreduced model's equation, and a margin for rounding."""
+        model, p, lift, steady = self._model, self._solution.curvature, self._lift, self._steady
+        closed = self._to_e[:, :-1] @ model.drift @ lift
+        residual = closed.T @ p + p @ closed + model.eps * closed.T @ p @ closed + lift.T @ model.cost @ lift
+        moments = np.abs(lift) @ np.abs(self.covariance) @ np.abs(lift.T)
+        moments += np.abs(steady) @ np.abs(self._moment) @ np.abs(steady.T)
+        terms = np.vdot(np.abs(p), np.abs(self._noise)) + np.vdot(np.abs(model.cost), moments)
+        # The steady motion is the best one, so only a drift away from it changes the gain at first order.
+        prices = 2 * self._to_e[:, :-1].T @ self._multiplier @ self._moment
+        terms += np.vdot(np.abs(prices), np.abs(model.drift) @ np.abs(steady))
+        slip = abs(np.vdot(prices, model.drift @ steady))
+        return float(np.vdot(np.abs(residual), np.abs(self.covariance)) + slip + _ROUNDING * terms)
+
+
+def _regular_solution(
+    drift: np.ndarray, cost: np.ndarray, slope: np.ndarray, eps: float, size: float, is_quick: bool
+) -> Stabilising:
+    """Of a stabilisable part with no lasting null motion. If there is none, the fault is in the cost."""
+    n, lengths = len(drift), np.linalg.norm(cost, axis=1, keepdims=True)
+    if slope.any():
+        flat = kernel(np.vstack([drift / size, cost / np.where(lengths > 0, lengths, 1)]), NEGLIGIBLE)
+        if np.linalg.norm(slope @ flat) > NEGLIGIBLE * np.linalg.norm(slope):
+            raise linalg.LinAlgError("the gain is plus infinity: an ever larger steady state pays more")
+    try:
+        return stabilising_solution(drift, cost, eps, is_quick)
+    except linalg.LinAlgError:
+        floor = NEGLIGIBLE * lengths.max()
+        if not eps and abs(np.linalg.eigvalsh(cost[n:, n:]).min(initial=np.inf)) <= floor:
+            reason = "an ever larger action pays more: the optimum is infinite or is an impulse"
+        elif np.linalg.eigvalsh(cost)[0] < -floor:
+            reason = "the gain is plus infinity: ever larger actions pay more"
+        else:
+            raise
+        raise linalg.LinAlgError(reason) from None
