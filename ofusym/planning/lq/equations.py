@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 
 from ofusym.planning.lq.subspaces import growth
 
-_NO_SOLUTION = "the Riccati equation is too ill-conditioned to solve"  # or has no solution at all
+_NO_SOLUTION = "the equation has no stabilising solution"
 _DOUBLINGS = 40
 # Relative residuals: one that ends the search, and one beyond which a matrix is no solution at all.
 _ACCURATE, _ROUGH = 1e-12, 1e-3

@@ -18,7 +18,7 @@ class Exosystem:
         self, dynamics: np.ndarray, spread: np.ndarray, start: np.ndarray, eps: float, precision: Precision
     ) -> None:
         self._dynamics, self._spread, self._start, self._eps = dynamics, spread, start, eps
-        self._size = precision.size
+        self._precision = precision
         self._spectrum = rates, trends = spectrum(np.linalg.eigvals(dynamics), eps, precision)
         distinct = np.unique(rates[trends == 0])
         spaces = [kernel(dynamics - rate * np.eye(len(start)), precision.floor) for rate in distinct]
@@ -33,7 +33,9 @@ class Exosystem:
     def is_bounded(self) -> bool:
         """Whether the run is a sum of constants and oscillations."""
         rest = self._start - self._modes @ (self._coordinates @ self._start)
-        is_in_modes = np.linalg.norm(rest) <= _PARALLEL * np.linalg.norm(self._start)
+        is_in_modes = np.linalg.norm(rest) <= 10 * self._precision.of_size(1).floor * np.linalg.norm(
+            self._start
+        )
         return bool(is_in_modes and not self._spread.any())
 
     @property
@@ -53,7 +55,7 @@ class Exosystem:
         """How E w w' changes late in an unbounded run."""
         rates, trends = self._spectrum
         # Twenty time constants of a growing mode dominate, and do not overflow.
-        time = min([_LONG / self._size, *(20 / np.abs(rates[trends > 0]))])
+        time = min([_LONG / self._precision.size, *(20 / np.abs(rates[trends > 0]))])
         step, spread = transition(self._dynamics, self._spread, self._eps, time)
         moment = step @ np.outer(self._start, self._start) @ step.T + spread
         return step @ moment @ step.T + spread - moment

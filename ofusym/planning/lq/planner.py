@@ -10,7 +10,7 @@ import numpy as np
 
 from ofusym.planning.lq.coefficients import Coefficients
 from ofusym.planning.lq.regulator import Regulator
-from ofusym.planning.lq.servo import Scaled, Servo
+from ofusym.planning.lq.servo import NoOptimum, Scaled, Servo
 from ofusym.planning.lq.units import Units, natural_units
 from ofusym.planning.saved import read
 from ofusym.runtime.system import System
@@ -21,13 +21,19 @@ _NUDGE = 1e-7
 
 
 def exact_optimum(system: System, equation: str, theta: np.ndarray) -> Servo:
-    """Compiles nothing for the model. Raises LinAlgError, saying why, if there is no optimal policy."""
+    """Compiles nothing for the model. Raises NoOptimum, saying why, if there is no optimal policy."""
     coefficients = Coefficients(system, equation)
     vector = coefficients.interpreted(theta)
-    units = _units_of(coefficients, vector)
-    servo = Servo(system, Scaled.of(coefficients.of_step(vector), units, coefficients.eps), is_quick=False)
-    _ = servo.covariance
-    return servo
+    try:
+        model = Scaled.of(coefficients.of_step(vector), _units_of(coefficients, vector), coefficients.eps)
+        servo = Servo(system, model, is_quick=False)
+        if math.isfinite(servo.gain + servo.error):
+            return servo
+    except NoOptimum:
+        raise
+    except ValueError:
+        pass
+    raise NoOptimum("the Riccati equation is too ill-conditioned to solve")
 
 
 def _units_of(coefficients: Coefficients, vector: np.ndarray) -> Units:

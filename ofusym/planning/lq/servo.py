@@ -25,6 +25,10 @@ from ofusym.runtime.tiles import Controller
 _ROUNDING = 1e-13  # of the terms of a sum: some hundreds of their last bits
 
 
+class NoOptimum(linalg.LinAlgError):
+    """Its message is a reason for the user."""
+
+
 class Scaled(NamedTuple):
     """In natural units, on (x, u, 1): the drift's rows, the cost's form, and the noise's covariance."""
 
@@ -42,7 +46,7 @@ class Scaled(NamedTuple):
         drift, cost = np.column_stack([drift, offset]), cost * np.outer(variables, variables) / -2
         scaled = drift * variables / states, cost, spread / (states * states.T)
         if not all(np.isfinite(part).all() for part in scaled):
-            raise linalg.LinAlgError("the model's coefficients are not finite")
+            raise NoOptimum("the model's coefficients are not finite")
         return cls(*scaled, units, eps)
 
     def reduced(self) -> Reduction:
@@ -50,7 +54,7 @@ class Scaled(NamedTuple):
 
 
 class Servo:
-    """Raises LinAlgError, saying why, if there is no optimal policy with a finite gain."""
+    """Raises NoOptimum if no policy is best with a finite gain, and other ValueErrors if rounding wins."""
 
     def __init__(self, system: System, model: Scaled, is_quick: bool) -> None:
         self._system, self._model, self._reduction = system, model, model.reduced()
@@ -67,7 +71,7 @@ class Servo:
         self._steady_cost = self._steady.T @ model.cost @ self._steady
         self._exosystem = self._followed_from_start()
         if not self._exosystem.is_bounded:
-            raise linalg.LinAlgError(self._why_unbounded())
+            raise NoOptimum(self._why_unbounded())
         self._moment = self._exosystem.second_moment
         self._noise_cost = float(np.vdot(self._solution.curvature, self._noise))
         self.gain = 0.0 - self._noise_cost - float(np.vdot(self._steady_cost, self._moment))
@@ -221,7 +225,7 @@ def _regular_solution(
     if slope.any():
         flat = kernel(np.vstack([drift / size, cost / np.where(lengths > 0, lengths, 1)]), NEGLIGIBLE)
         if np.linalg.norm(slope @ flat) > NEGLIGIBLE * np.linalg.norm(slope):
-            raise linalg.LinAlgError("the gain is plus infinity: an ever larger steady state pays more")
+            raise NoOptimum("the gain is plus infinity: an ever larger steady state pays more")
     try:
         return stabilising_solution(drift, cost, eps, is_quick)
     except linalg.LinAlgError:
@@ -232,4 +236,4 @@ def _regular_solution(
             reason = "the gain is plus infinity: ever larger actions pay more"
         else:
             raise
-        raise linalg.LinAlgError(reason) from None
+        raise NoOptimum(reason) from None

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_FURTHEST = 150  # e-folds: a product of four units is still a double
+
 
 class Units(NamedTuple):
     variables: np.ndarray  # of each state, then each action
@@ -20,5 +22,5 @@ def natural_units(drift: np.ndarray, hessian: np.ndarray) -> Units:
         unknowns = np.column_stack([rows, columns, np.full(len(rows), time)])
         np.add.at(normal, (unknowns[:, :, None], unknowns[:, None]), np.outer(powers, powers))
         np.add.at(right, unknowns, np.outer(-np.log(np.abs(matrix[rows, columns])), powers))
-    units = np.exp(np.linalg.lstsq(normal, right, rcond=1e-12)[0])
+    units = np.exp(np.linalg.lstsq(normal, right, rcond=1e-12)[0].clip(-_FURTHEST, _FURTHEST))
     return Units(units[:time], float(units[time]))
