@@ -13,7 +13,7 @@ import numpy as np
 
 from ofusym.planning import search
 from ofusym.planning.grid import Grid
-from ofusym.planning.layout import Quadratic, Setup
+from ofusym.planning.layout import Pair, Quadratic, Setup
 from ofusym.planning.menu import menu_for
 from ofusym.planning.problem import Problem
 from ofusym.planning.shaping import Shape
@@ -35,7 +35,8 @@ class Generator(Protocol):
 class Scheme(ABC):
     setup: Setup
     scratch = 0  # the doubles that `score` needs after the search's rows
-    copies = 1  # of each step, in the rule for draws that several equations share
+    order = 0  # the derivatives of each stencil that correlated noise needs
+    extra = 0  # the terms for that noise beyond the usual
     effort = 1.0  # roughly, the multiplications that one score takes
 
     def __init__(self, problem: Problem, grid: Grid, is_monotone: bool, shape: Shape | None) -> None:
@@ -66,7 +67,31 @@ class Scheme(ABC):
     def improve(self, theta: np.ndarray, bias: np.ndarray, actions: np.ndarray, slack: float) -> np.ndarray:
         """Improve the actions at the nodes in place. Returns rows of drift, noise, reward and r + GW."""
 
+    def truncation(self, field: "Field") -> float:
+        """The error in the gain that a finer grid need not reveal."""
+        return 0.0
+
     def maximise(
+        self, theta: np.ndarray, table: np.ndarray, points: np.ndarray, actions: np.ndarray, slack: float
+    ) -> np.ndarray:
+        if not self._groups_points:
+            return self._sweep(theta, table, points, actions, slack)
+        order = self._node_order if points is self.grid.nodes else self.grid.along_walls(points)
+        chosen, outputs = actions.take(order, 1), np.empty((self.rows, len(order)))
+        outputs[:, order] = self._sweep(theta, table, points.take(order, 1), chosen, slack)
+        actions[:, order] = chosen
+        return outputs
+
+    @cached_property
+    def _groups_points(self) -> bool:
+        """A step that follows the equation is slow beside a wall, and a tile waits for its slowest lane."""
+        return self.problem.is_followed and self.problem.dimension > 1 and bool(self.grid.is_wall.any())
+
+    @cached_property
+    def _node_order(self) -> np.ndarray:
+        return self.grid.along_walls(self.grid.nodes)
+
+    def _sweep(
         self, theta: np.ndarray, table: np.ndarray, points: np.ndarray, actions: np.ndarray, slack: float
     ) -> np.ndarray:
         count = points.shape[1]
@@ -81,9 +106,12 @@ class Scheme(ABC):
         """The stationary mean of d(r + GW)/d theta with the policy and W held, by central differences."""
         box, table = self.problem.system.parameters, self.table(field.bias)
         gradient, outputs = np.empty(len(box)), np.empty((self.rows, len(field.mass)))
-        arrays = self.grid.nodes, field.actions, outputs, self.tile()
-        arguments = len(field.mass), *arrays, self.setup.address, field.theta.copy(), table, search.EVALUATE
-        search.slopes(search.maximise.address, arguments, field.mass, box.low, box.high, gradient)
+        nodes, actions, mass = self.grid.nodes, field.actions, field.mass
+        if self._groups_points:
+            nodes, actions, mass = (array.take(self._node_order, -1) for array in (nodes, actions, mass))
+        arrays = nodes, actions, outputs, self.tile()
+        arguments = len(mass), *arrays, self.setup.address, field.theta.copy(), table, search.EVALUATE
+        search.slopes(search.maximise.address, arguments, mass, box.low, box.high, gradient)
         return gradient
 
     @cached_property
@@ -112,6 +140,13 @@ class Scheme(ABC):
     def trials(self) -> float:
         """Roughly, the scores that one point's search takes."""
         return self.menu.struct.count + 9 * self.problem.form.is_continuous.sum() + 2
+
+    def _pairs(self, crossed: list[tuple[int, int]]) -> list[Pair]:
+        """Each pair's row is the place of its axes in `crossed`."""
+        return [
+            Pair(left=i, right=j, row=crossed.index(axes), per_area=1 / self.grid.step[list(axes)].prod())
+            for (i, j), axes in self.problem.form.shared.items()
+        ]
 
     def _setup(self, **own: Any) -> Setup:
         problem, form = self.problem, self.problem.form
@@ -159,6 +194,10 @@ class Field:
             return self.bias
         whole = self.bias + self.scheme.shape(self.grid.nodes)
         return whole - self.mass @ whole
+
+    @cached_property
+    def truncation(self) -> float:
+        return self.scheme.truncation(self)
 
     @property
     def mode(self) -> np.ndarray:
