@@ -58,7 +58,7 @@ class System:
     def unused_actions(self) -> np.ndarray:
         """For each action, whether it occurs in no equation and not in the reward."""
         tables = [self.equations.mentions(name, "actions") for name in ("drift", "noise", "reward")]
-        return ~np.concatenate(tables).any(axis=0)
+        return np.concatenate(tables).sum(axis=0) == 0
 
     @cached_property
     def linear_quadratic_form(self) -> Code | None:

@@ -20,6 +20,10 @@ _DOUBLINGS = 40
 _ACCURATE, _ROUGH = 1e-12, 1e-3
 
 
+class NoOptimum(linalg.LinAlgError):
+    """Its message is a reason for the user."""
+
+
 class _Blocks(NamedTuple):
     a: np.ndarray
     b: np.ndarray

@@ -9,9 +9,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from ofusym.planning.lq.coefficients import Coefficients
+from ofusym.planning.lq.equations import NoOptimum
+from ofusym.planning.lq.reduction import reduce
 from ofusym.planning.lq.regulator import Regulator
-from ofusym.planning.lq.servo import NoOptimum, Scaled, Servo
-from ofusym.planning.lq.units import Units, natural_units
+from ofusym.planning.lq.scaled import Scaled, Units, natural_units
+from ofusym.planning.lq.servo import Servo
 from ofusym.planning.saved import read
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
@@ -89,7 +91,7 @@ class RiccatiPlanner:
     def _methods(self) -> tuple[Callable[[np.ndarray], RiccatiSolution], ...]:
         """A model that is regular at one generic theta is so at almost all, and can skip the reduction."""
         try:
-            is_regular = self._scaled(self._generic).reduced().is_regular
+            is_regular = reduce(self._scaled(self._generic)).is_regular
         except ValueError:
             is_regular = False
         return (self._regular, self._reduced) if is_regular else (self._reduced,)

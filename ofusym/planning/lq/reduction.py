@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.planning.lq.equations import stabilising_solution
+from ofusym.planning.lq.scaled import Scaled
 from ofusym.planning.lq.subspaces import (
     Precision,
     Spectrum,
@@ -34,11 +35,11 @@ class Reduction(NamedTuple):
         return not (self.pinning.size or self.unseen.size or self.exogenous.size)
 
 
-def reduce(drift: np.ndarray, outputs: np.ndarray, eps: float, rate: float) -> Reduction:
-    """The reward sees (x, u) only through the rows of `outputs`. All is in natural units."""
+def reduce(model: Scaled) -> Reduction:
+    drift, eps, rate = model.drift[:, :-1], model.eps, model.units.rate
     n, a, b = len(drift), drift[:, : len(drift)], drift[:, len(drift) :]
     exact = Precision(max(rate, float(np.abs(drift).max())))
-    states, actions, free, precision = _null_motions(drift, outputs, exact.size)
+    states, actions, free, precision = _null_motions(drift, model.cost[:, :-1], exact.size)
     motion, inputs = states.T @ (a @ states + b @ actions), states.T @ b @ free
     holding = _holding(motion, inputs, eps, precision)
     motion, actions = motion - inputs @ holding, actions - free @ holding

@@ -1,73 +1,37 @@
 """The optimal policy of any linear-quadratic model, singular or not, and its gain from the start.
 
-`reduction` leaves a regular part y, driven by exogenous modes w; the last of those is the constant 1.
-Riccati's equation gives the feedback on y, and two Sylvester equations the best steady motion z = Z w.
-With e the distance from that motion, the cost to come is e'Pe + 2e'Lw. The gain is minus tr(P SS'),
-less the mean cost of the steady motion.
+In the terms of `tracking`, the gain is minus tr(P SS'), less the mean cost of the steady motion.
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from ofusym.planning import laws
-from ofusym.planning.lq.equations import Stabilising, stabilising_solution, stationary_covariance, sylvester
+from ofusym.planning.lq.equations import NoOptimum, stationary_covariance
 from ofusym.planning.lq.exogenous import Exosystem
 from ofusym.planning.lq.loop import ClosedLoop
-from ofusym.planning.lq.reduction import Reduction, reduce
-from ofusym.planning.lq.subspaces import NEGLIGIBLE, complement, kernel
-from ofusym.planning.lq.units import Units
+from ofusym.planning.lq.reduction import reduce
+from ofusym.planning.lq.scaled import Scaled
+from ofusym.planning.lq.subspaces import NEGLIGIBLE
+from ofusym.planning.lq.tracking import track
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller
 
 _ROUNDING = 1e-13  # of the terms of a sum: some hundreds of their last bits
 
 
-class NoOptimum(linalg.LinAlgError):
-    """Its message is a reason for the user."""
-
-
-class Scaled(NamedTuple):
-    """In natural units, on (x, u, 1): the drift's rows, the cost's form, and the noise's covariance."""
-
-    drift: np.ndarray
-    cost: np.ndarray
-    spread: np.ndarray
-    units: Units
-    eps: float
-
-    @classmethod
-    def of(cls, parts: list[np.ndarray], units: Units, eps: float) -> "Scaled":
-        drift, offset, hessian, slope, level, spread = parts
-        states, variables = units.variables[: len(drift), None], np.append(units.variables, 1)
-        cost = np.vstack([np.column_stack([hessian, slope]), np.append(slope, 2 * level)])
-        drift, cost = np.column_stack([drift, offset]), cost * np.outer(variables, variables) / -2
-        scaled = drift * variables / states, cost, spread / (states * states.T)
-        if not all(np.isfinite(part).all() for part in scaled):
-            raise NoOptimum("the model's coefficients are not finite")
-        return cls(*scaled, units, eps)
-
-    def reduced(self) -> Reduction:
-        return reduce(self.drift[:, :-1], self.cost[:, :-1], self.eps, self.units.rate)
-
-
 class Servo:
     """Raises NoOptimum if no policy is best with a finite gain, and other ValueErrors if rounding wins."""
 
     def __init__(self, system: System, model: Scaled, is_quick: bool) -> None:
-        self._system, self._model, self._reduction = system, model, model.reduced()
-        n, exogenous = len(model.drift), self._reduction.exogenous
-        self._units = model.units.variables[:n, None]
+        self._system, self._model, self._reduction = system, model, reduce(model)
+        self._units = model.units.variables[: len(model.drift), None]
         self._start = system.states.start / self._units[:, 0]
-        # The constant is given the size of what it moves, so that it neither hides w nor is lost beside it.
-        pull = np.linalg.norm(model.drift[:, -1]) / self._reduction.precision.size
-        self._one = float(pull + np.linalg.norm(exogenous.T @ self._start)) or 1.0
-        self._regular = complement(exogenous)
-        self._to_w = linalg.block_diag(exogenous.T, self._one)  # from (x, 1)
-        self._track(is_quick)
-        self._noise = self._regular.T @ model.spread @ self._regular
+        self._solution, self._multiplier, self._dynamics, self._to_e, self._to_w, self._lift, self._steady = (
+            track(model, self._reduction, self._start, is_quick)
+        )
+        self._noise = self._to_e[:, :-1] @ model.spread @ self._to_e[:, :-1].T
         self._steady_cost = self._steady.T @ model.cost @ self._steady
         self._exosystem = self._followed_from_start()
         if not self._exosystem.is_bounded:
@@ -75,33 +39,6 @@ class Servo:
         self._moment = self._exosystem.second_moment
         self._noise_cost = float(np.vdot(self._solution.curvature, self._noise))
         self.gain = 0.0 - self._noise_cost - float(np.vdot(self._steady_cost, self._moment))
-
-    def _track(self, is_quick: bool) -> None:
-        """Find the feedback on y, and then the steady motion."""
-        model, reduction, regular, eps = self._model, self._reduction, self._regular, self._model.eps
-        (n, count), m = regular.shape, len(self._system.actions)
-        drift = np.column_stack([reduction.damped, model.drift[:, -1]])
-        cost = model.cost.copy()
-        cost[:-1, :-1] += reduction.pinning.T @ reduction.pinning
-        # These give (x, u, 1) from (y, u) and from w.
-        own, given = np.zeros((n + m + 1, count + m)), np.zeros((n + m + 1, len(self._to_w)))
-        own[:n, :count], own[n:-1, count:] = regular, np.eye(m)
-        given[:n, :-1], given[-1, -1] = reduction.exogenous, 1 / self._one
-        self._dynamics = s = self._to_w[:, :n] @ drift @ given
-        moves, coupling = regular.T @ drift @ own, regular.T @ drift @ given
-        self._solution = p, feedback, stiffness, closed = _regular_solution(
-            moves, own.T @ cost @ own, own.T @ cost[:, -1], eps, reduction.precision.size, is_quick
-        )
-        self._lift = own @ np.vstack([np.eye(count), -feedback])
-        pushed, ahead = p @ coupling, np.eye(len(s)) + eps * s
-        known = self._lift.T @ cost @ given + pushed + eps * closed.T @ pushed
-        cross = sylvester(closed.T, np.linalg.solve(ahead, s), -np.linalg.solve(ahead.T, known.T).T)
-        slopes = cost[n:-1] @ given + moves[:, count:].T @ (eps * pushed + cross @ ahead)
-        feedforward = -np.linalg.solve(stiffness, slopes)
-        rest = sylvester(closed, -s, -coupling - moves[:, count:] @ feedforward)
-        self._steady = self._lift @ rest + given + own[:, count:] @ feedforward
-        self._multiplier = p @ rest + cross
-        self._to_e = np.pad(regular.T, [(0, 0), (0, 1)]) - rest @ self._to_w
 
     def _followed_from_start(self) -> Exosystem:
         rows, noise = self._to_w[:, :-1], self._model.spread
@@ -181,7 +118,13 @@ class Servo:
         closed, steady = model.drift @ self._law, self._steady[:n]
         lasting = np.hstack([self._reduction.unseen, steady[:, :-1]])
         return ClosedLoop(
-            closed[:, :-1], closed[:, -1], model.spread, model.eps, steady[:, -1] * self._one, lasting, units
+            closed[:, :-1],
+            closed[:, -1],
+            model.spread,
+            model.eps,
+            steady[:, -1] * self._to_w[-1, -1],
+            lasting,
+            units,
         )
 
     def density(self, states: np.ndarray) -> np.ndarray:
@@ -191,7 +134,9 @@ class Servo:
     def box(self) -> np.ndarray:
         """A state that stands still is given a unit either side."""
         box = self._loop.box(self._start, self._reduction.precision)
-        is_still = box[:, 1] - box[:, 0] <= NEGLIGIBLE**0.5 * np.abs(box).max()
+        widths = box[:, 1] - box[:, 0]
+        # A width is the root of a variance, and so is its rounding error.
+        is_still = widths <= _ROUNDING**0.5 * widths.max() + NEGLIGIBLE * np.abs(box).max()
         box *= self._units
         box[is_still] = box[is_still].mean(axis=1, keepdims=True) + np.array([-1, 1])
         return box
@@ -215,25 +160,3 @@ class Servo:
         terms += np.vdot(np.abs(prices), np.abs(model.drift) @ np.abs(steady))
         slip = abs(np.vdot(prices, model.drift @ steady))
         return float(np.vdot(np.abs(residual), np.abs(self.covariance)) + slip + _ROUNDING * terms)
-
-
-def _regular_solution(
-    drift: np.ndarray, cost: np.ndarray, slope: np.ndarray, eps: float, size: float, is_quick: bool
-) -> Stabilising:
-    """Of a stabilisable part with no lasting null motion. If there is none, the fault is in the cost."""
-    n, lengths = len(drift), np.linalg.norm(cost, axis=1, keepdims=True)
-    if slope.any():
-        flat = kernel(np.vstack([drift / size, cost / np.where(lengths > 0, lengths, 1)]), NEGLIGIBLE)
-        if np.linalg.norm(slope @ flat) > NEGLIGIBLE * np.linalg.norm(slope):
-            raise NoOptimum("the gain is plus infinity: an ever larger steady state pays more")
-    try:
-        return stabilising_solution(drift, cost, eps, is_quick)
-    except linalg.LinAlgError:
-        floor = NEGLIGIBLE * lengths.max()
-        if not eps and abs(np.linalg.eigvalsh(cost[n:, n:]).min(initial=np.inf)) <= floor:
-            reason = "an ever larger action pays more: the optimum is infinite or is an impulse"
-        elif np.linalg.eigvalsh(cost)[0] < -floor:
-            reason = "the gain is plus infinity: ever larger actions pay more"
-        else:
-            raise
-        raise NoOptimum(reason) from None
