@@ -117,15 +117,8 @@ class Servo:
         model, n, units = self._model, len(self._start), self._units
         closed, steady = model.drift @ self._law, self._steady[:n]
         lasting = np.hstack([self._reduction.unseen, steady[:, :-1]])
-        return ClosedLoop(
-            closed[:, :-1],
-            closed[:, -1],
-            model.spread,
-            model.eps,
-            steady[:, -1] * self._to_w[-1, -1],
-            lasting,
-            units,
-        )
+        rest = steady[:, -1] * self._to_w[-1, -1]
+        return ClosedLoop(closed[:, :-1], closed[:, -1], model.spread, model.eps, rest, lasting, units)
 
     def density(self, states: np.ndarray) -> np.ndarray:
         return self._loop.density(states)

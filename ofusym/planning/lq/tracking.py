@@ -39,11 +39,8 @@ def track(model: Scaled, reduction: Reduction, start: np.ndarray, is_quick: bool
     own, given = np.zeros((n + m + 1, count + m)), np.zeros((n + m + 1, len(to_w)))
     own[:n, :count], own[n:-1, count:] = regular, np.eye(m)
     given[:n, :-1], given[-1, -1] = exogenous, 1 / constant
-    dynamics, moves, coupling = (
-        to_w[:, :n] @ drift @ given,
-        regular.T @ drift @ own,
-        regular.T @ drift @ given,
-    )
+    dynamics = to_w[:, :n] @ drift @ given
+    moves, coupling = regular.T @ drift @ own, regular.T @ drift @ given
     solution = _regular_solution(moves, own.T @ cost @ own, own.T @ cost[:, -1], eps, size, is_quick)
     p, feedback, stiffness, closed = solution
     lift, b = own @ np.vstack([np.eye(count), -feedback]), moves[:, count:]
