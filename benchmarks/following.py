@@ -30,11 +30,9 @@ def ring(states: int, step: float, bend: str) -> ofusym.Model:
 
 def heun_moments(step: float, pieces: int, bend: Callable) -> np.ndarray:
     """The mean and the deviation of one state after Heun's pieces, by quadrature backward in time."""
-    nodes, (draws, weights), h = (
-        np.linspace(-4, 4, 801),
-        np.polynomial.hermite_e.hermegauss(12),
-        step / pieces,
-    )
+    nodes = np.linspace(-4, 4, 801)
+    (draws, weights) = np.polynomial.hermite_e.hermegauss(12)
+    h = step / pieces
     x, kick = nodes[:, None], 0.5 * np.sqrt(h) * draws
     slope = -1.2 * x + 0.5 * bend(x) + HELD
     guess = x + kick + h * slope
@@ -62,7 +60,7 @@ def simulating() -> Iterator[Row]:
     for bend, step in product(("", "tanh"), (0.01, 0.2)):
         pieces = pieces_as_accurate(step, bend)
         for states, runs in product((1, 3, 10), (1, 256)):
-            events = (400_000 if runs == 1 else 4_000) // states
+            events = (1_000_000 if runs == 1 else 20_000) // states
             peer = jax_heun.simulator(events, runs, states, step, pieces, jnp.tanh if bend else jnp.positive)
             ours = partial(
                 ofusym.simulate, ring(states, step, bend), "u = -2*x", horizon=events * step, runs=runs

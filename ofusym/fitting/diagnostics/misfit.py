@@ -14,10 +14,11 @@ from ofusym.estimation.likelihood import Likelihood
 from ofusym.fitting.diagnostics.residuals import Residuals
 from ofusym.fitting.report import ResidualSummary
 from ofusym.logs import Log
+from ofusym.results import counted
 from ofusym.runtime.walls import CLIPPED, MIRRORED
 
 FALSE_ALARM = 1e-3
-_LAGS = (1, 2, 3, 4, 6)
+_LAGS, _DELAYS = (1, 2, 3, 4, 6), (1, 2, 3, 4, 6, 9, 14, 20)
 # The least faults that matter.
 _CORRELATION, _SIZE, _WANDERING, _DEPENDENCE = 0.05, 0.05, 1.3, 0.1
 _SAMPLED_ROWS = 30_000
@@ -49,10 +50,15 @@ def faults(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iter
     )
     inputs = (*likelihood.system.states.names, *likelihood.system.actions.names)
     shapes = _shapes(log.records.table[: len(inputs), rows])
+    changes = _past_changes(log.records.actions, rows)
     for residuals, used in zip(equations, uses, strict=True):
         if residuals.count and residuals.scores.any():
-            in_time = _correlated_in_time(residuals, len(equations))
-            yield from filter(None, [in_time or _dependent(residuals, rows, shapes, inputs, len(equations))])
+            fault = (
+                _delayed(residuals, rows, changes, likelihood.system.actions.names, len(equations))
+                or _correlated_in_time(residuals, len(equations))
+                or _dependent(residuals, rows, shapes, inputs, len(equations))
+            )
+            yield from filter(None, [fault])
         if residuals.count and residuals.stated_noise != 0:
             yield from filter(None, [_wrong_size(residuals, int(used.sum()), len(equations))])
     yield from _correlated_together(equations, rows, np.triu(uses @ uses.T, 1))
@@ -94,6 +100,28 @@ def _shared_noise_at_walls(likelihood: Likelihood, log: Log, equations: list[Res
         )
 
 
+def _past_changes(actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each delay and each action, how it differed then from now, as unit vectors."""
+    changes = np.array([actions[:, np.maximum(rows - delay, 0)] - actions[:, rows] for delay in _DELAYS])
+    return changes / np.maximum(np.linalg.norm(changes, axis=2, keepdims=True), 1e-300)
+
+
+def _delayed(
+    residuals: Residuals, rows: np.ndarray, changes: np.ndarray, actions: Sequence[str], equations: int
+) -> str | None:
+    """Past actions cannot know of the present noise, even under feedback."""
+    scores = residuals.scores[rows]
+    correlations = np.abs(changes @ scores) / max(np.linalg.norm(scores), 1e-300)
+    limit = max(_DEPENDENCE, beyond_chance(correlations.size * equations) / math.sqrt(len(rows)))
+    if correlations.max(initial=0.0) <= max(limit, abs(autocorrelation(residuals.scores, [1])[0])):
+        return None
+    delay, action = np.unravel_index(correlations.argmax(), correlations.shape)
+    return (
+        f"the residuals of {residuals.name!r} are correlated with {actions[action]!r} of "
+        f"{counted(_DELAYS[delay], 'row')} before: the plant may have a dead time, or a lag to model"
+    )
+
+
 def _correlated_in_time(residuals: Residuals, equations: int) -> str | None:
     scores, count = residuals.scores, residuals.count
     correlations = autocorrelation(scores, _LAGS)
@@ -119,10 +147,8 @@ def _wrong_size(residuals: Residuals, fitted: int, equations: int) -> str | None
     total, count = residuals.scores @ residuals.scores, residuals.count
     if count <= fitted:
         return None
-    ratio, chance = (
-        math.sqrt(total / (count - fitted)),
-        min(chdtr(count - fitted, total), chdtrc(count, total)),
-    )
+    ratio = math.sqrt(total / (count - fitted))
+    chance = min(chdtr(count - fitted, total), chdtrc(count, total))
     if abs(ratio - 1) < _SIZE or chance > FALSE_ALARM / (2 * equations):
         return None
     found = f"the residuals of {residuals.name!r} are {ratio:.3g} times the size that its noise allows"
