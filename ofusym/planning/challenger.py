@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ofusym.runtime.system import Actions
+from ofusym.runtime.system import Actions, System
 
 _DRAWS = 8  # for each state in each round
 _REACHES = 1.0, 1.0, 0.3, 0.1, 0.1, 0.03, 0.01, 0.003  # of each action's scale, round by round
@@ -16,14 +16,14 @@ _REACHES = 1.0, 1.0, 0.3, 0.1, 0.1, 0.03, 0.01, 0.003  # of each action's scale,
 
 def advantages(
     worth: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    limits: Actions,
+    system: System,
     scales: np.ndarray,
     states: np.ndarray,
     played: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """At each state, how much more than the action played the best one found is worth."""
-    own = worth(states, played)
+    own, limits = worth(states, played), system.actions
     best, top, points = played, own, np.arange(len(own))
     repeated = np.tile(states, _DRAWS)
     for reach in _REACHES:

@@ -7,6 +7,7 @@ A policy that runs away can fool h, so the mean of r must agree with it.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,7 +19,10 @@ from ofusym.simulation.ensemble import Ensemble
 
 _SIGNIFICANT = 5.0  # standard errors; with 64 runs, chance gives as many once in 200,000 checks
 _UNSEEN = 0.02  # of the scale: what events too rare for the runs to meet may add to the mean of r
+_DEVIATIONS_A_MAD = 1.48  # a Gaussian's standard deviation over its median absolute deviation
 _ASTRONOMICAL = 1e9  # steps
+_LEAST_PROGRESS = 0.01  # of the rate that the equation gives the bias; a coarse way in may be far off it
+_OFTEN = 0.01  # a share of the time outside the box that is more than any box's tails
 # The steps of each run in one stretch. A plan in no doubt may pass on the first.
 _FIRST_STEPS, _DOUBTED_STEPS, _MOST_STEPS = 2**8, 2**12, 2**15
 _MOST_WORK = 2e7  # operations of one run in a stretch, which shortens the stretches of a huge model
@@ -72,17 +76,11 @@ class _Mean(NamedTuple):
     def of(cls, values: np.ndarray) -> "_Mean":
         """Of one value for each run, or a row of them for each look. Runs with no noise are all alike."""
         runs, looks = np.atleast_2d(values).mean(0), np.atleast_2d(values).mean(1)
-        noise = max(runs.std() / math.sqrt(len(runs) - 1), looks.std() / math.sqrt(len(looks)))
+        noise = max(runs.std() / math.sqrt(max(len(runs) - 1, 1)), looks.std() / math.sqrt(len(looks)))
         return cls(float(runs.mean()), float(noise))
 
     def is_near(self, value: float, room: float) -> bool:
         return abs(self.value - value) <= room + _SIGNIFICANT * self.noise
-
-
-@dataclass(frozen=True)
-class _Stretch:
-    states: np.ndarray  # (states, looks, runs); the last look is at the end
-    rewards: np.ndarray  # the mean of each run
 
 
 @np.errstate(all="ignore")
@@ -99,22 +97,25 @@ def verify(claim: Claim, system: System, theta: np.ndarray, tol: float) -> Verdi
     low, high = claim.gain - claim.error, claim.gain + claim.error
     if not math.isfinite(earned.value + earned.noise):
         return Verdict((-math.inf, high), -math.inf, "in simulation, its runs stop being finite", visited)
-    if not earned.is_near(claim.gain, claim.error):
+    if trial.has_lost_runs or not earned.is_near(claim.gain, claim.error):
         low, high = min(low, earned.value - 2 * earned.noise), max(high, earned.value + 2 * earned.noise)
         if max(claim.gain - low, high - claim.gain) > allowed:
             return Verdict((low, high), earned.value, trial.fault, visited)
-    inside = visited[:, claim.holds(visited)]
-    if len(system.actions) and inside.size:
-        count = _DOUBTED_CHALLENGED if claim.is_doubted else _CHALLENGED
-        states = np.ascontiguousarray(inside[:, rng.integers(inside.shape[1], size=count)])
-        played = claim.controller(states)
-        more = _Mean.of(advantages(claim.worth, system.actions, claim.action_scales, states, played, rng))
-        if not more.is_near(0.0, claim.error):
-            high = max(high, claim.gain + more.value)
-            if more.value > allowed:
-                fault = f"another search finds actions that earn {more.value:.2g} more"
-                return Verdict((low, high), earned.value, fault, visited, has_better_actions=True)
-    return Verdict((low, high), earned.value, None, visited)
+    more = _forgone(claim, system, visited[:, claim.holds(visited)], rng)
+    if more.is_near(0.0, claim.error):
+        return Verdict((low, high), earned.value, None, visited)
+    fault = f"another search finds actions that earn {more.value:.2g} more" if more.value > allowed else None
+    return Verdict((low, max(high, claim.gain + more.value)), earned.value, fault, visited, bool(fault))
+
+
+def _forgone(claim: Claim, system: System, visited: np.ndarray, rng: np.random.Generator) -> _Mean:
+    """What better actions would add to the gain, to first order."""
+    if not (len(system.actions) and visited.size):
+        return _Mean(0.0, 0.0)
+    count = _DOUBTED_CHALLENGED if claim.is_doubted else _CHALLENGED
+    states = np.ascontiguousarray(visited[:, rng.integers(visited.shape[1], size=count)])
+    played = claim.controller(states)
+    return _Mean.of(advantages(claim.worth, system, claim.action_scales, states, played, rng))
 
 
 class _Trial:
@@ -131,28 +132,30 @@ class _Trial:
         most = max(min(_MOST_STEPS, _MOST_WORK / (1 + self._runs.work)), _FIRST_STEPS)
         steps, least = _FIRST_STEPS, _DOUBTED_STEPS if claim.is_doubted else _FIRST_STEPS
         while True:
-            stretch = self._stretch(steps)
-            self.plain = _Mean.of(stretch.rewards)
+            self._stretch(steps)
             is_last = 2 * steps > most or not math.isfinite(self.plain.value)
-            self.visited = stretch.states.reshape(len(stretch.states), -1)
-            room = min(claim.error, claim.scale) + _UNSEEN * claim.scale
-            self._is_settled = self.plain.is_near(claim.gain, room)
             if is_last or (steps >= least and self._is_settled):
-                self._controlled = _Mean.of(self._h(self.visited).reshape(-1, LANES))
-                if is_last or self._controlled.is_near(claim.gain, claim.error):
+                self._controlled = self._h(self.visited).reshape(-1, LANES)
+                if is_last or _Mean.of(self._controlled).is_near(claim.gain, claim.error):
                     break
             steps *= 2
-        self._level = float(claim.bias(self.visited).mean()) if not self._is_settled else 0.0
 
-    def _stretch(self, steps: int) -> _Stretch:
+    def _stretch(self, steps: int) -> None:
         """The looks come at random times, since evenly spaced ones could keep time with a cycle."""
-        looks = min(steps // 32, _MOST_LOOKS[len(self._system.states) - 1])
+        claim, looks = self._claim, min(steps // 32, _MOST_LOOKS[len(self._system.states) - 1])
         times = np.sort(self._rng.integers(steps, size=looks - 1))
         totals, states = np.zeros(LANES), []
         for wait in np.diff(times, prepend=0, append=steps).tolist():
             totals += self._runs.advance(wait)
             states.append(self._runs.states)
-        return _Stretch(np.stack(states, 1), totals / steps)
+        self.visited, self._rewards = np.hstack(states), totals / steps
+        self._is_inside = claim.holds(self.visited).reshape(-1, LANES)
+        self.plain, room = _Mean.of(self._rewards), min(claim.error, claim.scale) + _UNSEEN * claim.scale
+        # A few runs in a trap would pass for noise in the mean of all, so they are judged by the others.
+        is_away = ~self._is_inside.any(0)
+        spread = _DEVIATIONS_A_MAD * np.median(np.abs(self._rewards - np.median(self._rewards)))
+        self._is_astray = is_away & (np.abs(self._rewards - claim.gain) > room + _SIGNIFICANT * spread)
+        self._is_settled = self.plain.is_near(claim.gain, room) and not self._is_astray.any()
 
     def _h(self, states: np.ndarray) -> np.ndarray:
         """E W(x') is taken over the simulator's own step, by a random rule: exact for cubics, and unbiased.
@@ -173,29 +176,31 @@ class _Trial:
                 expected = expected + (bias(reached) - centre) / (2 * radii**2)
         return rewards + (expected - bias(states)) / self._system.eps
 
-    @property
+    @cached_property
     def is_on_its_way(self) -> bool:
         """Whether the runs are far from settled, but their bias heads for zero at a rate that gets there."""
-        plain, controlled = self.plain, self._controlled
-        if self._is_settled or controlled.is_near(plain.value, 0.01 * abs(plain.value - self._claim.gain)):
+        if self._is_settled:
             return False
-        return 0 < self._level / (plain.value - controlled.value) < _ASTRONOMICAL * self._system.eps
+        runs = self._is_astray if self._is_astray.any() else slice(None)
+        rewards = self._rewards[runs]
+        rise = _Mean.of(self._controlled[:, runs] - rewards)
+        if rise.is_near(0.0, _LEAST_PROGRESS * abs(rewards.mean() - self._claim.gain)):
+            return False
+        level = float(self._claim.bias(self.visited).reshape(-1, LANES)[:, runs].mean())
+        return 0 < -level / rise.value < _ASTRONOMICAL * self._system.eps
+
+    @property
+    def has_lost_runs(self) -> bool:
+        return bool(self._is_astray.any()) and not self.is_on_its_way
 
     @property
     def earned(self) -> _Mean:
-        """The mean of h, unless the runs leave the solved region and the mean of r contradicts it."""
-        is_trusted = self._is_settled or (self._outside < 0.01 and self.is_on_its_way)
-        return self._controlled if is_trusted else self.plain
-
-    @property
-    def _outside(self) -> float:
-        return 1 - float(self._claim.holds(self.visited).mean())
+        """The mean of h, unless the mean of r contradicts it for no good reason."""
+        is_slow = self.is_on_its_way and self._is_inside.mean() > 1 - _OFTEN
+        return _Mean.of(self._controlled) if self._is_settled or is_slow else self.plain
 
     @property
     def fault(self) -> str:
         fault = f"in simulation from the start, the policy earns {self.earned.value:.6g}"
-        return (
-            f"{fault}, and is outside the box {self._outside:.0%} of the time"
-            if self._outside > 0.01
-            else fault
-        )
+        outside = 1 - self._is_inside.mean()
+        return f"{fault}, and is outside the box {outside:.0%} of the time" if outside > _OFTEN else fault

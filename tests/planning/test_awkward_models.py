@@ -28,6 +28,7 @@ def cubic(**changes):
 @pytest.mark.parametrize(("changes", "reason"), [
     ({"slope": 1, "bend": 0}, "plus infinity"),
     ({"linear": 1}, "minus infinity"),
+    ({"linear": 1, "noise": 0.1, "start": 3}, "minus infinity"),
 ])  # fmt: skip
 def test_no_single_finite_gain(changes, reason, equation):
     plan = ofusym.solve(cubic(**changes), equation)

@@ -132,6 +132,14 @@ def test_leaving_the_box_never_pays(text, gain):
         assert earned(model, found.controller) == pytest.approx(gain, abs=0.01)
 
 
+def test_a_start_from_which_some_runs_are_ruined_is_not_passed_off_as_safe():
+    """Paying nothing, a firm that starts at 0.2 is ruined about one time in ten."""
+    plan = ofusym.solve(ofusym.parse(DIVIDENDS.replace("clipped = 5", "clipped = 0.2")))
+    assert not plan.converged
+    assert "outside the box" in plan.reason
+    assert 0.7 < plan.bounds[0] < 0.95
+
+
 def test_a_pole_is_balanced_as_if_it_had_no_stops():
     linear = POLE.replace("sin(angle)", "angle").replace(" in [-1.57, 1.57] clipped", "")
     plan = ofusym.solve(ofusym.parse(POLE))

@@ -12,7 +12,7 @@ from ofusym.planning.grid.domain.leaning import leans
 from ofusym.planning.grid.domain.survey import Survey
 from ofusym.planning.grid.mesh import holds
 from ofusym.planning.grid.policy import Layer, controller
-from ofusym.planning.grid.refinement import UNSETTLED, Refined, has_full_order
+from ofusym.planning.grid.refinement import Refined, has_full_order
 from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.runtime import walls
 from ofusym.runtime.tiles import Controller
@@ -31,7 +31,6 @@ class Gridded:
         self.field, self.error, self.reason = refined.field, refined.error, refined.reason
         self.gain, self.scale, self.survey = self.field.gain, self.field.scale, survey
         self.has_policy = not math.isnan(self.field.residual)
-        self.is_enclosed = self.error < math.inf or self.reason == UNSETTLED
 
     @property
     def is_doubted(self) -> bool:

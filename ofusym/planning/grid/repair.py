@@ -9,12 +9,12 @@ import numpy as np
 
 from ofusym.planning.grid.domain.enclosure import DEPENDS_ON_START, settle
 from ofusym.planning.grid.domain.explorer import Explorer, Pinned
-from ofusym.planning.grid.domain.leaning import leans
+from ofusym.planning.grid.domain.leaning import leans, lives_on_edge
 from ofusym.planning.grid.domain.survey import Survey, has_traps, is_within_reach, survey
 from ofusym.planning.grid.mesh import around, hull, widened
 from ofusym.planning.grid.optimum import Gridded
 from ofusym.planning.grid.problem import Problem
-from ofusym.planning.grid.refinement import Refined, Refinement
+from ofusym.planning.grid.refinement import UNSETTLED, Refined, Refinement
 from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.planning.grid.zoom import zoom
 from ofusym.planning.verification import Verdict, verify
@@ -23,9 +23,11 @@ from ofusym.runtime.walls import FREE
 
 _SCAN = (129, 33, 17, 9)  # actions tried at each node, by number of states
 _FINER_SCAN, _FINER_GRID = 8, 2.5
+_MOSTLY = 0.5  # of the time outside the box: the runs have then left it, and do not just stray
 _CONTENDING = 0.2  # of the scale: a sketch's error, within which a lower peak may prove the higher
 _CLEARLY = 0.02  # of the scale: a difference between what two policies earn that is not chance
 
+_LEANS = "the policy leans on the edge of its box"
 _FROM_THE_START = (
     "the gain is that from the model's start; some other starts have another, and an escape to them is "
     "left out"
@@ -41,10 +43,7 @@ class Checked:
 
     @property
     def reason(self) -> str | None:
-        """A plan with no finite error says best itself what is wrong."""
-        if self.plan.error == math.inf:
-            return self.plan.reason
-        return self.verdict.fault or self.plan.reason
+        return "; ".join(filter(None, [self.verdict.fault, self.plan.reason])) or None
 
     @property
     def is_sound(self) -> bool:
@@ -52,9 +51,9 @@ class Checked:
         return self.plan.error < math.inf and not self.verdict.fault
 
     def improves_on(self, other: "Checked") -> bool:
-        """A sound plan need only not earn clearly less; any other must earn clearly more."""
+        """A plan that says more need only not earn clearly less; any other must earn clearly more."""
         margin = _CLEARLY * self.plan.scale
-        if self.is_sound:
+        if self.is_sound or self.plan.error < other.plan.error == math.inf:
             return self.verdict.earned >= other.verdict.earned - margin
         return self.verdict.earned > other.verdict.earned + margin
 
@@ -83,7 +82,8 @@ def best_plan(system: System, equation: str, theta: np.ndarray, tol: float, pinn
             break
         if (plan := repair.attempt(task, latest)) is None:
             continue
-        tried, leaves_out = replace(_checked(task, plan), repair=repair.name), leaves_out or repair.leaves_out
+        tried = replace(_checked(task, plan), repair=repair.name)
+        leaves_out |= repair.leaves_out or _falls_short_of(plan, latest)
         if tried.improves_on(best):
             best = tried
         if plan.has_policy:
@@ -93,13 +93,20 @@ def best_plan(system: System, equation: str, theta: np.ndarray, tol: float, pinn
     return best
 
 
+def _falls_short_of(plan: Gridded, failed: Checked) -> bool:
+    """Whether a failed plan found a better place than this one, and its runs never got there."""
+    better, start = failed.plan, plan.explorer.problem.start[:, None]
+    is_lower = better.error < math.inf and plan.gain < better.gain - _CONTENDING * better.scale
+    return is_lower and not better.holds(start)[0] and _share_outside(failed) > _MOSTLY
+
+
 def _checked(task: _Task, plan: Gridded) -> Checked:
     if plan.has_policy and task.equation == "jump":
         return Checked(plan, _simulated(task, plan))
     # The simulator takes the model's own steps, so it cannot follow their limit.
     fault, start = None, task.system.states.start[:, None]
     if plan.error < math.inf and plan.explorer.is_free.all() and leans(plan.field):
-        fault = "the policy leans on the edge of its box"
+        fault = _LEANS
     elif plan.error < math.inf and not plan.holds(start)[0] and _may_be_out_of_reach(plan):
         fault = DEPENDS_ON_START
     bounds = plan.gain - plan.error, plan.gain + plan.error
@@ -130,6 +137,9 @@ def _surveyed(task: _Task, explorer: Explorer) -> Gridded:
         return Gridded(explorer, Refined(found.peaks[0], math.inf, found.reason))
     if found.runaway:
         return Gridded(explorer, Refined(found.runaway.field, math.inf, found.runaway.reason), found)
+    top = found.peaks[0]
+    if explorer.is_free.all() and lives_on_edge(top):
+        return Gridded(explorer, Refined(top, math.inf, _LEANS))
     return _best_peak(task, explorer, found)
 
 
@@ -149,6 +159,8 @@ def _refined(task: _Task, explorer: Explorer, sketch: Field) -> Refined:
 
 def _with_tolls(task: _Task, failed: Checked) -> Gridded | None:
     plan = failed.plan
+    if not plan.explorer.is_free.all() and plan.error < math.inf and plan.reason:
+        return None  # The given range is too narrow, and a toll would narrow it further.
     if (
         failed.verdict.has_better_actions
         or _is_too_coarse(failed)
@@ -198,9 +210,13 @@ def _visited_box(failed: Checked) -> np.ndarray:
     return widened(np.stack([visited.min(1), visited.max(1)], 1), 0.25)
 
 
+def _may_move(failed: Checked) -> bool:
+    return failed.plan.error < math.inf and bool(failed.plan.explorer.is_free.all())
+
+
 def _wider(task: _Task, failed: Checked) -> Gridded | None:
     """For runs that leave the box and come back."""
-    if failed.plan.error == math.inf or not 0 < _share_outside(failed) < 0.5:
+    if not _may_move(failed) or not 0 < _share_outside(failed) < _MOSTLY:
         return None
     explorer, field = task.explorer(), failed.plan.field
     sketch = explorer.sketch(hull(field.grid.box, _visited_box(failed)), field.mode, fineness=2)
@@ -211,7 +227,7 @@ def _wider(task: _Task, failed: Checked) -> Gridded | None:
 
 def _where_runs_settle(task: _Task, failed: Checked) -> Gridded | None:
     """For a start from which the best place cannot be reached."""
-    if _share_outside(failed) < 0.5 or failed.plan.error == math.inf:
+    if _share_outside(failed) < _MOSTLY or not _may_move(failed):
         return None
     explorer, better = task.explorer(), failed.plan.field
     point = np.median(failed.verdict.visited, 1)
@@ -226,9 +242,10 @@ def _where_runs_settle(task: _Task, failed: Checked) -> Gridded | None:
 def _monotone(task: _Task, failed: Checked) -> Gridded | None:
     """For a bias that is too rough for a high order."""
     field = failed.plan.field
-    is_cure = failed.plan.is_enclosed and not (failed.verdict.has_better_actions or _is_too_coarse(failed))
-    if (field.scheme.is_monotone and failed.plan.error < math.inf) or not is_cure:
-        return None
+    if failed.plan.reason != UNSETTLED:
+        is_elsewhere = failed.verdict.has_better_actions or _is_too_coarse(failed) or _share_outside(failed)
+        if failed.plan.error == math.inf or field.scheme.is_monotone or is_elsewhere:
+            return None
     explorer = task.explorer()
     return Gridded(explorer, Refinement(explorer, task.tol, is_monotone=True).run(field.grid.box, field))
 

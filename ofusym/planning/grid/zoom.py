@@ -13,7 +13,8 @@ from ofusym.planning.grid.mesh import around, hull
 from ofusym.planning.grid.refinement import Refined, Refinement
 from ofusym.planning.grid.schemes.scheme import Field
 
-_NODES = (129, 64, 24, 12)  # along each axis, by number of states
+# Along each axis, by number of states. The widest grid has the whole way in to resolve.
+_WIDEST_NODES, _NODES = (129, 64, 24, 12), (129, 40, 18, 11)
 _SHRINKING = 0.3  # the least share of a box that the next keeps
 _TAIL = 1e-4  # of the mass, that the next box may leave out
 _MOST_GRIDS = 12  # by when a cell is a millionth of the first, and its noise is below any tolerance
@@ -21,9 +22,10 @@ _MOST_GRIDS = 12  # by when a cell is a millionth of the first, and its noise is
 
 def zoom(explorer: Explorer, sketch: Field, tol: float) -> Refined:
     """The explorer's problem must have tolls: a small box could otherwise hold the state for nothing."""
-    nodes, box = _NODES[explorer.problem.dimension - 1], sketch.grid.box
+    level, box = explorer.problem.dimension - 1, sketch.grid.box
     fields: list[Field] = []
     while len(fields) < _MOST_GRIDS:
+        nodes = _NODES[level] if fields else _WIDEST_NODES[level]
         grid = explorer.defined(box, nodes, (fields or [sketch])[-1].mode)
         field = explorer.solve(grid, None, tol / 10, is_monotone=True)
         if not field.is_solved:

@@ -33,13 +33,14 @@ def regulator_near(
         slope, offset = slope - hessian @ centre, offset - drift @ centre
         try:
             regulator = Regulator([drift, offset, hessian, slope, level, noise], problem.eps)
+            covariance = regulator.covariance
         except np.linalg.LinAlgError:
             if penalty.any() or not np.isfinite(hessian).all():
                 return None
             penalty[d:] = np.abs(hessian * np.outer(steps, steps)).max() / steps[d:] ** 2
             continue
         lift = np.concatenate([np.eye(d), regulator.feedback])
-        spread = np.sqrt(np.einsum("ij,jk,ik->i", lift, regulator.covariance, lift))
+        spread = np.sqrt(np.einsum("ij,jk,ik->i", lift, covariance, lift))
         is_saturated = np.flatnonzero(2 * spread[d:] > span) + d
         penalty[is_saturated] = 4 * (penalty + np.abs(hessian.diagonal()))[is_saturated]
         move = regulator.steady - centre

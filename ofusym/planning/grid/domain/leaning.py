@@ -30,3 +30,10 @@ def leans(field: Field) -> bool:
         if drifts[0] > 0 > drifts.min() and (grid.is_cut[k, end] or outward(k, end, 0)[0] > drifts[0] / 2):
             return True
     return False
+
+
+def lives_on_edge(field: Field) -> bool:
+    """Whether it leans so hard that the state is most often found at an open end."""
+    mode = np.array(np.unravel_index(field.mass.argmax(), field.grid.shape))
+    is_at_end = np.column_stack([mode == 0, mode == np.array(field.grid.shape) - 1])
+    return bool((is_at_end & (field.grid.ends == FREE)).any()) and leans(field)

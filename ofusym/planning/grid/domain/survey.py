@@ -23,7 +23,7 @@ _SHELLS = 2.0 ** np.arange(1, 12)  # in half-widths of the box
 _REACHES = np.geomspace(1, 200, 200)  # likewise, for traps
 _MOST_RIVALS = 3
 _RIVAL_ROUNDS = 60, 16  # for one state and for more, where a box that runs off soon gets slow to solve
-_LEFT_BEHIND = 1e-6  # a start with less of the mass beyond it is not where the state stays
+_LEFT_BEHIND = 1e-6  # of the highest density: a start with less is not where the state stays
 PRIZES = 16
 
 
@@ -81,8 +81,7 @@ def _staying(explorer: Explorer, home: Field) -> Field | None:
     problem = explorer.problem
     if not problem.form.is_degenerate:
         return None
-    start = problem.unwrap(problem.start[:, None], home.grid.centre)
-    if holds(explorer.support(home, _LEFT_BEHIND, 1), start)[0]:
+    if _holds(home, problem.start) and abs(home.mass[home.scheme.start]) > _LEFT_BEHIND * home.mass.max():
         return None
     near = focus(explorer, problem.start)
     return near if near and near.gain > home.gain + 0.2 * home.scale else None
