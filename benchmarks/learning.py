@@ -32,10 +32,12 @@ def measure() -> Iterator[Row]:
     plant.reset(seed=0)
     torque = np.zeros(1, np.float32)
     step = best_of(lambda: [plant.step(torque) for _ in range(2000)]) / 2000
-    for path in (MODELS / "benign.ofu", MODELS.parents[1] / "models" / "pendulum.ofu"):
-        ours = _act_and_observe(ofusym.load(path))
+    pendulum = (MODELS.parents[1] / "models" / "pendulum.ofu").read_text("utf-8")
+    texts = {"benign": (MODELS / "benign.ofu").read_text("utf-8"), "pendulum, fixed": pendulum}
+    for name, text in (texts | {"pendulum, euler": pendulum.replace("fixed(", "euler(")}).items():
+        ours = _act_and_observe(ofusym.parse(text))
         detail = f"{ours * 1e6:.1f} µs; step {step * 1e6:.1f} µs"
-        yield Row(f"{path.stem}: act + observe / Pendulum-v1 step", ours / step, detail=detail, at_most=1)
+        yield Row(f"{name}: act + observe / Pendulum-v1 step", ours / step, detail=detail, at_most=1)
 
 
 def _act_and_observe(model: ofusym.Model) -> float:

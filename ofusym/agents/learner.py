@@ -117,7 +117,7 @@ class Learner:
 
 def _radius(records: Records, first: int, end: int) -> float:
     if end == first + 1:  # a real plant's loop, where NumPy's overhead would double the cost of a step
-        return math.hypot(*records.next_states[:, first].tolist())
+        return math.hypot(*records.table[records.rows.next_states : records.rows.duration, first].tolist())
     with np.errstate(over="ignore"):
         return math.sqrt(np.max(sum(records.next_states[:, first:end] ** 2), initial=0.0))
 

@@ -164,5 +164,5 @@ class Controller:
     def follow(self, states: np.ndarray) -> np.ndarray:
         """Show it the next states of a run, one column each, and get the action for the last."""
         tile = np.empty((len(states) + self.actions, LANES))
-        _follow(self.law.address, tile, self.data, doubles(states))
+        _follow(self.law.address, tile, self.data, np.ascontiguousarray(states, float))
         return tile[len(states) :, 0].copy()

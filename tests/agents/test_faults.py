@@ -54,7 +54,7 @@ def test_a_change_is_found_soon_and_learned_again(loss, power, tmp_path):
     agent.save(tmp_path / "agent")
     loaded = ofusym.Agent.load(tmp_path / "agent")
     assert drive(agent, 1500, loss, power, 0.2, seed=2) == drive(loaded, 1500, loss, power, 0.2, seed=2)
-    assert len(agent.changes) == 1 and 5000 <= agent.changes[0] < 5200 and loaded.changes == agent.changes
+    assert len(agent.changes) == 1 and 5000 <= agent.changes[0] < 5400 and loaded.changes == agent.changes
     assert holds(agent, loss, power) and agent.events + agent.set_aside == 6570
 
 

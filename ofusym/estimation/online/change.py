@@ -18,11 +18,11 @@ from ofusym.estimation.online.belief import Belief
 from ofusym.estimation.online.estimator import Estimator
 from ofusym.runtime.records import Records
 
-# The monitor looks after each block of steps, over the last so many blocks.
-_BLOCK, _WINDOWS = 64, np.array([1.0, 8.0, 64.0, 512.0, 4096.0])
+# The monitor looks after each block of steps, over the last so many blocks. A look costs ten steps.
+_BLOCK, _WINDOWS = 256, np.array([1.0, 8.0, 64.0, 512.0])
 # Of a needless trial at one look. A trial costs time, and nothing else.
 _CHANCE = 1e-5
-_SHORTEST_TRIAL, _WINDOWS_A_TRIAL = 256, 4
+_WINDOWS_A_TRIAL = 4
 # Steps set aside start a trial too, if they come this thick. A lone false reading counts as one.
 _STREAK, _FADING = 4.0, 0.9
 # A challenger also takes over if it believes nine in ten of this many steps, and most were set aside.
@@ -58,16 +58,18 @@ class ChangeWatch:
 
     def after(self, estimator: Estimator, record: Records, is_doubted: bool) -> Estimator | None:
         """Call once `estimator` has seen the record. Returns its successor, if the plant has changed."""
-        if not estimator.likelihood.parameters or estimator.likelihood.is_unweighted:
-            return None
         if self._trial.length:
             return self._try(estimator, record)
         self._streak = self._streak + 1 if is_doubted else _FADING * self._streak
+        if not is_doubted and estimator.events % _BLOCK:
+            return None
+        if not estimator.likelihood.parameters or estimator.likelihood.is_unweighted:
+            return None
         window = 1.0 if self._streak >= _STREAK * 2**self._failures else 0.0
-        if not (window or is_doubted or estimator.events % _BLOCK):
+        if not (window or is_doubted):
             window = self._drifting_window(estimator)
         if window:
-            belief, length = estimator.belief(), max(_SHORTEST_TRIAL, int(_WINDOWS_A_TRIAL * _BLOCK * window))
+            belief, length = estimator.belief(), _WINDOWS_A_TRIAL * _BLOCK * window
             self._trials, self._streak, self._challenger = self._trials + 1, 0.0, estimator.successor()
             losses = belief.predictive_loss, _least_loss(belief, estimator.delta), _price(belief)
             self._trial = _Trial(0, length, *losses, estimator.doubted.steps)
