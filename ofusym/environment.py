@@ -11,7 +11,7 @@ from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
 from ofusym.language import Model
 from ofusym.runtime.jit import for_types_of
-from ofusym.runtime.system import Actions
+from ofusym.runtime.system import Actions, States
 from ofusym.simulation.loops import advance_many
 
 try:
@@ -26,6 +26,8 @@ def make_env(model: Model, horizon: float | None = None) -> "ModelEnv":
 
     Continuous actions form a Box. A finite set is indexed, in increasing order, by a Discrete space,
     and several by a MultiDiscrete one. A mix of the two kinds is a Dict by name.
+    Observations are doubles, unless every state is declared whole: then they are integers, in a MultiDiscrete
+    space if their ranges are finite.
     """
     if Env is object:
         raise ModuleNotFoundError("make_env needs Gymnasium: pip install gymnasium", name="gymnasium")
@@ -40,7 +42,8 @@ class ModelEnv(Env):
         self._last_event = math.inf
         if horizon is not None:
             self._last_event = max(1, round(checks.positive("horizon", horizon) / system.eps))
-        self.observation_space = spaces.Box(system.states.low, system.states.high, dtype=np.float64)
+        self.observation_space = _observation_space(system.states)
+        self._observed = self.observation_space.dtype
         self.action_space = _action_space(system.actions)
         self.spec = EnvSpec("ofusym/Model-v0", "ofusym:make_env", kwargs={"model": model, "horizon": horizon})
         rows = system.step.rows
@@ -59,11 +62,11 @@ class ModelEnv(Env):
         """Start at the model's start values, or at `options["state"]`."""
         super().reset(seed=seed)
         start = np.array((options or {}).get("state", self._system.states.start), dtype=float).ravel()
-        if not (np.isfinite(start).all() and self.observation_space.contains(start)):
+        if not self._system.states.holds(start):
             names = ", ".join(self._system.states.names)
             raise ModelError(f"the start state needs one value in range for each of: {names}")
         self._state[:], self._events = start, 0
-        return start, {}
+        return start.astype(self._observed), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Pays eps*reward at the state before the move. A continuous action is clipped to its range."""
@@ -76,8 +79,8 @@ class ModelEnv(Env):
         self._events += 1
         if not math.isfinite(paid):
             self._state[:] = before
-            return before, 0.0, True, False, {"diverged": True}
-        return self._state.copy(), paid, False, self._events >= self._last_event, {}
+            return before.astype(self._observed), 0.0, True, False, {"diverged": True}
+        return self._state.astype(self._observed), paid, False, self._events >= self._last_event, {}
 
     def _decoded(self, action: Any) -> list[float]:
         try:
@@ -99,6 +102,14 @@ class ModelEnv(Env):
 
     def __setstate__(self, saved: tuple[np.ndarray, int, np.random.Generator]) -> None:
         self._state[:], self._events, self.np_random = saved
+
+
+def _observation_space(states: States) -> Any:
+    if not states.is_whole.all():
+        return spaces.Box(states.low, states.last, dtype=np.float64)
+    if np.isfinite(states.last - states.low).all():
+        return spaces.MultiDiscrete(states.last - states.low + 1, start=states.low)
+    return spaces.Box(states.low, states.last, dtype=np.int64)
 
 
 def _action_space(actions: Actions) -> Any:

@@ -23,7 +23,7 @@ from ofusym.language.model import Source
 from ofusym.planning import planner_for
 from ofusym.results import ByName
 from ofusym.runtime.records import Records
-from ofusym.runtime.system import Box
+from ofusym.runtime.system import Box, States
 
 
 class Agent:
@@ -153,4 +153,10 @@ def _checked(what: str, given: Any, variables: Box) -> list[float]:
     numbers = values.tolist() if values.ndim else [values.item()]
     if not all(map(math.isfinite, numbers)):
         raise ModelError(f"{what} must be finite, not {numbers}")
+    if isinstance(variables, States):
+        for k in variables.whole:
+            if numbers[k] % 1:
+                raise ModelError(
+                    f"in {what}, '{variables.names[k]}' must be a whole number, not {numbers[k]}"
+                )
     return numbers

@@ -11,6 +11,7 @@ from ofusym.codegen.source import Output, Program, Writer
 from ofusym.language import Model
 from ofusym.language import functions as fn
 from ofusym.language.calculus import Degree, Evaluator, value_of
+from ofusym.language.progressions import reachable
 from ofusym.runtime.kernels import Block, Kernel, scatter
 from ofusym.runtime.records import Rows
 
@@ -33,6 +34,12 @@ class EquationCode:
                 ends = sp.Symbol(f"{state.name} low"), sp.Symbol(f"{state.name} high")
                 exact.update(zip(ends, (state.low, state.high), strict=True))
                 self.walls[state.symbol] = (fn.WALLS[state.wall], *ends)
+        self.progressions = reachable(model)
+        self.denominators: dict[sp.Symbol, sp.Symbol] = {}
+        for state, values in zip(model.states, self.progressions, strict=True):
+            if values:
+                self.denominators[state.symbol] = sp.Symbol(f"{state.name} denominator")
+                exact[self.denominators[state.symbol]] = sp.Integer(values.denominator)
         self.values = {symbol: value_of(value) for symbol, value in exact.items()}
         self.numbers = np.array(list(self.values.values()), dtype=float)
         self.writer = self.writer_with()

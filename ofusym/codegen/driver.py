@@ -1,6 +1,7 @@
 """The compiler's two entry points."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 from functools import lru_cache
 
 import numpy as np
@@ -14,7 +15,9 @@ from ofusym.codegen.source import imports_for
 from ofusym.language import Model
 from ofusym.language.calculus import value_of
 from ofusym.language.model import State, Variable
+from ofusym.language.progressions import Progression
 from ofusym.runtime import cache, walls
+from ofusym.runtime.lattice import Lattice
 from ofusym.runtime.pruning import prune
 from ofusym.runtime.system import Actions, Box, States, System
 
@@ -44,12 +47,14 @@ def compile_model(model: Model) -> System:
         prune(folder)
     wall_codes = np.array([_wall_code(state) for state in model.states], dtype=np.int64)
     choices = tuple(None if action.choices is None else _values(action.choices) for action in model.actions)
-    states = States(*_box(model.states), wall_codes, _values(state.start for state in model.states))
     equations, parameters, eps = (
         EulerStep(model),
         Box(*_box(model.parameters)),
         value_of(model.numbers[model.eps]),
     )
+    is_whole = np.array([state.is_whole for state in model.states])
+    start, lattices = _values(s.start for s in model.states), tuple(map(_lattice, equations.progressions))
+    states = States(*_box(model.states), wall_codes, start, is_whole, lattices)
     step: EulerStep | FlowStep = equations
     # Where no drift or noise changes during a step, Euler's is exact.
     if model.clock == "fixed" and not (moments := Moments(model, equations)).is_constant:
@@ -62,7 +67,7 @@ def compile_model(model: Model) -> System:
         draws=step.rows.end - step.rows.draws,
         eps=eps,
         is_poisson=model.clock == "poisson",
-        is_map=model.eps in set(nodes(equation.drift for equation in model.equations)),
+        is_map=bool(is_whole.any()) or model.eps in set(nodes(e.drift for e in model.equations)),
         equations=equations,
         step=step,
     )
@@ -101,6 +106,13 @@ def _values(constants: Iterable[sp.Expr]) -> np.ndarray:
 def _box(variables: Sequence[Variable]) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     names = tuple(variable.name for variable in variables)
     return names, _values(v.low for v in variables), _values(v.high for v in variables)
+
+
+def _lattice(values: Progression | None) -> Lattice | None:
+    if values is None:
+        return None
+    offset, step, low, high = (float(part * values.denominator) for part in astuple(values))
+    return Lattice(values.denominator, offset, step, (low - offset) / step, (high - offset) / step)
 
 
 def _wall_code(state: State) -> int:

@@ -28,7 +28,7 @@ _IMPORTS = {
     "elementary": elementary.__all__,
     "jit": ("kernel", "stepping_loop"),
     "tiles": ("LANES", "at", "call", "evaluate"),
-    "walls": ("clipped", "mirrored", "periodic"),
+    "walls": ("clipped", "mirrored", "periodic", "snapped"),
 }
 _NAN = fn.Sqrt(-1)
 

@@ -4,6 +4,7 @@ import graphlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, get_args
 
@@ -99,20 +100,24 @@ class Declarations:
     def _state(self, name: str, reader: Expressions, tree: Node) -> None:
         _, size, interval, wall_word, start = tree.children
         shape = self._shape(reader, size, "state")
-        wall: Any = (wall_word or "mirrored").lower()
+        is_whole = interval is not None and interval.data != "interval"
+        wall: Any = (wall_word or ("clipped" if is_whole else "mirrored")).lower()
         if wall not in get_args(Wall):
             cure = did_you_mean(wall, get_args(Wall)) or "write 'clipped', 'periodic' or nothing"
             raise reader.error(wall_word, f"unknown kind of wall '{wall[:60]}'", cure)
         if wall_word and not interval:
             cure = f"write: state {name} in [0, 1] {wall} = 0"
             raise reader.error(wall_word, f"a {wall} state needs a range", cure)
+        if is_whole and interval.data == "choices":
+            cure = f"write: state {name} in {{0..2}}, for the whole numbers from 0 to 2"
+            raise reader.error(interval, "a state cannot list its values", cure)
         starts = self._values(name, reader, start, shape)
         for index, fields in self._entries(name, reader, shape, "state", interval):
-            state = State(*fields, wall, sp.S.Zero if starts[index] is None else starts[index])
+            state = State(*fields, wall, sp.S.Zero if starts[index] is None else starts[index], is_whole)
             if wall == "periodic" and not _is_bounded(state):
                 raise reader.error(interval, f"the periodic state '{name}' needs a finite range")
             _require_inside(state, state.start, "start value")
-            self._variables[name].append(state)
+            self._variables[name].append(_in_whole_numbers(state) if is_whole else state)
 
     def _action(self, name: str, reader: Expressions, tree: Node) -> None:
         _, size, domain = tree.children
@@ -237,6 +242,18 @@ def _choices(reader: Expressions, domain: Node) -> tuple[sp.Expr, ...]:
     if not all(map(math.isfinite, by_value)):
         raise reader.error(domain, "the choices of an action must be finite")
     return tuple(by_value[value] for value in sorted(by_value))
+
+
+def _in_whole_numbers(state: State) -> State:
+    exact = []
+    for what, given in (("lower end", state.low), ("upper end", state.high), ("start value", state.start)):
+        value = value_of(given)
+        if math.isfinite(value) and not (value.is_integer() and abs(value) <= limits.WHOLE_NUMBER):
+            message = f"the {what} of '{state.name}', {value:g}, must be a whole number"
+            raise ModelError(f"{message} of at most {limits.WHOLE_NUMBER:g} in size", state.place)
+        exact.append(sp.Integer(int(value)) if math.isfinite(value) else given)
+    low, high, start = exact
+    return replace(state, low=low, high=high + 1 if state.wall == "periodic" else high, start=start)
 
 
 def _is_bounded(variable: State | Parameter) -> bool:

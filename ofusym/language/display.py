@@ -52,7 +52,10 @@ def latex(model: Model) -> str:
         if formula:
             lines.append(rf"\mathrm{{{label}}} &= {show(numeric(formula.expression))}")
     for state in model.states:
-        if (state.low, state.high) != (-sp.oo, sp.oo):
+        if state.is_whole:
+            span = rf"\left\{{{show(state.low)}, \ldots, {show(state.last)}\right\}}"
+            lines.append(rf"{show(state.symbol)} &\in {span}\ \mathrm{{{state.wall}}}")
+        elif (state.low, state.high) != (-sp.oo, sp.oo):
             lines.append(rf"{within(state)}\ \mathrm{{{state.wall}}}")
     for action in model.actions:
         choices = [show(_decimal(choice)) for choice in action.choices or ()]

@@ -1,6 +1,7 @@
 """The statements that use names: equations, the reward, the Lyapunov function and policies."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
@@ -37,7 +38,11 @@ def equations(
             raise ModelError(f"state '{state.name}' has no equation", state.place, cure)
     splitter = _Splitter(scope)
     split = {symbol: splitter.split(symbol, *pair) for symbol, pair in assigned.items()}
-    return tuple(split[state.symbol] for state in states)
+    # A whole number cannot pass through the values between, so it is held during a step, as with `next`.
+    return tuple(
+        replace(split[state.symbol], is_differential=False) if state.is_whole else split[state.symbol]
+        for state in states
+    )
 
 
 class _Splitter:

@@ -93,6 +93,9 @@ Power: Any = _define(
 
 # Only generated code holds these. A wall takes a state and the two ends of its range.
 ZeroIfNan: Any = _define("zero_if_nan", np.nan_to_num, lambda x: (1,))
+Snapped: Any = type(
+    "snapped", (Elementary,), {"label": "snapped", "partials": staticmethod(lambda *_: (1, 0))}
+)
 WALLS = {
     name: type(name, (Elementary,), {"label": name, "partials": staticmethod(lambda *_: (1, 0, 0))})
     for name in ("clipped", "mirrored", "periodic")

@@ -9,7 +9,7 @@ from ofusym.language.functions import FUNCTION_NAMES
 KEYWORDS = ("state", "action", "param", "const", "let", "clock", "d", "next", "reward", "cost", "lyapunov")
 CLOCK = "the time step is set by a line such as 'clock fixed(0.05)', or by --set eps=0.05"
 _FORMS = {
-    "state": "state x = 0, or state x in [0, 1] clipped = 0",
+    "state": "state x = 0, or state x in [0, 1] clipped = 0, or state n in {0..20} = 0",
     "action": "action u in [-1, 1], or action u in {-1, 0, 1}, or action n in {0..40}",
     "param": "param k in [0.5, 2] = 1.2",
     "const": "const g = 9.81",

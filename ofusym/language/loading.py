@@ -16,6 +16,7 @@ from ofusym.language import limits
 from ofusym.language.declarations import DECLARING, Declarations
 from ofusym.language.equations import equations, feedback, formula
 from ofusym.language.model import Model, Source
+from ofusym.language.progressions import require_whole
 from ofusym.language.scope import EPS, Scope
 from ofusym.language.syntax import Statement, statements
 
@@ -74,7 +75,7 @@ def from_source(source: Source) -> Model:
     moves = equations(scope, of_kind("equation"), declared.states, declared.has_clock)
     if not declared.states:
         raise ModelError("the model has no state", Place(source.file, 1), "declare one: state x = 0")
-    return ParsedModel(
+    model = ParsedModel(
         source=source,
         states=declared.states,
         actions=declared.actions,
@@ -88,3 +89,5 @@ def from_source(source: Source) -> Model:
         lyapunov=formula(scope, of_kind("lyapunov"), "lyapunov", ("action", "parameter", "dt", "noise")),
         feedback=None if source.policy is None else feedback(scope, source.policy, declared.actions),
     )
+    require_whole(model)
+    return model

@@ -55,7 +55,8 @@ def _statement(node: Node) -> Pieces:
         case "const" | "let", [name, _, value]:
             return [_name(name) + equals, *_pieces(value)]
         case "state", [name, shape, domain, wall, start]:
-            ends = [_WIDE + _text(wall or "mirrored")] if domain else []
+            usual = "clipped" if domain and domain.data == "span" else "mirrored"
+            ends = [_WIDE + _text(wall or usual)] if domain else []
             return [_member(name, shape, domain), *ends, *_remark("starts at", start)]
         case "action", [name, shape, domain]:
             return [_member(name, shape, domain)]

@@ -36,6 +36,12 @@ class Variable:
 class State(Variable):
     wall: Wall  # what happens at a finite end
     start: sp.Expr
+    is_whole: bool = False
+
+    @property
+    def last(self) -> sp.Expr:
+        """The upper end as written. A circle of whole numbers closes at `high`, one further on."""
+        return self.high - 1 if self.is_whole and self.wall == "periodic" else self.high
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Formula:
 class Equation:
     """How one state moves."""
 
-    is_differential: bool  # written with d(...), not next(...)
+    is_differential: bool  # it moves all through a step: a real state, written with d(...)
     drift: sp.Expr
     mean: sp.Expr  # x + eps*drift, in the form that the user wrote
     noise: Mapping[int, sp.Expr]  # the non-zero entries of this row of S, by index of the draw

@@ -15,7 +15,7 @@ from ofusym.runtime.tiles import LANES, at
 
 # A table: these three, a record for each axis and for each action, then the actions node by node.
 NEXT, STATES, ACTIONS, RECORDS = range(4)
-ORIGIN, PER_UNIT, CELLS, TURN, AXIS = range(5)  # TURN is the period in cells, or 0
+ORIGIN, PER_UNIT, CELLS, TURN, IS_EXACT, AXIS = range(6)  # TURN is the period in cells, or 0
 LOW, HIGH, JUMP, SLOPES = range(4)  # and a slope per cell for each axis
 
 
@@ -27,6 +27,7 @@ def within(x: float, low: float, high: float) -> float:
 @inlined
 def _position(axis: Any, x: float) -> float:
     t = (x - axis[ORIGIN]) * axis[PER_UNIT]
+    t = select(axis[IS_EXACT] > 0.0, np.rint(t), t)
     if axis[TURN] > 0.0 and not 0.0 <= t <= axis[CELLS]:
         t -= axis[TURN] * np.floor((t - 0.5 * axis[CELLS]) / axis[TURN] + 0.5)
     return t
@@ -74,7 +75,7 @@ def _locate(table: Any, tile: Any, k: int, d: int) -> tuple[int, float, float, i
         return 0, 0.0, 0.0, 1
     axis = at(table, RECORDS + k * AXIS)
     t = _position(axis, tile[k * LANES])
-    inside = within(t, 0.0, axis[CELLS] - 1e-6)
+    inside = within(t, 0.0, axis[CELLS] - select(axis[IS_EXACT] > 0.0, 0.0, 1e-6))
     return int(inside), inside - int(inside), t - inside, int(axis[CELLS]) + 1
 
 
@@ -100,7 +101,8 @@ def in_space(count: int, tile: Any, data: Any) -> None:
                 for k in range(d):
                     cell, part, _, nodes = places[k]
                     side = corner >> k & 1
-                    node, weight = node * nodes + cell + side, weight * select(side > 0, part, 1.0 - part)
+                    node = node * nodes + cell + (side & (part > 0.0))  # at a node, the next has no say
+                    weight *= select(side > 0, part, 1.0 - part)
                 value = values[node * m + action]
                 mean, nearest = mean + weight * value, select(weight > heaviest, value, nearest)
                 least, most = select(value < least, value, least), select(value > most, value, most)

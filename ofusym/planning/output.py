@@ -17,7 +17,7 @@ def write(plan: Any, path: Path) -> None:
     """A row for each point of a lattice; with too many states for that, a row for each action's feedback."""
     states, actions = plan.system.states.names, plan.system.actions.names
     if len(states) <= len(_TABLE_POINTS):
-        points = _lattice(plan, _TABLE_POINTS[len(states) - 1])
+        points = lattice([_listed(plan, k, _TABLE_POINTS[len(states) - 1]) for k in range(len(states))]).T
         header = [*states, *actions]
         header += [f"{name}_" if name in header else name for name in ("bias", "density")]
         columns = points, plan.policy(points), plan.bias(points), plan.density(points)
@@ -50,6 +50,14 @@ def draw(plan: Any, figure: Figure) -> None:
             image = plot.imshow(values.reshape(count, -1).T, origin="lower", extent=extent, aspect="auto")
             plot.set(ylabel=names[1])
             figure.colorbar(image, ax=plot)
+
+
+def _listed(plan: Any, k: int, count: int) -> np.ndarray:
+    """Points along one axis. A state that keeps to a lattice is listed at its own values."""
+    (low, high), own = list(plan.box.values())[k], plan.system.states.lattices[k]
+    if own is None or plan.nodes is None or plan.equation != "jump":
+        return np.linspace(low, high, count)
+    return np.unique(own.nearest(np.linspace(low, high, max(count, plan.nodes[k]))))
 
 
 def _lattice(plan: Any, count: int) -> np.ndarray:

@@ -181,7 +181,7 @@ def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinne
 
     found = Gridded(system, equation, theta, tol, pinned)
     grid, optimum = found.field.grid, None if math.isnan(found.field.residual) else found
-    return _Attempt(found.field.gain, found.error, found.reason, grid.box, grid.shape, optimum)
+    return _Attempt(found.field.gain, found.error, found.reason, grid.extent, grid.shape, optimum)
 
 
 def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:

@@ -13,6 +13,7 @@ class Axis(Struct):
     low_end: int = 0
     high_end: int = 0
     is_monotone: bool = False
+    is_exact: bool = False  # every step ends on a node
     noise_from: int = 0  # the entries of the noise that belong to it
     noise_to: int = 0
     averaged: float = 0  # the variance that the table already holds, in cells

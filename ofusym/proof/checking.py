@@ -10,6 +10,7 @@ from ofusym.language import Model, with_policy
 from ofusym.proof import budget
 from ofusym.proof.conditions import lipschitz
 from ofusym.proof.conditions.noise import noise
+from ofusym.proof.relaxation import within_model
 from ofusym.proof.report import CONDITIONS, THEOREM, Check, conclude
 from ofusym.proof.steps import Steps, steps_of
 from ofusym.proof.system import System
@@ -39,7 +40,7 @@ def check(
         system = System(model if policy is None else with_policy(model, policy))
         steps = steps_of(system)
         conditions = _decide(system, steps, required)
-        defined = _attempt(steps.defined, 1)
+        defined = within_model(_attempt(steps.defined, 1), system.model)
         walls_stretch, reach = steps.walls_stretch(), None
         with budget.optional():
             reach = steps.radius(horizon, delta)
@@ -66,7 +67,7 @@ def _decide(system: System, steps: Steps, required: tuple[str, ...]) -> ByName[V
     for name in sorted(plan, key=lambda name: name not in required):
         if verdicts[name] == late:
             verdicts[name] = _attempt(plan[name][0], 0.95)
-    return ByName({name: verdicts[name] for name in CONDITIONS})
+    return ByName({name: within_model(verdicts[name], system.model) for name in CONDITIONS})
 
 
 def _attempt(decide: Callable[[], Verdict], share: float) -> Verdict:

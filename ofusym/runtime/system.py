@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.runtime.kernels import Code
+from ofusym.runtime.lattice import Lattice
 from ofusym.runtime.step import Step
+from ofusym.runtime.walls import PERIODIC
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,22 @@ class Box:
 class States(Box):
     walls: np.ndarray  # the codes in `runtime.walls`; FREE when both ends are infinite
     start: np.ndarray
+    is_whole: np.ndarray  # declared so
+    lattices: tuple[Lattice | None, ...]  # for each state that keeps to evenly spaced values, declared or not
+
+    @cached_property
+    def whole(self) -> list[int]:
+        return np.flatnonzero(self.is_whole).tolist()
+
+    @property
+    def last(self) -> np.ndarray:
+        """The upper ends as written. A circle of whole numbers closes at `high`, one further on."""
+        return np.asarray(self.high - (self.is_whole & (self.walls == PERIODIC)))
+
+    def holds(self, point: np.ndarray) -> bool:
+        if point.shape != self.low.shape or not np.isfinite(point).all():
+            return False
+        return bool(((self.low <= point) & (point <= self.last) & ~(self.is_whole & (point % 1 > 0))).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +76,7 @@ class System:
         ends = np.concatenate([self.states.low, self.states.high, self.actions.low, self.actions.high])
         return (
             bool(np.isinf(ends).all())
+            and not self.states.is_whole.any()
             and self.has_additive_noise
             and self.equations.degree("drift", "states", "actions") <= 1
             and self.equations.degree("reward", "states", "actions") <= 2

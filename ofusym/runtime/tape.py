@@ -30,7 +30,7 @@ LOAD, STORE, SPREAD, SUM, TIMES, OVER, FIRST_FUNCTION = range(7)
 FUNCTIONS = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "sech", "exp", "log", "sqrt"),
     *("abs", "sign", "sigmoid", "softplus", "zero_if_nan", "atan2", "min", "max", "power", "where"),
-    *("clipped", "mirrored", "periodic"),
+    *("clipped", "mirrored", "periodic", "snapped"),
 )
 
 
@@ -47,7 +47,7 @@ def _function(k: int, a: float, b: float, c: float) -> float:
         e.sigmoid(a) if k == 15 else e.softplus(a) if k == 16 else e.zero_if_nan(a) if k == 17 else
         e.atan2(a, b) if k == 18 else e.minimum(a, b) if k == 19 else e.maximum(a, b) if k == 20 else
         e.power(a, b) if k == 21 else e.where(a, b, c) if k == 22 else walls.clipped(a, b, c) if k == 23 else
-        walls.mirrored(a, b, c) if k == 24 else walls.periodic(a, b, c)
+        walls.mirrored(a, b, c) if k == 24 else walls.periodic(a, b, c) if k == 25 else walls.snapped(a, b)
     )
     # fmt: on
 

@@ -9,6 +9,7 @@ from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import compiled, inlined
 
 FREE, MIRRORED, CLIPPED, PERIODIC = range(4)
+SNAP = 1e-7  # far more than a step's rounding, and less than half the finest spacing
 
 
 @inlined
@@ -29,6 +30,13 @@ def mirrored(x: float, low: float, high: float) -> float:
         return once
     unfolded = periodic(x, low, high + (high - low))
     return clipped(high - abs(unfolded - high), low, high)
+
+
+@inlined
+def snapped(x: float, denominator: float) -> float:
+    """The fraction with this denominator, if only rounding keeps x from it, and otherwise x."""
+    numerator = np.rint(x * denominator)
+    return select(abs(x * denominator - numerator) < SNAP * denominator, numerator / denominator + 0.0, x)
 
 
 @inlined

@@ -204,6 +204,7 @@ class FlowStep(Structure):
             draws=self.rows.draws + np.searchsorted(self._moments.noisy, np.arange(len(states))),
             walls=states.walls,
             ends=np.column_stack([states.low, states.high]),
+            denominators=np.array([float(own.denominator if own else 0) for own in states.lattices]),
         )
         move, reward = (
             routines.run if is_sequential else routines.step,

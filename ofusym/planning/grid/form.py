@@ -28,6 +28,7 @@ class Form:
         self.shared = {(i, j): (k, other) for (i, (k, draw)), (j, (other, same)) in pairs if draw == same}
         self.kernel_noise_varies = code.degree("noise", *_GROUPS) > 0
         self.noise_varies = written.degree("noise", *_GROUPS) > 0
+        self._is_discrete = np.array([lattice is not None for lattice in system.states.lattices])
         self.has_own_noise = np.isin(axes, written.entries("noise")[:, 0])
         self.is_continuous = np.array([choices is None for choices in system.actions.choices], dtype=bool)
         self.is_quadratic_in_action = (
@@ -59,10 +60,10 @@ class Form:
 
     @cached_property
     def is_noiseless(self) -> np.ndarray:
-        """The states that noise reaches neither directly nor through the drift."""
+        """The states that noise spreads neither directly nor through the drift, as a discrete one."""
         is_noisy, reads = self.has_own_noise.copy(), self._written.mentions("drift", "states")
         for _ in range(len(reads)):
-            is_noisy |= reads @ is_noisy
+            is_noisy |= (reads @ is_noisy) & ~self._is_discrete
         return ~is_noisy
 
     @cached_property

@@ -1,8 +1,8 @@
 """Uniform grids on a box, and arrays on them."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import numpy as np
@@ -18,6 +18,16 @@ class Grid:
     ends: np.ndarray  # wall codes; FREE where a step out of the box just stops at its edge
     is_cut: np.ndarray  # whether the state space goes on beyond an end
     shape: tuple[int, ...]
+    # By axis, every value that the state takes in the box. They are the nodes, whatever shape is asked for.
+    exact: Mapping[int, np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        shape = (len(self.exact[k]) if k in self.exact else count for k, count in enumerate(self.shape))
+        object.__setattr__(self, "shape", tuple(shape))
+
+    @cached_property
+    def is_exact(self) -> np.ndarray:
+        return np.array([k in self.exact for k in range(len(self.shape))])
 
     @property
     def size(self) -> int:
@@ -55,7 +65,15 @@ class Grid:
     @cached_property
     def axes(self) -> list[np.ndarray]:
         parts = zip(self.origin, self.step, self.shape, self.box[:, 1], strict=True)
-        return [np.minimum(origin + step * np.arange(count), end) for origin, step, count, end in parts]
+        even = [np.minimum(origin + step * np.arange(count), end) for origin, step, count, end in parts]
+        return [self.exact.get(k, nodes) for k, nodes in enumerate(even)]
+
+    @property
+    def extent(self) -> np.ndarray:
+        """The box as users see it: an exact axis runs from its first value to its last."""
+        return np.array(
+            [self.exact[k][[0, -1]] if k in self.exact else ends for k, ends in enumerate(self.box)]
+        )
 
     @cached_property
     def nodes(self) -> np.ndarray:
@@ -112,6 +130,13 @@ class Grid:
         """The nodes and weights that interpolate along one axis, one row for each coordinate."""
         count, offsets = self.shape[axis], np.arange(points)
         position = (coordinates - self.origin[axis]) / self.step[axis]
+        if axis in self.exact:
+            nearest = (
+                np.rint(position) % count if self.is_periodic[axis] else np.rint(position).clip(0, count - 1)
+            )
+            return np.repeat(nearest.astype(int)[:, None], points, 1), np.tile(
+                offsets == 0, (len(position), 1)
+            ) * 1.0
         first = np.floor(position + 1 - points / 2)
         if not self.is_periodic[axis]:
             position, first = position.clip(0, count - 1), first.clip(0, count - points)

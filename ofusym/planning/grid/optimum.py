@@ -106,6 +106,6 @@ class Gridded:
         for k, count in enumerate(grid.shape):
             lengths = np.full(count, grid.step[k])
             lengths[[0, -1]] /= np.where(grid.is_periodic[k] | (grid.ends[k] == FREE), 1, 2)
-            volumes = np.multiply.outer(volumes, lengths)
+            volumes = np.multiply.outer(volumes, np.ones(count) if grid.is_exact[k] else lengths)
         values = grid.interpolate(self._resolved.mass / volumes.ravel(), states)
         return np.maximum(values, 0) * holds(grid.box, states)

@@ -26,7 +26,7 @@ class Layer:
         self.field, self.problem, grid = field, field.scheme.problem, field.grid
         self.low, self.high = grid.origin.copy(), grid.origin + grid.step * grid.cells
         for k, marginal in enumerate(grid.marginals(np.abs(field.mass))):
-            most = max(2, round(0.12 * grid.cells[k]))
+            most = grid.cells[k] // 8 if k in grid.exact else max(2, round(0.12 * grid.cells[k]))
             rims = [
                 np.searchsorted(np.cumsum(side[:most]), _RIM_MASS[len(grid.shape) > 1])
                 for side in (marginal, marginal[::-1])
@@ -37,13 +37,25 @@ class Layer:
             np.where(grid.is_periodic, grid.box[:, 0], self.low),
             np.minimum(self.high, grid.box[:, 1]),
         )
-        self._cells = np.maximum(
-            round(nodes ** (1 / len(grid.shape))), np.rint((self.high - self.low) / grid.step)
-        ).astype(int)
+        for k in grid.exact:
+            self.low[k], self.high[k] = self._nodes_within(k)[[0, -1]]
+        own = np.rint((self.high - self.low) / grid.step)
+        share = nodes / (own[grid.is_exact] + 1).prod()
+        wanted = round(share ** (1 / max(len(grid.shape) - len(grid.exact), 1)))
+        self._cells = np.where(grid.is_exact, own, np.maximum(wanted, own)).astype(int)
+
+    def _nodes_within(self, k: int) -> np.ndarray:
+        """Of an exact axis."""
+        values, slack = self.field.grid.exact[k], self.field.grid.step[k] / 4
+        return values[(values > self.low[k] - slack) & (values < self.high[k] + slack)]
 
     def clamp(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The states, with angles turned towards the box, and the nearest trusted points."""
         states = self.problem.unwrap(states, self.field.grid.centre)
+        if self.field.grid.exact:
+            states = states.copy()
+            for k in self.field.grid.exact:
+                states[k] = self.problem.lattices[k].nearest(states[k])
         return states, np.minimum(np.maximum(states, self.low[:, None]), self.high[:, None], order="C")
 
     def _best(self, axes: Sequence[np.ndarray], actions: np.ndarray) -> np.ndarray:
@@ -74,10 +86,13 @@ class Layer:
         axes = [
             np.linspace(low, high, n + 1) for low, high, n in zip(self.low, self.high, cells, strict=True)
         ]
-        actions = self._best(axes, self.field.grid.resample(self.field.actions, axes, 1))
+        grid = self.field.grid
+        for k in grid.exact:
+            axes[k] = self._nodes_within(k)
+        actions = self._best(axes, grid.resample(self.field.actions, axes, 1))
         is_bounded = np.isfinite(limits.high - limits.low)
         spans = np.where(is_bounded, limits.high - limits.low, np.ptp(actions, axis=1))
-        if len(axes) == 1 and len(actions):
+        if len(axes) == 1 and len(actions) and not grid.exact:
             actions = self._split(actions, spans)
             cells = np.array([actions.shape[1] - 1])
         slopes = np.zeros((len(actions), len(axes)))
@@ -88,7 +103,8 @@ class Layer:
             ]
         per_unit = cells / (self.high - self.low)
         jumps = spans * problem.form.is_continuous / (32 if len(axes) == 1 else 3)
-        records = np.stack([self.low, per_unit, cells, problem.periods * per_unit], 1)
+        turns = np.where(grid.is_exact, np.rint(problem.periods * per_unit), problem.periods * per_unit)
+        records = np.stack([self.low, per_unit, cells, turns, grid.is_exact], 1)
         bounds = np.column_stack([limits.low, limits.high, jumps, slopes])
         return np.concatenate(
             [[0, len(axes), len(actions)], records.ravel(), bounds.ravel(), actions.T.ravel()]
@@ -145,5 +161,5 @@ def controller(layers: Sequence[Layer]) -> Controller:
     for table in tables[:-1]:
         table[laws.NEXT] = len(table)
     problem = layers[0].problem
-    law = laws.on_line if problem.dimension == 1 else laws.in_space
+    law = laws.on_line if problem.dimension == 1 and not problem.lattices else laws.in_space
     return Controller(law, np.concatenate(tables), len(problem.system.actions))

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.errors import ModelError, Place
-from ofusym.planning.grid import candidates
+from ofusym.planning.grid import candidates, exact
 from ofusym.planning.grid.form import form_of
 from ofusym.planning.grid.mesh import Grid
 from ofusym.runtime.kernels import Kernel
@@ -40,6 +40,7 @@ class Problem:
         self.dimension, self.start = len(system.states), system.states.start
         self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)
         self.limits = np.stack([system.states.low, system.states.high], 1)
+        self.lattices = exact.lattices_of(system, equation)
         self.idle = candidates.idle(system.actions)
         code = system.step if equation == "jump" else system.equations
         self.is_followed = code is not system.equations
@@ -84,7 +85,8 @@ class Problem:
         box = np.where(is_arc, box, box.clip(limits[:, :1], limits[:, 1:]))
         is_wall = ((np.abs(box - limits) <= np.diff(box) / 100) | is_circle) & ~is_arc
         ends = np.where(is_wall & ~self._is_natural, self.system.states.walls[:, None], FREE)
-        return Grid(np.where(is_wall, limits, box), ends, ~is_wall, shape)
+        grid = Grid(np.where(is_wall, limits, box), ends, ~is_wall, shape)
+        return exact.placed(grid, box, self.lattices, self.system.states.walls) if self.lattices else grid
 
     def unwrap(self, points: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Each point's angles, moved by whole turns to be nearest to a centre."""

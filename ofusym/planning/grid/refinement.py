@@ -208,7 +208,9 @@ def _grid_error(ladder: list[Field]) -> float:
     A kink in the policy makes the error jump about from grid to grid, and then more of them must agree.
     """
     field, is_smooth = ladder[-1], _is_smooth(ladder[-1])
-    ratio = float((ladder[-2].grid.step / field.grid.step).min())
+    if field.grid.is_exact.all():
+        return field.defect + 3e-9 * field.scale
+    ratio = float((ladder[-2].grid.step / field.grid.step)[~field.grid.is_exact].min())
     needed = 3 if is_smooth or len(field.grid.shape) > 1 else 4
     changes = np.abs(np.diff([rung.gain for rung in ladder[-needed:]]))[::-1]
     change = (changes / ratio ** ((8 if is_smooth else 2.5) * np.arange(len(changes)))).max()

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ofusym.planning.grid import exact
 from ofusym.planning.grid.domain.enclosure import bridge, is_arc, journey
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.survey import PRIZES, sustainable, trial_actions
@@ -179,6 +180,7 @@ class GridSolution:
             **{name: getattr(field, name).copy() for name in ("theta", "bias", "actions", "reward", "mass")},
             "grid": np.column_stack([grid.box, grid.ends, grid.is_cut, grid.shape]),
             "numbers": np.array([field.gain, field.residual, field.defect, field.scale, *limits]),
+            **({"is_exact": grid.is_exact.astype(float)} if grid.exact else {}),
             "is_monotone": np.array(float(field.scheme.is_monotone)),
             **({} if field.scheme.shape is None else {"shape": field.scheme.shape.rows()}),
             **({} if stage.prizes is None else {"prizes": stage.prizes.copy()}),
@@ -212,12 +214,18 @@ def _read_grid(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Grid:
     """Compiled code trusts a grid, so every part of it is checked."""
     saved = read(arrays, "grid", (problem.dimension, 7))
     box, ends, is_cut, shape = saved[:, :2].copy(), saved[:, 2:4], saved[:, 4:6] != 0, saved[:, 6]
+    is_exact = np.zeros(problem.dimension, dtype=bool)
+    if "is_exact" in arrays:
+        is_exact = read(arrays, "is_exact", is_exact.shape) != 0
     is_valid = (
-        ((ends == problem.system.states.walls[:, None]) | (ends == FREE)).all()
+        ((ends == problem.system.states.walls[:, None]) | (ends == FREE))[~is_exact].all()
         and ((ends[:, 0] == PERIODIC) == (ends[:, 1] == PERIODIC)).all()
         and ((np.diff(box) > 0) & (np.diff(box) < np.inf)).all()
-        and 8 <= shape.min() <= shape.max() <= _MOST_NODES[problem.dimension - 1]
+        and ((shape >= 8) & (shape <= _MOST_NODES[problem.dimension - 1]))[~is_exact].all()
     )
-    if not is_valid:
+    grid = Grid(box, ends.astype(int), is_cut, tuple(shape.astype(int).tolist()))
+    if is_valid and is_exact.any():
+        grid = exact.placed(grid, box, problem.lattices, problem.system.states.walls)
+    if not (is_valid and np.array_equal(grid.is_exact, is_exact) and np.array_equal(grid.shape, shape)):
         raise ValueError("the saved plan's grid does not fit the model")
-    return Grid(box, ends.astype(int), is_cut, tuple(shape.astype(int).tolist()))
+    return grid

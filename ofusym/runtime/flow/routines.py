@@ -37,6 +37,7 @@ class Request(Struct):
     draws: Integers  # for each state, the row of its draw
     walls: Integers
     ends: Doubles  # low and high, for each state
+    denominators: Doubles  # for `walls.snapped`
 
 
 @compiled
@@ -174,9 +175,9 @@ def _sample(request: Any, work: Any, tile: Any) -> None:
         wall, low, high = request.walls[i], request.ends[2 * i], request.ends[2 * i + 1]
         for lane in range(count):
             if np.isnan(first[lane]):
-                first[i * LANES + lane] = walls.after(
-                    wall, tile[i * LANES + lane] + moments[i * count + lane], low, high
-                )
+                x, denominator = tile[i * LANES + lane] + moments[i * count + lane], request.denominators[i]
+                x = walls.after(wall, walls.snapped(x, denominator) if denominator else x, low, high)
+                first[i * LANES + lane] = walls.snapped(x, denominator) if denominator else x
 
 
 @internal

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ofusym.planning.grid import exact
 from ofusym.planning.grid.iteration.howard import GENTLE, Hint, iterate, scheme_for, solve_on
 from ofusym.planning.grid.mesh import Grid, around
 from ofusym.planning.grid.problem import Problem
@@ -48,6 +49,7 @@ class Explorer:
         travel = np.maximum(np.abs(rows[: problem.dimension, 0]) * self.time, np.abs(start))
         for fallback in (travel, half.max(), 1.0):
             half = np.where(half > 1e-9 * np.abs(start), half, fallback)
+        half = np.maximum(half, exact.first_reach(problem.lattices, problem.dimension))
         is_bounded = np.isfinite(np.diff(problem.limits))
         return self.pin(np.where(is_bounded, problem.limits, around(start, 2 * half)))
 

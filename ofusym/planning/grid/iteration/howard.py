@@ -37,6 +37,7 @@ class Hint(NamedTuple):
     keeps_policy: bool = False  # for the first iteration
 
 
+_EXACT = 1e-9  # a residual: with no error from the grid, a few more iterations reach the optimum itself
 NEWTON, GENTLE = Pace(0.0, 0.0, 25), Pace(0.3, 0.2, 30)
 COLD, CAUTIOUS = Pace(1.0, 0.25, 100), Pace(2.0, 0.7, 80)
 
@@ -90,6 +91,8 @@ def iterate(
 ) -> Field:
     """Overwrites `bias` and `actions`."""
     hint = hint or Hint(floor)
+    if scheme.grid.is_exact.all():
+        tolerance = min(tolerance, _EXACT)
     slack = search.EVALUATE if hint.keeps_policy else 1e-2 * tolerance * hint.scale
     damping = 0.0
     if pace.damping:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ofusym.planning.grid.iteration.krylov import Preconditioner, gmres
+from ofusym.planning.grid.iteration.successors import Successors
 from ofusym.planning.grid.schemes.diffusion import Differences
 from ofusym.planning.grid.schemes.scheme import SOLVED, Generator, Scheme
 
@@ -32,7 +33,9 @@ class Chain:
         return self._scheme.generator(self._outputs)
 
     @cached_property
-    def _direct(self) -> Differences | None:
+    def _direct(self) -> Differences | Successors | None:
+        if self._scheme.grid.is_exact.all():
+            return Successors(self._generator, self._size, self._scheme.problem.eps)
         is_line = self._scheme.problem.dimension == 1
         return self._generator if is_line and isinstance(self._generator, Differences) else None
 
@@ -110,7 +113,7 @@ class _Stalls:
 
     def has_stalled(self, residual: float, actions: np.ndarray, is_damped: bool) -> bool:
         is_moving = False
-        if self._scheme.is_monotone:
+        if self._scheme.is_monotone or self._scheme.grid.is_exact.all():
             # There a change of policy is progress, whatever the residual does.
             is_moving = bool(
                 (np.abs(actions - self._actions) > 1e-2 * self._scheme.menu.scales[:, None]).any()

@@ -39,7 +39,7 @@ class Jump(Scheme):
         self.order = split.order + extra if split.order and not is_monotone else 0
         self.extra, self._is_truncated = extra, bool(self.order or split.factor.size)
         pairs = self._pairs(crossed) if self.order else []
-        widths = map(stencil.width, split.usual, table.shape)
+        widths = np.where(grid.is_exact, 1, list(map(stencil.width, split.usual, table.shape))).tolist()
         self.effort = math.prod(widths) * (1 + self.order) + table.effort
         room = sum(axis.size + HEADER + 2 * stencil.PADDING for axis in self.axes) * (1 + self.order)
         self.scratch = banded.SCRATCH + room if d == 1 else LANES * (len(crossed) + room)

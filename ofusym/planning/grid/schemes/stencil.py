@@ -143,9 +143,22 @@ def _folded(axis: Any, t: float, reach: float) -> tuple[float, bool]:
     return select(t > top, top, select(t > bottom, t, bottom)), is_image
 
 
+@inlined
+def _landing(axis: Any, mean: float) -> int:
+    """The node at which a step along an exact axis ends."""
+    t, _ = _folded(axis, np.rint(select(abs(mean) < 1e12, mean, math.copysign(1e12, mean))), 0.0)
+    return int(select(t > axis.size - 1.0, axis.size - 1.0, select(t > 0.0, t, 0.0)))
+
+
 def _fill(axis: Any, mean: float, v: float, derivative: int, stencil: Any) -> None:
     """The stencil in every case. A mean or variance that is not finite gives a weight of NaN."""
     size, poison = axis.size, (mean - mean) + (v - v)
+    if axis.is_exact:
+        stencil.first, stencil.count, weights = _landing(axis, mean), 1, after(stencil)
+        for slot in range(1 + PADDING):
+            weights[slot] = 0.0
+        weights[0] = 1.0 + poison
+        return
     # Wider noise fills a closed axis evenly, and shows that an open one is too short.
     widest = size * size * select((axis.low_end == FREE) | (axis.high_end == FREE), 0.1, 4.0)
     v = select(v < widest, v, widest)

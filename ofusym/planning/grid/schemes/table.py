@@ -46,6 +46,7 @@ class Table:
             "low_end": low,
             "high_end": high,
             "is_monotone": is_monotone,
+            "is_exact": bool(grid.is_exact[k]),
             "fold": max(low, high) if max(low, high) in (MIRRORED, PERIODIC) else FREE,
             "fold_low": -math.inf if low == FREE else 0,
             "fold_high": math.inf if high == FREE else grid.cells[k],

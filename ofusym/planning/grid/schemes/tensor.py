@@ -31,7 +31,7 @@ def _write(setup: Any, count: int, stride: int, states: Any, drift: Any, place: 
                 v += noise[entry * stride + step] * noise[entry * stride + step]
             t = (states[k * stride + step] - axis.origin + eps * drift[k * stride + step]) * axis.per_unit
             v = v * eps * axis.per_unit * axis.per_unit - axis.averaged
-            is_quintic = (axis.is_monotone == 0) & is_plain(t, v, axis.size - 1.0)
+            is_quintic = ((axis.is_monotone | axis.is_exact) == 0) & is_plain(t, v, axis.size - 1.0)
             powers = moments(t - np.floor(t), v)
             for derivative in range(order + 1):
                 stencil = as_stencil(place)

@@ -1,0 +1,28 @@
+"""The prover lets a whole-number state take any real value in its range.
+
+What is proved for those holds for the model too. A counterexample must be one that the model has.
+"""
+
+from ofusym.language import Model
+from ofusym.proof.verdicts import Verdict, Witness, undecided
+
+
+def within_model(verdict: Verdict, model: Model) -> Verdict:
+    if verdict.is_refuted and (name := _fractional(verdict.witness, model)):
+        return undecided(f"it fails if {name} may be any real number, which it is not: {verdict.reason}")
+    return verdict
+
+
+def _fractional(witness: Witness | None, model: Model) -> str | None:
+    """A whole-number state that the witness may need between its values."""
+    for state in model.states:
+        if not state.is_whole:
+            continue
+        if witness is None or (witness.speed and state.name in witness.speed):
+            return state.name
+        values = [
+            point[state.name] for point in (witness.point, witness.other) if point and state.name in point
+        ]
+        if any(value % 1 or value > state.last for value in values):
+            return state.name
+    return None
