@@ -50,7 +50,9 @@ class ModelEnv(Env):
         tile, self._draws, self._paid = rows.tile(), np.zeros((1, system.draws)), np.zeros(1)
         self._state, self._action = tile[: rows.actions, 0], tile[rows.actions : rows.next_states, 0]
         sampler = system.step.sampler(model.truth(), is_sequential=False)
-        arguments = sampler, rows, tile, 0, np.empty(0), self._draws, 1, np.ones(1, int), self._paid
+        projection = system.constraints and system.constraints.after_formula(model.truth())
+        law = (projection.law.address, projection.data) if projection else (0, np.empty(0))
+        arguments = sampler, rows, tile, *law, self._draws, 1, np.ones(1, int), self._paid
         self._advance = partial(for_types_of(advance_many, *arguments), *arguments)
         actions = system.actions
         self._ranges = list(zip(actions.low.tolist(), actions.high.tolist(), actions.choices, strict=True))
@@ -69,18 +71,27 @@ class ModelEnv(Env):
         return start.astype(self._observed), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        """Pays eps*reward at the state before the move. A continuous action is clipped to its range."""
+        """Pays eps*reward at the state before the move. A continuous action is clipped to its range.
+
+        In a model with limits, the nearest allowed action is taken, and the info holds it as "action".
+        """
         if self._ranges:
             self._action[:] = self._decoded(action)
         self.np_random.standard_normal(out=self._draws)
         before, self._paid[0] = self._state.copy(), 0.0
         self._advance()
+        info = {}
+        if constraints := self._system.constraints:
+            if math.isnan(self._action[0]):
+                self._state[:] = before
+                constraints.require_allowed(before[:, None], self._action[:, None])
+            info["action"] = self._action.copy()
         paid = self._paid.item() * self._system.eps
         self._events += 1
         if not math.isfinite(paid):
             self._state[:] = before
             return before.astype(self._observed), 0.0, True, False, {"diverged": True}
-        return self._state.astype(self._observed), paid, False, self._events >= self._last_event, {}
+        return self._state.astype(self._observed), paid, False, self._events >= self._last_event, info
 
     def _decoded(self, action: Any) -> list[float]:
         try:

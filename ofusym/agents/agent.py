@@ -62,7 +62,14 @@ class Agent:
         point = _checked("state", state, self._system.states)
         self._replan_if_due()
         policy = self._learner.policy()
-        return policy[:, 0] if isinstance(policy, np.ndarray) else policy.follow(np.array(point)[:, None])
+        column, constraints = np.array(point)[:, None], self._system.constraints
+        if isinstance(policy, np.ndarray):
+            action = (constraints.nearest(column, policy[:, :1]) if constraints else policy)[:, 0]
+        else:
+            action = policy.follow(column)
+        if constraints:
+            constraints.require_allowed(column, action[:, None])
+        return action
 
     def observe(self, state: Any, action: Any, next_state: Any, dt: float | None = None) -> None:
         """Learn from one step, whoever chose the action. `dt` is the time it took, if the clock is fixed."""

@@ -22,8 +22,11 @@ class EquationCode:
         states, actions, _ = self.quantities.groups.values()
         self.inputs = {symbol: row for row, symbol in enumerate([*states, *actions])}
         self.rows = Rows.of(len(states), len(actions), len(model.draws))
-        self.feedback = {u: rule.expression for u, rule in zip(actions, model.feedback or (), strict=False)}
-        formulas = [*self.feedback.values(), *self.quantities["reward"].entries.values()]
+        self.policy = {u: rule.expression for u, rule in zip(actions, model.feedback or (), strict=False)}
+        # A step works the policy out itself, unless a projection has to come between the two.
+        self.feedback = {} if model.constraints else self.policy
+        formulas = [*self.policy.values(), *self.quantities["reward"].entries.values()]
+        formulas += self.quantities["limit"].entries.values()
         for equation in model.equations:
             formulas += [equation.drift, equation.mean, *equation.noise.values()]
         used = {model.eps, *nodes(formulas)}

@@ -1,5 +1,6 @@
 """The compiler's two entry points."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from functools import lru_cache
@@ -11,12 +12,14 @@ from ofusym.codegen.euler import EulerStep
 from ofusym.codegen.flow.moments import Moments
 from ofusym.codegen.flow.step import FlowStep
 from ofusym.codegen.quantities import nodes
-from ofusym.codegen.source import imports_for
+from ofusym.codegen.source import Program, imports_for
+from ofusym.errors import ModelError
 from ofusym.language import Model
 from ofusym.language.calculus import value_of
 from ofusym.language.model import State, Variable
 from ofusym.language.progressions import Progression
 from ofusym.runtime import cache, walls
+from ofusym.runtime.constraints import MOST_COMBINATIONS, Constraints, limited_choices
 from ofusym.runtime.lattice import Lattice
 from ofusym.runtime.pruning import prune
 from ofusym.runtime.system import Actions, Box, States, System
@@ -55,6 +58,7 @@ def compile_model(model: Model) -> System:
     is_whole = np.array([state.is_whole for state in model.states])
     start, lattices = _values(s.start for s in model.states), tuple(map(_lattice, equations.progressions))
     states = States(*_box(model.states), wall_codes, start, is_whole, lattices)
+    actions = Actions(*_box(model.actions), choices)
     step: EulerStep | FlowStep = equations
     # Where no drift or noise changes during a step, Euler's is exact.
     if model.clock == "fixed" and not (moments := Moments(model, equations)).is_constant:
@@ -62,7 +66,7 @@ def compile_model(model: Model) -> System:
     return System(
         file=model.source.file,
         states=states,
-        actions=Actions(*_box(model.actions), choices),
+        actions=actions,
         parameters=parameters,
         draws=step.rows.end - step.rows.draws,
         eps=eps,
@@ -70,6 +74,7 @@ def compile_model(model: Model) -> System:
         is_map=bool(is_whole.any()) or model.eps in set(nodes(e.drift for e in model.equations)),
         equations=equations,
         step=step,
+        constraints=_constraints(model, equations, actions) if model.constraints else None,
     )
 
 
@@ -106,6 +111,15 @@ def _values(constants: Iterable[sp.Expr]) -> np.ndarray:
 def _box(variables: Sequence[Variable]) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     names = tuple(variable.name for variable in variables)
     return names, _values(v.low for v in variables), _values(v.high for v in variables)
+
+
+def _constraints(model: Model, code: EulerStep, actions: Actions) -> Constraints:
+    places = [slack.place for slack in model.constraints]
+    if math.prod(len(choices) or 1 for choices in limited_choices(code, actions)) > MOST_COMBINATIONS:
+        message = f"the finite actions in limits have more than {MOST_COMBINATIONS:,} combinations"
+        raise ModelError(message, places[0], "give some of them a range: in [low, high]")
+    formula = code.writer.routine(Program("feedback", code.inputs, [], code.policy)) if code.policy else None
+    return Constraints(code, [state.name for state in model.states], actions, places, formula)
 
 
 def _lattice(values: Progression | None) -> Lattice | None:

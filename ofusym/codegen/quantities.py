@@ -40,15 +40,30 @@ class Quantities:
             "drift": Quantity((len(rows),), {(i,): equation.drift for i, equation in rows}),
             "noise": Quantity((len(rows), len(model.draws)), noise),
             "reward": Quantity((), {(): model.reward.expression if model.reward else sp.S.Zero}),
+            "limit": _vector([slack.expression for slack in model.constraints]),
         }
+        self._continuous = {action.symbol for action in model.actions if action.choices is None}
 
     def __getitem__(self, name: str) -> Quantity:
         if name == "covariance" and name not in self._known:
             self._known[name] = covariance_of(self["noise"])
+        elif name == "ridge" and name not in self._known:
+            self._known[name] = _vector([*self["limit"].entries.values(), *self._diagonal_kinks()])
         elif name not in self._known:
             parent, group = name.rsplit("/", 1)
             self._known[name] = self._derivative(self[parent], group)
         return self._known[name]
+
+    def _diagonal_kinks(self) -> list[sp.Expr]:
+        """What is zero on each kink or jump that runs across several continuous actions."""
+        written = (entry for name in ("reward", "drift", "noise") for entry in self[name].entries.values())
+        found: dict[sp.Expr, None] = {}
+        for node in nodes(written):
+            if isinstance(node, fn.Abs | fn.Sign | fn.Min | fn.Max | fn.Where):
+                margin = node.args[0] - node.args[1] if isinstance(node, fn.Min | fn.Max) else node.args[0]
+                if len(self._continuous.intersection(nodes([margin]))) > 1:
+                    found[margin] = None
+        return list(found)
 
     def _derivative(self, parent: Quantity, group: str) -> Quantity:
         position = {symbol: index for index, symbol in enumerate(self.groups[group])}
@@ -59,6 +74,10 @@ class Quantities:
             for symbol, slope in gradient(expression).items()
         }
         return Quantity((*parent.shape, len(position)), dict(sorted(entries.items())))
+
+
+def _vector(entries: Sequence[sp.Expr]) -> Quantity:
+    return Quantity((len(entries),), {(k,): entry for k, entry in enumerate(entries)})
 
 
 def covariance_of(noise: Quantity) -> Quantity:

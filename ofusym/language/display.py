@@ -61,6 +61,7 @@ def latex(model: Model) -> str:
         choices = [show(_decimal(choice)) for choice in action.choices or ()]
         listed = ", ".join(choices if len(choices) < 8 else [*choices[:2], r"\ldots", choices[-1]])
         lines.append(rf"{show(action.symbol)} &\in \left\{{{listed}\right\}}" if choices else within(action))
+    lines += [rf"0 &\le {show(numeric(slack.expression))}" for slack in model.constraints]
     lines += map(within, model.parameters)
     for symbol, exact in model.numbers.items():
         if symbol not in literals and symbol != PI:

@@ -233,6 +233,9 @@ class Expressions:
         raised = self._each(node, partial(terms.extreme, fn.Max), value, low)
         return self._each(node, partial(terms.extreme, fn.Min), raised, high)
 
+    def difference(self, node: Node, larger: np.ndarray, smaller: np.ndarray) -> np.ndarray:
+        return self._each(node, lambda a, b: terms.add(a, terms.negate(b)), larger, smaller)
+
     def _reduce(self, node: Node, reducer: Callable[..., Term], value: np.ndarray) -> np.ndarray:
         self.scope.spend(value.size, self.place(node))
         return np.array(self._admit(node, reducer(*value.flat)))
@@ -260,7 +263,7 @@ class Expressions:
         for left, relation, right in zip(sides, test.children[1::2], sides[1:], strict=False):
             # `a <= b` is the negation of `a > b`, so it swaps the branches.
             larger, smaller = (left, right) if relation in (">", "<=", "≤") else (right, left)
-            margin = self._each(test, lambda a, b: terms.add(a, terms.negate(b)), larger, smaller)
+            margin = self.difference(test, larger, smaller)
             order = (value, otherwise) if relation in ("<", ">") else (otherwise, value)
             value = self._each(node, terms.where, margin, *order)
         return value

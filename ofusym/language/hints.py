@@ -6,7 +6,10 @@ from collections.abc import Collection
 from ofusym.errors import did_you_mean
 from ofusym.language.functions import FUNCTION_NAMES
 
-KEYWORDS = ("state", "action", "param", "const", "let", "clock", "d", "next", "reward", "cost", "lyapunov")
+KEYWORDS = (
+    *("state", "action", "param", "const", "let", "clock"),
+    *("d", "next", "reward", "cost", "limit", "lyapunov"),
+)
 CLOCK = "the time step is set by a line such as 'clock fixed(0.05)', or by --set eps=0.05"
 _FORMS = {
     "state": "state x = 0, or state x in [0, 1] clipped = 0, or state n in {0..20} = 0",
@@ -19,6 +22,7 @@ _FORMS = {
     "next": "next(x) = 0.9*x + dW",
     "reward": "reward = -x^2 - u^2",
     "cost": "cost = x^2 + u^2",
+    "limit": "limit u + v <= 1, or limit 0 <= u <= x, or limit u + v = 1",
 }
 _COMMENT, _NOISE = "a comment starts with #", "noise is written dW, or dW1, dW2, ... for several"
 _CONTINUED = "a statement continues on the next line only inside brackets"
@@ -30,6 +34,7 @@ _STARTS = {
     r"[^,=(\[]*,[^=]*$": "this looks like a log; a model is an .ofu file, and comes first in a command",
     r"d\w+\s*/\s*dt|\w+'|.*=.*\b(dt|dW)\b": f"write an equation as {_FORMS['d']}, or {_FORMS['next']}",
     r"(control|input)\b": "did you mean 'action'?",
+    r"(constraint|subject|require)\b": "did you mean 'limit'?",
     r"(maximi|minimi|objective)": "write 'reward = ...' or 'cost = ...'",
 }
 _INTRUDERS = {
@@ -71,7 +76,7 @@ def for_intruder(before: str, rest: str, keyword: str | None, follows_operand: b
         return cure
     if before.endswith("/") and rest.startswith("/"):
         return _COMMENT
-    if rest.startswith(("==", "!=")):
+    if rest.startswith(("==", "!=")) and keyword != "limit":
         return "compare with <, <=, > or >="
     if follows_operand and re.match(r"(?!in\b)[\w(]", rest):
         return "an operator is missing: write 2*x, not 2x"

@@ -13,6 +13,7 @@ import numpy as np
 from ofusym.errors import ModelError, Place
 from ofusym.files import PathLike
 from ofusym.language import limits
+from ofusym.language.constraints import constraints
 from ofusym.language.declarations import DECLARING, Declarations
 from ofusym.language.equations import equations, feedback, formula
 from ofusym.language.model import Model, Source
@@ -87,6 +88,7 @@ def from_source(source: Source) -> Model:
         equations=moves,
         reward=formula(scope, of_kind("objective"), "the reward", ("dt", "noise")),
         lyapunov=formula(scope, of_kind("lyapunov"), "lyapunov", ("action", "parameter", "dt", "noise")),
+        constraints=constraints(scope, of_kind("limit")),
         feedback=None if source.policy is None else feedback(scope, source.policy, declared.actions),
     )
     require_whole(model)

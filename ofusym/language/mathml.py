@@ -18,7 +18,8 @@ _MOST_PIECES = 400  # in one line
 _GROUPS = {
     **dict.fromkeys(("equation", "let"), "Dynamics"),
     "objective": "Objective",
-    **{"state": "States", "action": "Actions", "param": "Unknowns", "const": "Constants"},
+    **{"state": "States", "action": "Actions", "limit": "Limits"},
+    **{"param": "Unknowns", "const": "Constants"},
     **{"clock": "Clock", "lyapunov": "Lyapunov function"},
 }
 _SIGNS = {"PLUS": "+", "MINUS": "−", "<=": "≤", ">=": "≥"}
@@ -50,6 +51,8 @@ def _statement(node: Node) -> Pieces:
             return [_word(kind.lower()) + name + equals, *_pieces(value)]
         case "objective", [kind, value]:
             return [_word(kind.lower()) + equals, *_pieces(value)]
+        case "limit", [value, other]:
+            return [*_pieces(value), *(_prefixed(equals, _pieces(other)) if other else [])]
         case "lyapunov", [value]:
             return [_name("V") + equals, *_pieces(value)]
         case "const" | "let", [name, _, value]:

@@ -110,6 +110,7 @@ class Model:
     equations: tuple[Equation, ...]  # one for each state
     reward: Formula | None
     lyapunov: Formula | None
+    constraints: tuple[Formula, ...] = ()  # from `limit`: allowed actions keep each at or above zero
     # From `with_policy`: a formula for each action, already kept inside the action's range.
     feedback: tuple[Formula, ...] | None = None
 

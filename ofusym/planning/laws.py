@@ -93,9 +93,11 @@ def in_space(count: int, tile: Any, data: Any) -> None:
             _locate(table, point, 3, d),
         )
         values = at(table, RECORDS + d * AXIS + m * (SLOPES + d))
+        nearest, has_jump = 0, False
+        for k in range(d):
+            nearest = nearest * places[k][3] + places[k][0] + (places[k][1] > 0.5)
         for action in range(m):
-            limits = at(table, RECORDS + d * AXIS + action * (SLOPES + d))
-            mean, least, most, nearest, heaviest = 0.0, np.inf, -np.inf, 0.0, -1.0
+            mean, least, most = 0.0, np.inf, -np.inf
             for corner in range(1 << d):
                 node, weight = 0, 1.0
                 for k in range(d):
@@ -104,10 +106,14 @@ def in_space(count: int, tile: Any, data: Any) -> None:
                     node = node * nodes + cell + (side & (part > 0.0))  # at a node, the next has no say
                     weight *= select(side > 0, part, 1.0 - part)
                 value = values[node * m + action]
-                mean, nearest = mean + weight * value, select(weight > heaviest, value, nearest)
+                mean += weight * value
                 least, most = select(value < least, value, least), select(value > most, value, most)
-                heaviest = select(weight > heaviest, weight, heaviest)
-            value = select(most - least >= limits[JUMP], nearest, mean)
+            has_jump |= most - least > table[RECORDS + d * AXIS + action * (SLOPES + d) + JUMP]
+            point[(d + action) * LANES] = select(most > least, mean, least)
+        # The actions jump together: one from each side could break a limit, or pay a fixed cost for nothing.
+        for action in range(m):
+            limits = at(table, RECORDS + d * AXIS + action * (SLOPES + d))
+            value = select(has_jump, values[nearest * m + action], point[(d + action) * LANES])
             for k in range(d):
                 value += select(limits[SLOPES + k] != 0.0, limits[SLOPES + k] * places[k][2], 0.0)
             point[(d + action) * LANES] = within(value, limits[LOW], limits[HIGH])

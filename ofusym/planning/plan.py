@@ -68,8 +68,10 @@ class Plan:
 
     def policy(self, state: Any) -> np.ndarray:
         """The optimal action, or one a row."""
-        actions = self.controller(self._columns(state)).T
-        return actions if np.ndim(state) == 2 else actions[0]
+        actions = self.controller(states := self._columns(state))
+        if self.system.constraints:
+            self.system.constraints.require_allowed(states, actions)
+        return actions.T if np.ndim(state) == 2 else actions[:, 0]
 
     def bias(self, state: Any) -> Any:
         """The total extra reward from starting here; its stationary mean is zero."""

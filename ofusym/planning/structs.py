@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ofusym.runtime.structs import Doubles, Struct
+from ofusym.runtime.projection import Projection
+from ofusym.runtime.structs import Doubles, Integers, Struct
 
 
 class Axis(Struct):
@@ -29,6 +30,9 @@ class Scan(Struct):
     rounds: int  # of polishing
     limits: Doubles
     step: Doubles
+    face_count: int
+    faces: Integers
+    projection: Projection
 
 
 class Quadratic(Struct):

@@ -43,7 +43,7 @@ def check(
         defined = within_model(_attempt(steps.defined, 1), system.model)
         walls_stretch, reach = steps.walls_stretch(), None
         with budget.optional():
-            reach = steps.radius(horizon, delta)
+            reach = None if model.constraints and system.model.feedback else steps.radius(horizon, delta)
     conclusion = conclude(conditions, defined, steps.success, bool(system.actions), walls_stretch)
     if system.model.feedback:
         conclusion = f"under this policy: {conclusion}"

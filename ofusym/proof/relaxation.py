@@ -1,4 +1,4 @@
-"""The prover lets a whole-number state take any real value in its range.
+"""The prover lets a whole-number state take any real value in its range, and ignores limits on the actions.
 
 What is proved for those holds for the model too. A counterexample must be one that the model has.
 """
@@ -8,6 +8,10 @@ from ofusym.proof.verdicts import Verdict, Witness, undecided
 
 
 def within_model(verdict: Verdict, model: Model) -> Verdict:
+    if model.constraints and model.feedback:
+        return undecided("the limits can change the policy's actions; check the model without the policy")
+    if model.constraints and verdict.is_refuted:
+        return undecided(f"it fails if the limits are ignored: {verdict.reason}")
     if verdict.is_refuted and (name := _fractional(verdict.witness, model)):
         return undecided(f"it fails if {name} may be any real number, which it is not: {verdict.reason}")
     return verdict

@@ -3,6 +3,9 @@
 A quantity is named by a string: "drift" (states), "noise" (states by draws), "covariance" (the lower
 triangle of noise @ noise.T) or "reward" (a scalar), followed by any derivatives, each of which adds an
 axis: "drift/parameters", "reward/actions/actions". Kernels compute only the entries that can be non-zero.
+
+The equations also have "limit", a vector that allowed actions keep at or above zero, and "ridge": the same,
+followed by whatever is zero on a kink that runs across several continuous actions.
 """
 
 from collections.abc import Hashable, Mapping

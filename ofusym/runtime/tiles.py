@@ -153,6 +153,10 @@ class Controller:
         """One for a new run, which remembers what this one does now."""
         return replace(self, data=self.data.copy()) if self.memory else self
 
+    def __deepcopy__(self, memo: Any) -> "Controller":
+        """The data may be a struct, whose copy would not keep alive what it points to."""
+        return self.started()
+
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """The actions at many points, one column each. It is for a controller with no memory."""
         states = doubles(states)

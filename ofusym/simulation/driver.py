@@ -124,7 +124,10 @@ class _Job:
 
     def run_all(self, threads: int) -> list[Run]:
         runs = self._schedule.runs
-        alone = runs if self.log or self._is_random else min(runs, self.recorded_runs)
+        # A projection works lane by lane anyway, and only a run alone notices that it found nothing.
+        alone = (
+            runs if self.log or self._is_random or self.system.constraints else min(runs, self.recorded_runs)
+        )
         groups = [range(run, run + 1) for run in range(alone)]
         if together := runs - alone:
             count = min(together, threads * math.ceil(together / (LANES * threads)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ofusym.errors import Place
+from ofusym.errors import ModelError, Place
 from ofusym.language import Model
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
@@ -31,6 +31,7 @@ class Stretch:
     total: float  # of the rewards, added in order to the total that `preview` was given
     broken_state: int | None  # the state that the event after these would make NaN or infinite
     broken_value: float = 0.0
+    refusal: ModelError | None = None  # if the cause is that the limits allow no action
 
 
 class Plant:
@@ -41,6 +42,7 @@ class Plant:
 
     def __init__(self, system: System, theta: np.ndarray, schedule: Schedule, run: int) -> None:
         self._system, self._sampler = system, system.step.sampler(theta, is_sequential=True)
+        self._unplanned = system.constraints and system.constraints.after_formula(theta)
         self._rng = schedule.stream(run, Purpose.NOISE)
         self._unused_noise = np.empty((0, system.draws))
         self._tile = system.step.rows.tile()
@@ -55,7 +57,7 @@ class Plant:
 
     def preview(self, policy: Controller | np.ndarray | None, count: int, total: float = 0.0) -> Stretch:
         """The policy is a controller, the actions themselves, or None for the system's own feedback."""
-        system = self._system
+        system, before = self._system, total
         if (missing := count - len(self._unused_noise)) > 0:
             fresh = np.empty((missing, system.draws))
             fill_with_normals(self._rng, fresh.reshape(-1))
@@ -64,8 +66,13 @@ class Plant:
         records.durations[:] = system.eps
         if isinstance(policy, np.ndarray):
             records.actions[:], policy = policy, None
-        code = self._sampler, records.rows, self._tile, *_law(policy)
+        code = self._sampler, records.rows, self._tile, *_law(policy or self._unplanned)
         sound, total = advance_one(*code, self.state, self._unused_noise, records.table, rewards, total)
+        # A test in the equations can swallow the NaN that stands for no action.
+        if system.constraints and (is_stuck := np.isnan(records.actions[0, : sound + 1])).any():
+            sound = int(is_stuck.argmax())
+            refusal, made = system.constraints.refusal(records.states[:, sound]), rewards[:sound]
+            return Stretch(records.take(slice(sound)), policy, made, before + made.sum(), 0, np.nan, refusal)
         if sound == count:
             return Stretch(records, policy, rewards, total, None)
         reached = records.next_states[:, sound]
@@ -125,6 +132,8 @@ def _law(policy: Controller | None) -> tuple[int, np.ndarray]:
 def describe_break(model: Model, stretch: Stretch, plant: Plant) -> str:
     """Name the event and the equation at which a run stopped. Call it after accepting the stretch."""
     assert stretch.broken_state is not None
+    if (refusal := stretch.refusal) and refusal.place:
+        return f"at event {plant.events + 1}, {refusal.message} ({refusal.place.file}:{refusal.place.line})"
     name, place = model.states[stretch.broken_state].name, model.equations[stretch.broken_state].place
     return describe_fault(
         model, f"the equation for '{name}'", place, stretch.broken_value, plant.events, plant.state

@@ -32,7 +32,8 @@ class Form:
         self.has_own_noise = np.isin(axes, written.entries("noise")[:, 0])
         self.is_continuous = np.array([choices is None for choices in system.actions.choices], dtype=bool)
         self.is_quadratic_in_action = (
-            written.degree("drift", "actions") <= 1
+            system.constraints is None
+            and written.degree("drift", "actions") <= 1
             and written.degree("noise", "actions") == 0
             and written.degree("reward", "actions") <= 2
         )
@@ -43,6 +44,10 @@ class Form:
         quantities = itertools.product(("drift", "noise", "reward"), ("states", "actions"))
         has_kinks = any(self._written.has_kinks(*pair) for pair in quantities)
         return self.is_quadratic_in_action and bool(self.is_continuous.all()) and not has_kinks
+
+    @cached_property
+    def has_kinks_in_action(self) -> bool:
+        return any(self._written.has_kinks(quantity, "actions") for quantity in ("drift", "noise", "reward"))
 
     @cached_property
     def is_separable(self) -> bool:

@@ -15,6 +15,7 @@ from ofusym.runtime.tiles import Controller
 
 _SPLIT = 16  # pieces of a cell that a kink or a jump of a one-state policy lies in
 _RIM_MASS = (1e-5, 1e-3)  # the most that a rim may hold, for one state and for more
+_STEEPEST = 8  # times the upper quartile of the changes; at a false jump, little is lost by the nearest node
 _BATCH = 4096
 
 
@@ -103,6 +104,8 @@ class Layer:
             ]
         per_unit = cells / (self.high - self.low)
         jumps = spans * problem.form.is_continuous / (32 if len(axes) == 1 else 3)
+        if len(axes) > 1 and problem.form.has_kinks_in_action:
+            jumps = np.minimum(jumps, [_least_jump(values, ~grid.is_exact) for values in shaped])
         turns = np.where(grid.is_exact, np.rint(problem.periods * per_unit), problem.periods * per_unit)
         records = np.stack([self.low, per_unit, cells, turns, grid.is_exact], 1)
         bounds = np.column_stack([limits.low, limits.high, jumps, slopes])
@@ -155,6 +158,19 @@ class Layer:
         return self.problem.eps * np.fmax(gaps, 0.0)
 
 
+def _least_jump(values: np.ndarray, is_real: np.ndarray) -> float:
+    """A change across a cell that is far more than the action's slope accounts for.
+
+    A fixed cost makes an action jump by any share of its range, and values between pay it for little.
+    """
+    usual = 0.0
+    for k in np.flatnonzero(is_real):
+        changes = np.abs(np.diff(values, axis=k))
+        if (changes := changes[changes > 1e-6 * np.ptp(values)]).size:
+            usual += float(np.quantile(changes, 0.75))
+    return _STEEPEST * usual or np.inf
+
+
 def controller(layers: Sequence[Layer]) -> Controller:
     """Each layer serves the states that those before it do not hold."""
     tables = [layer.table.copy() for layer in layers]
@@ -162,4 +178,5 @@ def controller(layers: Sequence[Layer]) -> Controller:
         table[laws.NEXT] = len(table)
     problem = layers[0].problem
     law = laws.on_line if problem.dimension == 1 and not problem.lattices else laws.in_space
-    return Controller(law, np.concatenate(tables), len(problem.system.actions))
+    policy = Controller(law, np.concatenate(tables), len(problem.system.actions))
+    return problem.system.constraints.after(policy) if problem.system.constraints else policy

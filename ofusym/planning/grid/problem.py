@@ -40,6 +40,8 @@ class Problem:
         self.dimension, self.start = len(system.states), system.states.start
         self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)
         self.limits = np.stack([system.states.low, system.states.high], 1)
+        if system.constraints and (refusal := system.constraints.refusal(self.start)):
+            raise refusal
         self.lattices = exact.lattices_of(system, equation)
         self.idle = candidates.idle(system.actions)
         code = system.step if equation == "jump" else system.equations
@@ -64,9 +66,13 @@ class Problem:
     def probe(
         self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray, kernel: Kernel | None = None
     ) -> np.ndarray:
-        """The kernel's rows for every action at every point: (rows, actions, points)."""
+        """The kernel's rows for every action at every point, within the limits: (rows, actions, points)."""
         states, repeated = np.tile(points, actions.shape[1]), np.repeat(actions, points.shape[1], 1)
+        if constraints := self.system.constraints:
+            repeated = constraints.nearest(states, repeated)
         rows = (kernel or self.kernel).packed(states, repeated, theta)
+        if constraints:
+            rows[:, np.isnan(repeated[0])] = np.nan
         return rows.reshape(len(rows), actions.shape[1], points.shape[1])
 
     def glance(self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray) -> np.ndarray:

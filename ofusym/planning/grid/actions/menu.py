@@ -1,16 +1,22 @@
 """Which actions the search tries, and how far it lets an unbounded one go."""
 
 import math
+from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ofusym.planning.grid.actions.faces import faces_of
 from ofusym.planning.grid.candidates import each_alone, one_at_a_time, spanning
 from ofusym.planning.grid.mesh import Grid, lattice
 from ofusym.planning.grid.problem import Problem
 from ofusym.planning.structs import Scan
+from ofusym.runtime.constraints import projection_for
+from ofusym.runtime.projection import Projection
+from ofusym.runtime.system import System
 
 _MOST_CANDIDATES = 2048
+_MOST_LIMITED = 100_000  # a joint limit stops a search that changes one finite action at a time
 _POLISHING_ROUNDS = 24
 _LADDER = 2.0 ** np.arange(-60, 61, 1.5)
 _LEASH = 1000  # times the largest size at which an unbounded action is seen to do anything useful
@@ -63,6 +69,8 @@ class Menu:
         steps = problem.form.is_continuous * self.scales / (2 * count - 2)
         rounds = _POLISHING_ROUNDS if continuous else 0
         borrows = continuous > 0 and (count > 5 or continuous < len(actions))
+        faces, projection = _ridges(problem.system)
+        most = _MOST_LIMITED if problem.system.constraints and combinations > 1 else _MOST_CANDIDATES
         if problem.form.is_separable and count == 3:
             # One parabola for each action is then all but exact; the ends are for parabolas that open upward.
             ends = [
@@ -70,7 +78,7 @@ class Menu:
                 for v, span in zip(values, actions.high - actions.low, strict=True)
             ]
             scanned, steps, rounds = one_at_a_time(ends), steps / 8, 1 if problem.dimension > 1 else rounds
-        elif math.prod(map(len, values)) <= _MOST_CANDIDATES:
+        elif math.prod(map(len, values)) <= most:
             scanned = lattice(values).T
         else:
             scanned = np.vstack([one_at_a_time(values)] * 2)
@@ -82,6 +90,9 @@ class Menu:
             rounds=rounds,
             limits=self.limits,
             step=steps,
+            face_count=len(faces),
+            faces=faces,
+            projection=projection,
         )
 
     def _quadratic_scan(self, problem: Problem, grid: Grid, most: int) -> int:
@@ -92,6 +103,14 @@ class Menu:
         drift = problem.probe(grid.points(0.5), trials, problem.reference)[: problem.dimension, :, 0]
         share = np.nan_to_num(problem.eps * np.ptp(drift, axis=1) / grid.width).max()
         return int(np.clip(24 * share, 3, most)) | 1
+
+
+@lru_cache(maxsize=16)
+def _ridges(system: System) -> tuple[np.ndarray, Projection]:
+    faces = faces_of(system)
+    if not (system.constraints or len(faces)):
+        return faces, Projection.blank()
+    return faces, projection_for(system.equations, "ridge", system.actions)
 
 
 _LATEST: WeakKeyDictionary[Problem, Menu] = WeakKeyDictionary()

@@ -244,6 +244,8 @@ def breakdown(explorer: Explorer, field: Field) -> str:
         return "policy iteration overflowed: the gain appears to be infinite"
     nodes = nodes[:, ~is_finite]
     nearest = nodes[:, np.abs((nodes.T - problem.start) / field.grid.width).sum(1).argmin()]
+    if (constraints := problem.system.constraints) and (refusal := constraints.refusal(nearest)):
+        return f"{refusal.message}; {refusal.cure}"
     names = problem.system.states.names
     place = ", ".join(f"{name} = {x:.4g}" for name, x in zip(names, nearest, strict=True))
     return f"the model is not finite at {place}; give the states ranges that exclude it"
@@ -252,7 +254,8 @@ def breakdown(explorer: Explorer, field: Field) -> str:
 def _fenced(explorer: Explorer, grid: Grid, is_fenced: np.ndarray) -> str:
     k, end = np.argwhere(is_fenced)[0]
     name = explorer.problem.system.states.names[k]
-    return f"{name} reaches {grid.box[k, end]:.4g}, beyond which the model is not finite; give it a range"
+    flaw = "is not finite" + (" or its limits allow no action" if explorer.problem.system.constraints else "")
+    return f"{name} reaches {grid.box[k, end]:.4g}, beyond which the model {flaw}; give it a range"
 
 
 def _escape(explorer: Explorer, gains: list[float], streak: np.ndarray) -> str:
