@@ -50,11 +50,9 @@ def compile_model(model: Model) -> System:
         prune(folder)
     wall_codes = np.array([_wall_code(state) for state in model.states], dtype=np.int64)
     choices = tuple(None if action.choices is None else _values(action.choices) for action in model.actions)
-    equations, parameters, eps = (
-        EulerStep(model),
-        Box(*_box(model.parameters)),
-        value_of(model.numbers[model.eps]),
-    )
+    equations = EulerStep(model)
+    parameters = Box(*_box(model.parameters))
+    eps = value_of(model.numbers[model.eps])
     is_whole = np.array([state.is_whole for state in model.states])
     start, lattices = _values(s.start for s in model.states), tuple(map(_lattice, equations.progressions))
     states = States(*_box(model.states), wall_codes, start, is_whole, lattices)
