@@ -67,7 +67,7 @@ def _decide(system: System, steps: Steps, required: tuple[str, ...]) -> ByName[V
     for name in sorted(plan, key=lambda name: name not in required):
         if verdicts[name] == late:
             verdicts[name] = _attempt(plan[name][0], 0.95)
-    return ByName({name: within_model(verdicts[name], system.model) for name in CONDITIONS})
+    return ByName({name: within_model(verdicts[name], system.model, name) for name in CONDITIONS})
 
 
 def _attempt(decide: Callable[[], Verdict], share: float) -> Verdict:

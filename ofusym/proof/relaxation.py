@@ -6,13 +6,17 @@ What is proved for those holds for the model too. A counterexample must be one t
 from ofusym.language import Model
 from ofusym.proof.verdicts import Verdict, Witness, undecided
 
+# A counterexample to these may rest on a slope, and so on values beside those that its witness names.
+_BY_SLOPES = "dynamics_lipschitz", "reward_lipschitz", "contraction", "limit_drift"
 
-def within_model(verdict: Verdict, model: Model) -> Verdict:
+
+def within_model(verdict: Verdict, model: Model, condition: str = "") -> Verdict:
     if model.constraints and model.feedback:
         return undecided("the limits can change the policy's actions; check the model without the policy")
     if model.constraints and verdict.is_refuted:
         return undecided(f"it fails if the limits are ignored: {verdict.reason}")
-    if verdict.is_refuted and (name := _fractional(verdict.witness, model)):
+    witness = None if condition in _BY_SLOPES else verdict.witness
+    if verdict.is_refuted and (name := _fractional(witness, model)):
         return undecided(f"it fails if {name} may be any real number, which it is not: {verdict.reason}")
     return verdict
 

@@ -157,7 +157,9 @@ class GridPlanner:
         """The solution on the coarsest grid that agrees with the next, or a monotone one; and its error."""
         level, coarser, change = self._level, None, math.inf
         reserve = _RESERVE_NODES if level == 1 and self._problem.form.is_degenerate else ()
-        for nodes in _NODES[level] + reserve:
+        # An exact axis is not refined, which leaves room for finer steps along the others.
+        ladder = max(level - bool(guess.grid.exact), 0)
+        for nodes in _NODES[ladder] + reserve:
             if nodes in reserve and change < _USABLE:
                 break
             grid = explorer.defined(box, nodes, guess.mode)
@@ -167,7 +169,7 @@ class GridPlanner:
                 continue
             if coarser is not None:
                 change = abs(field.gain - coarser.gain) / field.scale
-                if change < min(_ACCURACY[level] * (1 if nodes <= _USUAL_NODES[level] else 30), 0.02):
+                if change < min(_ACCURACY[level] * (1 if nodes <= _USUAL_NODES[ladder] else 30), 0.02):
                     return coarser, change
             coarser = field
         if change < _USABLE:
