@@ -153,7 +153,9 @@ def _observation_space(states: States) -> Any:
         return spaces.Box(states.low, states.last, dtype=np.float64)
     if np.isfinite(states.last - states.low).all():
         return spaces.MultiDiscrete(states.last - states.low + 1, start=states.low)
-    return spaces.Box(states.low, states.last, dtype=np.int64)
+    # Gymnasium mangles an infinite end of an integer Box. Doubles stop counting at this one.
+    low, high = np.clip([states.low, states.last], -(2**53), 2**53).astype(np.int64)
+    return spaces.Box(low, high, dtype=np.int64)
 
 
 def _action_space(actions: Actions) -> Any:

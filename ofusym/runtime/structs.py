@@ -92,6 +92,10 @@ class Struct:
         self._bytes = struct.pack(self._format, *words)
         self.address = self._hold(np.frombuffer(bytearray(self._bytes)))
 
+    def replaced(self, **changes: Any) -> Self:
+        fields = {name: value for name, value in vars(self).items() if name in self.type.fields}
+        return type(self)(**fields | changes)
+
     def as_doubles(self) -> np.ndarray:
         """To pass where doubles are expected. The array keeps the struct alive."""
         memory = (ctypes.c_double * (self.type.size // 8)).from_address(self.address)

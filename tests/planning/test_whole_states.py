@@ -116,6 +116,8 @@ def test_the_environment_shows_whole_numbers_and_stops_them_at_their_ends():
     assert seen.tolist() == [12, 6] and env.observation_space.contains(seen)
     with pytest.raises(ModelError, match="start state"):
         env.reset(options={"state": [0.5, 5]})
+    endless = ofusym.make_env(ofusym.parse("state n in {-inf..inf} = -3\nnext(n) = n + 1\ncost = n"))
+    assert endless.observation_space.contains(endless.reset()[0])
 
 
 def test_check_gives_no_counterexample_between_whole_numbers():

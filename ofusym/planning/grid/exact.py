@@ -14,7 +14,6 @@ Lattices = Mapping[int, Lattice]  # by axis
 
 # The combinations of values that leave the largest grid enough nodes for 0, 1, 2 and 3 other axes.
 _MOST_COMBINATIONS = (250_000, 2000, 400, 50)
-_MOST_ALONE = 4200  # one state's transitions are held as a full matrix
 _FIRST_REACH = 16  # values on each side of the start; they are cheap, and a small box can hide a better cycle
 _ROUNDING = 1e-6  # of a cell
 
@@ -62,9 +61,6 @@ def _affordable(spans: Mapping[int, np.ndarray], dimension: int) -> dict[int, np
     """The axes with the most values give way first, since interpolation suits those best."""
     counts = {k: span[1] - span[0] + 1 for k, span in spans.items()}
     kept = sorted(counts, key=counts.__getitem__)
-    while kept:
-        most = _MOST_ALONE if dimension == 1 else _MOST_COMBINATIONS[dimension - len(kept)]
-        if np.prod([counts[k] for k in kept]) <= most:
-            break
+    while kept and np.prod([counts[k] for k in kept]) > _MOST_COMBINATIONS[dimension - len(kept)]:
         kept.pop()
     return {k: spans[k] for k in sorted(kept)}

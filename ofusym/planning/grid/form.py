@@ -14,6 +14,7 @@ from ofusym.runtime.kernels import Code
 from ofusym.runtime.system import System
 
 _GROUPS = "states", "actions", "parameters"
+_FEW = 50  # values; among more, noise that drives a state spreads it as it would a real one
 
 
 class Form:
@@ -28,7 +29,9 @@ class Form:
         self.shared = {(i, j): (k, other) for (i, (k, draw)), (j, (other, same)) in pairs if draw == same}
         self.kernel_noise_varies = code.degree("noise", *_GROUPS) > 0
         self.noise_varies = written.degree("noise", *_GROUPS) > 0
-        self._is_discrete = np.array([lattice is not None for lattice in system.states.lattices])
+        self._is_discrete = system.states.is_whole | [
+            own is not None and own.last - own.first < _FEW for own in system.states.lattices
+        ]
         self.has_own_noise = np.isin(axes, written.entries("noise")[:, 0])
         self.is_continuous = np.array([choices is None for choices in system.actions.choices], dtype=bool)
         self.is_quadratic_in_action = (

@@ -43,6 +43,9 @@ class Problem:
         if system.constraints and (refusal := system.constraints.refusal(self.start)):
             raise refusal
         self.lattices = exact.lattices_of(system, equation)
+        for k, lattice in self.lattices.items():
+            if not self.periods[k]:
+                self.limits[k] = lattice.value(np.array([lattice.first, lattice.last]))
         self.idle = candidates.idle(system.actions)
         code = system.step if equation == "jump" else system.equations
         self.is_followed = code is not system.equations

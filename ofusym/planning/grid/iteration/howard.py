@@ -102,7 +102,7 @@ def iterate(
     state = progress[0]
     state["scale"], state["damping"], state["easing"] = hint.scale, damping, pace.easing
     state["tolerance"], state["slack"], state["floor"] = tolerance, slack, floor
-    if isinstance(scheme, Jump) and scheme.problem.dimension == 1:
+    if isinstance(scheme, Jump) and scheme.is_banded:
         reward, mass = _on_line(scheme, theta, progress, bias, actions, pace.iterations)
     else:
         from ofusym.planning.grid.iteration.newton import iterate_anywhere

@@ -12,6 +12,7 @@ from ofusym.planning.grid.schemes.diffusion import Differences
 from ofusym.planning.grid.schemes.scheme import SOLVED, Generator, Scheme
 
 _MOST_PRODUCTS = 240
+_SCAN_EVERY = 5  # steps; a scan costs about as much as the polishing between two
 _SHIFT = 0.1  # of the preconditioner, relative to the rate
 
 
@@ -143,8 +144,12 @@ def iterate_anywhere(
     """Updates `state`, `bias` and `actions` as `banded.iterate` does. Returns the reward and the mass."""
     scale, damping, tolerance, slack = state["scale"], state["damping"], state["tolerance"], state["slack"]
     gain, progress, leniency = math.nan, _Stalls(scheme), _leniency(mass, tolerance)
+    # From a good guess, most steps need only polish. Every few steps scan, and so does the last.
+    local, residual = None if mass is None else scheme.local, math.inf
     for remaining in range(iterations, -1, -1):
-        outputs = scheme.improve(theta, bias, actions, slack)
+        is_due = remaining % _SCAN_EVERY == 0 and remaining < iterations
+        searcher = scheme if local is None or is_due or residual <= tolerance else local
+        outputs = searcher.improve(theta, bias, actions, slack)
         reward, values = outputs[-2:]
         anchor = int(bias.argmax()) if scheme.shape is None else scheme.centre
         if scheme.leak is not None:
@@ -158,8 +163,9 @@ def iterate_anywhere(
         weights = leniency * (weights + max(scale, abs(gain), 1e-3 * weights.mean(), state["floor"]))
         residual, chain = float((np.abs(values - gain) / weights).max()), Chain(scheme, outputs)
         is_damped = damping > 1e-3 * chain.rate
+        may_stop = slack >= 0 and searcher is scheme
         if not remaining or (
-            slack >= 0 and (residual <= tolerance or progress.has_stalled(residual, actions, is_damped))
+            may_stop and (residual <= tolerance or progress.has_stalled(residual, actions, is_damped))
         ):
             break
         rtol = min(max(0.1 * residual, 0.3 * tolerance / max(residual, tolerance)), 0.03)

@@ -9,6 +9,8 @@ import numpy as np
 
 from ofusym.planning.grid.schemes.scheme import Generator
 
+_LEAST_SHIFT = 1e-12  # of the rate of steps; much less would be lost in rounding, and leave G singular
+
 
 class Successors:
     def __init__(self, generator: Generator, size: int, eps: float) -> None:
@@ -20,6 +22,6 @@ class Successors:
         from scipy.sparse import csc_array
         from scipy.sparse.linalg import splu
 
-        nodes = self._nodes
+        nodes, shift = self._nodes, max(shift, _LEAST_SHIFT * self._rate)
         entries = np.repeat([shift + self._rate, -self._rate], len(nodes))
         return splu(csc_array((entries, (np.tile(nodes, 2), np.concatenate([nodes, self._next])))))

@@ -36,7 +36,7 @@ def _score(count: int, first: int, points: int, tile: Any, setup: Any, table: An
         w = quintic(moments(work[lane] - np.floor(work[lane]), work[LANES + lane]))
         work[2 * LANES + lane], work[3 * LANES + lane], work[4 * LANES + lane] = w[0], w[1], w[2]
         work[5 * LANES + lane], work[6 * LANES + lane], work[7 * LANES + lane] = w[3], w[4], w[5]
-    rate, is_high_order = 1.0 / eps, not (axis.is_monotone | axis.is_exact)
+    rate, is_high_order = 1.0 / eps, not axis.is_monotone
     for lane in range(count):
         t, v, total = work[lane], work[LANES + lane], 0.0
         if is_high_order & is_plain(t, v, last):

@@ -28,6 +28,7 @@ class Jump(Scheme):
         """`extra` lengthens the series and the rule for correlated noise."""
         super().__init__(problem, grid, is_monotone, shape)
         d, starts = problem.dimension, problem.form.noise_starts
+        self.is_banded = d == 1 and not grid.exact
         split = covariance.split(problem, grid, is_monotone)
         self.averaging = table = Table(grid, split, is_monotone, extra)
         self.axes = [
@@ -42,11 +43,11 @@ class Jump(Scheme):
         widths = np.where(grid.is_exact, 1, list(map(stencil.width, split.usual, table.shape))).tolist()
         self.effort = math.prod(widths) * (1 + self.order) + table.effort
         room = sum(axis.size + HEADER + 2 * stencil.PADDING for axis in self.axes) * (1 + self.order)
-        self.scratch = banded.SCRATCH + room if d == 1 else LANES * (len(crossed) + room)
+        self.scratch = banded.SCRATCH + room if self.is_banded else LANES * (len(crossed) + room)
         self.setup = self._setup(
-            score=(banded.score if d == 1 else tensor.score).address,
+            score=(banded.score if self.is_banded else tensor.score).address,
             fill=stencil.fill.address,
-            contract=0 if d == 1 else contraction(d, self.order, False).address,
+            contract=0 if self.is_banded else contraction(d, self.order, False).address,
             axes=self.axes,
             order=self.order,
             pair_count=len(pairs),

@@ -3,6 +3,7 @@
 G is (E W(x') - W(x))/eps for the jump equation and f.grad W + tr(SS' hess W)/2 for the diffusive one.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from ofusym.runtime.tiles import LANES
 
 SOLVED = 1e-2  # a larger residual means that policy iteration failed
 _WORK_PER_CALL = 2e8  # multiplications, so that Ctrl-C is seen
+_LONG_SCAN = 50  # candidates; polishing takes about fifteen scores
 _NO_SHAPE = Quadratic(add=0)  # type: ignore[call-arg]
 
 
@@ -47,6 +49,16 @@ class Scheme(ABC):
         # Across a wall a step does not change B as the closed form says.
         self.shape = shape if grid.is_cut.all() and not is_monotone else None
         self.rows = problem.kernel.rows - problem.kernel.inputs + 1
+
+    @cached_property
+    def local(self) -> "Scheme | None":
+        """The same without the scan, where that is most of the search and polishing can go far without it."""
+        scan = self.menu.struct
+        if scan.count < _LONG_SCAN or not (scan.borrows and self.problem.form.is_continuous.all()):
+            return None
+        twin = copy.copy(self)
+        twin.setup = self.setup.replaced(menu=scan.replaced(count=0))
+        return twin
 
     def tile(self) -> np.ndarray:
         rows = self.problem.kernel.rows + search.rows_needed(len(self.problem.idle))

@@ -98,7 +98,7 @@ class Table:
         }
 
     def __call__(self, bias: np.ndarray) -> np.ndarray:
-        if len(self.shape) == 1:
+        if len(self.shape) == 1 and not self._grid.exact:
             index, weights = self._entries[0]
             return (bias[index] * weights).sum(1)
         values = self._through(self._matrices, bias.reshape(self._grid.shape))
