@@ -11,6 +11,7 @@ import sympy as sp
 from ofusym.codegen.euler import EulerStep
 from ofusym.codegen.flow.moments import Moments
 from ofusym.codegen.flow.step import FlowStep
+from ofusym.codegen.polynomial import LinearQuadraticForm
 from ofusym.codegen.quantities import nodes
 from ofusym.codegen.source import Program, imports_for
 from ofusym.errors import ModelError
@@ -72,6 +73,7 @@ def compile_model(model: Model) -> System:
         is_map=bool(is_whole.any()) or model.eps in set(nodes(e.drift for e in model.equations)),
         equations=equations,
         step=step,
+        _find_linear_quadratic_form=LinearQuadraticForm(model, equations),
         constraints=_constraints(model, equations, actions) if model.constraints else None,
     )
 

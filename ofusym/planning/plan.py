@@ -24,7 +24,7 @@ from ofusym.runtime.tiles import Controller, doubles
 if TYPE_CHECKING:
     from ofusym.language import Model
     from ofusym.planning.grid.optimum import Gridded
-    from ofusym.planning.lq.regulator import Regulator
+    from ofusym.planning.lq.servo import Servo
 
 METHODS = "auto", "grid", "riccati"
 
@@ -35,7 +35,10 @@ class _Attempt(NamedTuple):
     reason: str | None
     box: np.ndarray
     nodes: tuple[int, ...] | None = None
-    optimum: "Gridded | Regulator | None" = None
+    optimum: "Gridded | Servo | None" = None
+    bounds: tuple[float, float] | None = None  # if a check gave them
+    repair: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,18 +49,21 @@ class Plan:
     """
 
     gain: float
-    error: float  # an estimate of the gain's absolute error
+    error: float  # an estimate of the gain's absolute error; it covers both bounds
+    bounds: tuple[float, float]  # for the optimal gain; the policy was seen to earn the low one
     converged: bool
     reason: str | None  # why it did not converge
+    repair: str | None  # what the first plan needed, if it failed its check
+    warnings: tuple[str, ...]
     method: str
     equation: str
     box: ByName[tuple[float, float]]
     nodes: tuple[int, ...] | None  # along each axis of the grid
     system: System = field(repr=False)
-    _optimum: "Gridded | Regulator | None" = field(repr=False)
+    _optimum: "Gridded | Servo | None" = field(repr=False)
 
     @property
-    def _found(self) -> "Gridded | Regulator":
+    def _found(self) -> "Gridded | Servo":
         if self._optimum is None:
             raise ModelError(f"there is no optimal policy: {self.reason}", Place(self.system.file))
         return self._optimum
@@ -116,7 +122,11 @@ class Plan:
             digits = int(np.clip(math.log10(abs(self.gain) / self.error) + 2, 2, 12))
         error = f" ± {self.error:.1e}" if self.error < math.inf else ""
         how = f"a grid of {' x '.join(map(str, self.nodes))} nodes" if self.nodes else "the Riccati equation"
-        lines = [f"gain    {self.gain:.{digits}g}{error}", f"method  {self.equation} equation, by {how}"]
+        lines = [f"gain    {self.gain:.{digits}g}{error}"]
+        if self.error < math.inf:
+            lines.append("bounds  " + " to ".join(f"{end:.{digits}g}" for end in self.bounds))
+        repair = f", with {self.repair}" if self.repair else ""
+        lines.append(f"method  {self.equation} equation, by {how}{repair}")
         if self.nodes:
             ranges = (f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in self.box.items())
             lines.append(f"box     {', '.join(ranges)}")
@@ -162,10 +172,9 @@ def solve(
         nullcontext() if out is None else replacing(out) as table,
     ):
         with np.errstate(all="ignore"):
-            gain, error, reason, ends, nodes, optimum = solver(system, equation, theta, float(tol), pinned)
-        box = ByName(zip(system.states.names, map(tuple, ends.tolist()), strict=True))
-        plan = Plan(gain, error, not reason, reason, method, equation, box, nodes, system, optimum)
-        if optimum is None:
+            found = solver(system, equation, theta, float(tol), pinned)
+        plan = _plan(found, system, method, equation)
+        if found.optimum is None:
             raise _NoPolicy
         if table is not None:
             output.write(plan, table)
@@ -174,36 +183,55 @@ def solve(
     return plan
 
 
+def _plan(found: _Attempt, system: System, method: str, equation: str) -> Plan:
+    low, high = found.bounds or (found.gain - found.error, found.gain + found.error)
+    return Plan(
+        gain=found.gain,
+        error=max(found.error, found.gain - low, high - found.gain),
+        bounds=(low, high),
+        converged=not found.reason,
+        reason=found.reason,
+        repair=found.repair,
+        warnings=found.warnings,
+        method=method,
+        equation=equation,
+        box=ByName(zip(system.states.names, map(tuple, found.box.tolist()), strict=True)),
+        nodes=found.nodes,
+        system=system,
+        _optimum=found.optimum,
+    )
+
+
 class _NoPolicy(Exception):
     pass
 
 
 def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
-    from ofusym.planning.grid.optimum import Gridded
+    from ofusym.planning.grid.repair import best_plan
 
-    found = Gridded(system, equation, theta, tol, pinned)
-    grid, optimum = found.field.grid, None if math.isnan(found.field.residual) else found
-    return _Attempt(found.field.gain, found.error, found.reason, grid.extent, grid.shape, optimum)
+    best = best_plan(system, equation, theta, tol, pinned)
+    plan, grid = best.plan, best.plan.field.grid
+    found = _Attempt(
+        plan.gain, plan.error, best.reason, grid.extent, grid.shape, plan if plan.has_policy else None
+    )
+    return found._replace(bounds=best.verdict.bounds, repair=best.repair, warnings=best.warnings)
 
 
 def _by_riccati(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
-    from ofusym.planning.lq.coefficients import Coefficients
-    from ofusym.planning.lq.regulator import Regulator
+    from ofusym.planning.lq.planner import exact_optimum
 
-    coefficients = Coefficients(system, equation)
-    parts = coefficients.of_step(coefficients.interpreted(theta))
     try:
-        regulator = Regulator(parts, system.eps if equation == "jump" else 0.0, is_quick=False)
+        servo = exact_optimum(system, equation, theta)
+        box, error = servo.box, servo.error
     except np.linalg.LinAlgError as failure:
         box = np.stack([system.states.low, system.states.high], 1)
         return _Attempt(math.nan, math.inf, str(failure), box)
-    box, error = regulator.box, regulator.error(parts[2], parts[0])
     for axis, ends in pinned.items():
         box[axis] = ends
-    scale = max(abs(regulator.gain), abs(float(np.vdot(regulator.curvature, parts[5]))))
-    is_accurate = error <= tol * scale or not scale
-    reason = None if is_accurate else "the Riccati equation is too ill-conditioned for this tolerance"
-    return _Attempt(regulator.gain, error, reason, box, optimum=regulator)
+    reason = (
+        None if servo.is_within(tol) else "the Riccati equation is too ill-conditioned for this tolerance"
+    )
+    return _Attempt(servo.gain, error, reason, box, optimum=servo)
 
 
 def _pinned(system: System, ranges: Mapping[str, tuple[float, float]]) -> dict[int, tuple[float, float]]:

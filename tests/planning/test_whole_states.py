@@ -69,6 +69,18 @@ def test_an_unbounded_age_gets_a_box_that_holds_the_best_cycle():
     assert plan.policy([[gains.argmax() - 1], [gains.argmax()]]).ravel().tolist() == [0, 1]
 
 
+def test_a_trap_that_pays_less_is_kept_clear_of():
+    model = ofusym.parse("""
+        state herd in {0..30} = 4
+        action cull in {0..30}
+        limit cull <= herd
+        next(herd) = 2*(herd - cull)
+        reward = cull
+    """)
+    plan = ofusym.solve(model)
+    assert plan.converged and plan.gain == pytest.approx(15, rel=1e-9)
+
+
 def test_two_whole_states_agree_with_value_iteration():
     a, b = np.indices((13, 13))
 

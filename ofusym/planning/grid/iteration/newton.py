@@ -150,6 +150,8 @@ def iterate_anywhere(
         is_due = remaining % _SCAN_EVERY == 0 and remaining < iterations
         searcher = scheme if local is None or is_due or residual <= tolerance else local
         outputs = searcher.improve(theta, bias, actions, slack)
+        if scheme.problem.has_tolls:
+            outputs[-2:] -= scheme.tolls
         reward, values = outputs[-2:]
         anchor = int(bias.argmax()) if scheme.shape is None else scheme.centre
         if scheme.leak is not None:
@@ -174,6 +176,9 @@ def iterate_anywhere(
         gain += rise
         damping = max(damping * state["easing"], 1e-7 * chain.rate) if damping or progress.stalls else 0.0
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
+    if scheme.grid.is_exact.all():
+        # A trap that pays less keeps its residual for ever. The gain is the best if no node promises more.
+        residual = max(float(((values - gain) / weights).max()), 0.0)
     if residual < SOLVED:
         mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else min(tolerance / 10, 1e-3), mass)
     else:
