@@ -12,7 +12,7 @@ from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
 from ofusym.language import Model
 from ofusym.runtime.jit import for_types_of
-from ofusym.runtime.system import Actions
+from ofusym.runtime.system import Actions, States
 from ofusym.simulation.loops import advance_many
 
 try:
@@ -32,6 +32,8 @@ def make_env(model: Model, horizon: float | None = None, render_mode: None = Non
     Continuous actions form a Box. A finite set is indexed, in increasing order, by a Discrete space,
     and several by a MultiDiscrete one. A mix of the two kinds is a Dict by name. Integers are those
     indices. Floats, which policies and agents give, are the actions' own values.
+    Observations are doubles, unless every state is declared whole: then they are integers, in a MultiDiscrete
+    space if their ranges are finite.
     """
     if Env is object:
         raise ModuleNotFoundError("make_env needs Gymnasium: pip install gymnasium", name="gymnasium")
@@ -47,7 +49,8 @@ class ModelEnv(Env):
         self._system = system = compile_model(model)
         steps = None if horizon is None else max(1, round(checks.positive("horizon", horizon) / system.eps))
         self._last_event, self._is_seeded = steps or math.inf, False
-        self.observation_space = spaces.Box(system.states.low, system.states.high, dtype=np.float64)
+        self.observation_space = _observation_space(system.states)
+        self._observed = self.observation_space.dtype
         self.action_space = _action_space(system.actions)
         options = {"model": model, "horizon": horizon}
         self.spec = EnvSpec("ofusym/Model-v0", "ofusym:make_env", max_episode_steps=steps, kwargs=options)
@@ -55,7 +58,9 @@ class ModelEnv(Env):
         tile, self._draws, self._paid = rows.tile(), np.zeros((1, system.draws)), np.zeros(1)
         self._state, self._action = tile[: rows.actions, 0], tile[rows.actions : rows.next_states, 0]
         sampler = system.step.sampler(model.truth(), is_sequential=False)
-        arguments = sampler, rows, tile, 0, np.empty(0), self._draws, 1, np.ones(1, int), self._paid
+        projection = system.constraints and system.constraints.after_formula(model.truth())
+        law = (projection.law.address, projection.data) if projection else (0, np.empty(0))
+        arguments = sampler, rows, tile, *law, self._draws, 1, np.ones(1, int), self._paid
         self._advance = partial(for_types_of(advance_many, *arguments), *arguments)
         actions = system.actions
         self._ranges = list(zip(actions.low.tolist(), actions.high.tolist(), actions.choices, strict=True))
@@ -68,25 +73,34 @@ class ModelEnv(Env):
         super().reset(seed=seed)
         self._is_seeded |= seed is not None
         start = np.array((options or {}).get("state", self._system.states.start), dtype=float).ravel()
-        if not (np.isfinite(start).all() and self.observation_space.contains(start)):
+        if not self._system.states.holds(start):
             names = ", ".join(self._system.states.names)
             raise ModelError(f"the start state needs one value in range for each of: {names}")
         self._state[:], self._events = start, 0
-        return start, {}
+        return start.astype(self._observed), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        """Pays eps*reward at the state before the move. A continuous action is clipped to its range."""
+        """Pays eps*reward at the state before the move. A continuous action is clipped to its range.
+
+        In a model with limits, the nearest allowed action is taken, and the info holds it as "action".
+        """
         if self._ranges:
             self._action[:] = self._decoded(action)
         self.np_random.standard_normal(out=self._draws)
         before, self._paid[0] = self._state.copy(), 0.0
         self._advance()
+        info = {}
+        if constraints := self._system.constraints:
+            if math.isnan(self._action[0]):
+                self._state[:] = before
+                constraints.require_allowed(before[:, None], self._action[:, None])
+            info["action"] = self._action.copy()
         paid = self._paid.item() * self._system.eps
         self._events += 1
         if not math.isfinite(paid):
             self._state[:] = before
-            return before, 0.0, True, False, {"diverged": True}
-        return self._state.copy(), paid, False, self._events >= self._last_event, {}
+            return before.astype(self._observed), 0.0, True, False, {"diverged": True}
+        return self._state.astype(self._observed), paid, False, self._events >= self._last_event, info
 
     def render(self) -> None:
         """There is nothing to draw."""
@@ -132,6 +146,16 @@ def _value(entry: Any, low: float, high: float, choices: Any) -> float:
     if not math.isclose(nearest, number, rel_tol=_SAME_CHOICE):
         raise ValueError
     return nearest
+
+
+def _observation_space(states: States) -> Any:
+    if not states.is_whole.all():
+        return spaces.Box(states.low, states.last, dtype=np.float64)
+    if np.isfinite(states.last - states.low).all():
+        return spaces.MultiDiscrete(states.last - states.low + 1, start=states.low)
+    # Gymnasium mangles an infinite end of an integer Box. Doubles stop counting at this one.
+    low, high = np.clip([states.low, states.last], -(2**53), 2**53).astype(np.int64)
+    return spaces.Box(low, high, dtype=np.int64)
 
 
 def _action_space(actions: Actions) -> Any:

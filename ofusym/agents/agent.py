@@ -25,7 +25,7 @@ from ofusym.language.model import Source
 from ofusym.planning import planner_for
 from ofusym.results import ByName
 from ofusym.runtime.records import Records
-from ofusym.runtime.system import Box
+from ofusym.runtime.system import Box, States
 
 
 class _Counts(NamedTuple):
@@ -72,7 +72,14 @@ class Agent:
         point = self._learner.estimator.doubted.believed(_checked("state", state, self._system.states))
         self._replan_if_due()
         policy = self._learner.policy()
-        return policy[:, 0] if isinstance(policy, np.ndarray) else policy.follow(np.array(point)[:, None])
+        column, constraints = np.array(point)[:, None], self._system.constraints
+        if isinstance(policy, np.ndarray):
+            action = (constraints.nearest(column, policy[:, :1]) if constraints else policy)[:, 0]
+        else:
+            action = policy.follow(column)
+        if constraints:
+            constraints.require_allowed(column, action[:, None])
+        return action
 
     def observe(self, state: Any, action: Any, next_state: Any, dt: float | None = None) -> None:
         """Learn from one step, whoever chose the action. `dt` is the time it took, if the clock is fixed."""
@@ -190,4 +197,10 @@ def _checked(what: str, given: Any, variables: Box) -> list[float]:
     numbers = values.tolist() if values.ndim else [values.item()]
     if not all(map(math.isfinite, numbers)):
         raise ModelError(f"{what} must be finite, not {numbers}")
+    if isinstance(variables, States):
+        for k in variables.whole:
+            if numbers[k] % 1:
+                raise ModelError(
+                    f"in {what}, '{variables.names[k]}' must be a whole number, not {numbers[k]}"
+                )
     return numbers

@@ -12,6 +12,7 @@ from ofusym.codegen.source import Output, Program, Writer
 from ofusym.language import Model
 from ofusym.language import functions as fn
 from ofusym.language.calculus import Degree, Evaluator, value_of
+from ofusym.language.progressions import reachable
 from ofusym.runtime.kernels import Block, Kernel, scatter
 from ofusym.runtime.records import Rows
 
@@ -22,8 +23,11 @@ class EquationCode:
         states, actions, _ = self.quantities.groups.values()
         self.inputs = {symbol: row for row, symbol in enumerate([*states, *actions])}
         self.rows = Rows.of(len(states), len(actions), len(model.draws))
-        self.feedback = {u: rule.expression for u, rule in zip(actions, model.feedback or (), strict=False)}
-        formulas = [*self.feedback.values(), *self.quantities["reward"].entries.values()]
+        self.policy = {u: rule.expression for u, rule in zip(actions, model.feedback or (), strict=False)}
+        # A step works the policy out itself, unless a projection has to come between the two.
+        self.feedback = {} if model.constraints else self.policy
+        formulas = [*self.policy.values(), *self.quantities["reward"].entries.values()]
+        formulas += self.quantities["limit"].entries.values()
         for equation in model.equations:
             formulas += [equation.drift, equation.mean, *equation.noise.values()]
         used = {model.eps, *nodes(formulas)}
@@ -34,6 +38,12 @@ class EquationCode:
                 ends = sp.Symbol(f"{state.name} low"), sp.Symbol(f"{state.name} high")
                 exact.update(zip(ends, (state.low, state.high), strict=True))
                 self.walls[state.symbol] = (fn.WALLS[state.wall], *ends)
+        self.progressions = reachable(model)
+        self.denominators: dict[sp.Symbol, sp.Symbol] = {}
+        for state, values in zip(model.states, self.progressions, strict=True):
+            if values:
+                self.denominators[state.symbol] = sp.Symbol(f"{state.name} denominator")
+                exact[self.denominators[state.symbol]] = sp.Integer(values.denominator)
         self.values = {symbol: value_of(value) for symbol, value in exact.items()}
         self.numbers = np.array(list(self.values.values()), dtype=float)
         self.writer = self.writer_with()

@@ -1,6 +1,8 @@
 """The compiler's two entry points."""
 
+import math
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 from functools import lru_cache
 
 import numpy as np
@@ -11,11 +13,15 @@ from ofusym.codegen.flow.moments import Moments
 from ofusym.codegen.flow.step import FlowStep
 from ofusym.codegen.polynomial import LinearQuadraticForm
 from ofusym.codegen.quantities import nodes
-from ofusym.codegen.source import imports_for
+from ofusym.codegen.source import Program, imports_for
+from ofusym.errors import ModelError
 from ofusym.language import Model
 from ofusym.language.calculus import value_of
 from ofusym.language.model import State, Variable
+from ofusym.language.progressions import Progression
 from ofusym.runtime import cache, walls
+from ofusym.runtime.constraints import MOST_COMBINATIONS, Constraints, limited_choices
+from ofusym.runtime.lattice import Lattice
 from ofusym.runtime.pruning import prune
 from ofusym.runtime.system import Actions, Box, States, System
 
@@ -45,10 +51,13 @@ def compile_model(model: Model) -> System:
         prune(folder)
     wall_codes = np.array([_wall_code(state) for state in model.states], dtype=np.int64)
     choices = tuple(None if action.choices is None else _values(action.choices) for action in model.actions)
-    states = States(*_box(model.states), wall_codes, _values(state.start for state in model.states))
     equations = EulerStep(model)
     parameters = Box(*_box(model.parameters))
     eps = value_of(model.numbers[model.eps])
+    is_whole = np.array([state.is_whole for state in model.states])
+    start, lattices = _values(s.start for s in model.states), tuple(map(_lattice, equations.progressions))
+    states = States(*_box(model.states), wall_codes, start, is_whole, lattices)
+    actions = Actions(*_box(model.actions), choices)
     step: EulerStep | FlowStep = equations
     # Where no drift or noise changes during a step, Euler's is exact.
     if model.clock == "fixed" and not (moments := Moments(model, equations)).is_constant:
@@ -56,15 +65,16 @@ def compile_model(model: Model) -> System:
     return System(
         file=model.source.file,
         states=states,
-        actions=Actions(*_box(model.actions), choices),
+        actions=actions,
         parameters=parameters,
         draws=step.rows.end - step.rows.draws,
         eps=eps,
         is_poisson=model.clock == "poisson",
-        is_map=model.eps in set(nodes(equation.drift for equation in model.equations)),
+        is_map=bool(is_whole.any()) or model.eps in set(nodes(e.drift for e in model.equations)),
         equations=equations,
         step=step,
         _find_linear_quadratic_form=LinearQuadraticForm(model, equations),
+        constraints=_constraints(model, equations, actions) if model.constraints else None,
     )
 
 
@@ -101,6 +111,22 @@ def _values(constants: Iterable[sp.Expr]) -> np.ndarray:
 def _box(variables: Sequence[Variable]) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     names = tuple(variable.name for variable in variables)
     return names, _values(v.low for v in variables), _values(v.high for v in variables)
+
+
+def _constraints(model: Model, code: EulerStep, actions: Actions) -> Constraints:
+    places = [slack.place for slack in model.constraints]
+    if math.prod(len(choices) or 1 for choices in limited_choices(code, actions)) > MOST_COMBINATIONS:
+        message = f"the finite actions in limits have more than {MOST_COMBINATIONS:,} combinations"
+        raise ModelError(message, places[0], "give some of them a range: in [low, high]")
+    formula = code.writer.routine(Program("feedback", code.inputs, [], code.policy)) if code.policy else None
+    return Constraints(code, [state.name for state in model.states], actions, places, formula)
+
+
+def _lattice(values: Progression | None) -> Lattice | None:
+    if values is None:
+        return None
+    offset, step, low, high = (float(part * values.denominator) for part in astuple(values))
+    return Lattice(values.denominator, offset, step, (low - offset) / step, (high - offset) / step)
 
 
 def _wall_code(state: State) -> int:

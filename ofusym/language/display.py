@@ -52,12 +52,16 @@ def latex(model: Model) -> str:
         if formula:
             lines.append(rf"\mathrm{{{label}}} &= {show(numeric(formula.expression))}")
     for state in model.states:
-        if (state.low, state.high) != (-sp.oo, sp.oo):
+        if state.is_whole:
+            span = rf"\left\{{{show(state.low)}, \ldots, {show(state.last)}\right\}}"
+            lines.append(rf"{show(state.symbol)} &\in {span}\ \mathrm{{{state.wall}}}")
+        elif (state.low, state.high) != (-sp.oo, sp.oo):
             lines.append(rf"{within(state)}\ \mathrm{{{state.wall}}}")
     for action in model.actions:
         choices = [show(_decimal(choice)) for choice in action.choices or ()]
         listed = ", ".join(choices if len(choices) < 8 else [*choices[:2], r"\ldots", choices[-1]])
         lines.append(rf"{show(action.symbol)} &\in \left\{{{listed}\right\}}" if choices else within(action))
+    lines += [rf"0 &\le {show(numeric(slack.expression))}" for slack in model.constraints]
     lines += map(within, model.parameters)
     for symbol, exact in model.numbers.items():
         if symbol not in literals and symbol != PI:

@@ -13,9 +13,11 @@ import numpy as np
 from ofusym.errors import ModelError, Place
 from ofusym.files import PathLike
 from ofusym.language import limits
+from ofusym.language.constraints import constraints
 from ofusym.language.declarations import DECLARING, Declarations
 from ofusym.language.equations import equations, feedback, formula
 from ofusym.language.model import Model, Source
+from ofusym.language.progressions import require_whole
 from ofusym.language.scope import EPS, Scope
 from ofusym.language.syntax import Statement, statements
 
@@ -74,7 +76,7 @@ def from_source(source: Source) -> Model:
     moves = equations(scope, of_kind("equation"), declared.states, declared.has_clock)
     if not declared.states:
         raise ModelError("the model has no state", Place(source.file, 1), "declare one: state x = 0")
-    return ParsedModel(
+    model = ParsedModel(
         source=source,
         states=declared.states,
         actions=declared.actions,
@@ -86,5 +88,8 @@ def from_source(source: Source) -> Model:
         equations=moves,
         reward=formula(scope, of_kind("objective"), "the reward", ("dt", "noise")),
         lyapunov=formula(scope, of_kind("lyapunov"), "lyapunov", ("action", "parameter", "dt", "noise")),
+        constraints=constraints(scope, of_kind("limit")),
         feedback=None if source.policy is None else feedback(scope, source.policy, declared.actions),
     )
+    require_whole(model)
+    return model

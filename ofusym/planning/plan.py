@@ -74,8 +74,10 @@ class Plan:
 
     def policy(self, state: Any) -> np.ndarray:
         """The optimal action, or one a row."""
-        actions = self.controller(self._columns(state)).T
-        return actions if np.ndim(state) == 2 else actions[0]
+        actions = self.controller(states := self._columns(state))
+        if self.system.constraints:
+            self.system.constraints.require_allowed(states, actions)
+        return actions.T if np.ndim(state) == 2 else actions[:, 0]
 
     def bias(self, state: Any) -> Any:
         """The total extra reward from starting here; its stationary mean is zero."""
@@ -210,7 +212,7 @@ def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinne
     best = best_plan(system, equation, theta, tol, pinned)
     plan, grid = best.plan, best.plan.field.grid
     found = _Attempt(
-        plan.gain, plan.error, best.reason, grid.box, grid.shape, plan if plan.has_policy else None
+        plan.gain, plan.error, best.reason, grid.extent, grid.shape, plan if plan.has_policy else None
     )
     return found._replace(bounds=best.verdict.bounds, repair=best.repair, warnings=best.warnings)
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ofusym.runtime.structs import Doubles, Struct
+from ofusym.runtime.projection import Projection
+from ofusym.runtime.structs import Doubles, Integers, Struct
 
 
 class Axis(Struct):
@@ -13,6 +14,7 @@ class Axis(Struct):
     low_end: int = 0
     high_end: int = 0
     is_monotone: bool = False
+    is_exact: bool = False  # every step ends on a node
     noise_from: int = 0  # the entries of the noise that belong to it
     noise_to: int = 0
     averaged: float = 0  # the variance that the table already holds, in cells
@@ -28,6 +30,9 @@ class Scan(Struct):
     rounds: int  # of polishing
     limits: Doubles
     step: Doubles
+    face_count: int
+    faces: Integers
+    projection: Projection
 
 
 class Quadratic(Struct):

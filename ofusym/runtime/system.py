@@ -6,29 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from ofusym.runtime.boxes import Actions, Box, States
+from ofusym.runtime.constraints import Constraints
 from ofusym.runtime.kernels import Code
 from ofusym.runtime.step import Step
 
-
-@dataclass(frozen=True, eq=False)
-class Box:
-    names: tuple[str, ...]
-    low: np.ndarray
-    high: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-
-@dataclass(frozen=True, eq=False)
-class States(Box):
-    walls: np.ndarray  # the codes in `runtime.walls`; FREE when both ends are infinite
-    start: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Actions(Box):
-    choices: tuple[np.ndarray | None, ...]  # increasing; None for an interval
+__all__ = ["Actions", "Box", "States", "System"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +27,7 @@ class System:
     equations: Code  # as they are written
     step: Step
     _find_linear_quadratic_form: Callable[[], Code | None]
+    constraints: Constraints | None = None
 
     @property
     def is_followed(self) -> bool:
@@ -71,6 +55,7 @@ class System:
         is_bounded = np.isfinite([self.actions.low, self.actions.high]).any(axis=0)
         return (
             bool(np.isinf([self.states.low, self.states.high]).all())
+            and not (self.states.is_whole.any() or self.constraints)
             and not (is_bounded.any() and (is_bounded & ~self.unused_actions).any())
             and self.linear_quadratic_form is not None
         )

@@ -82,6 +82,7 @@ class Samplers:
             draws=equations.rows.draws + np.searchsorted(moments.noisy, np.arange(len(states))),
             walls=states.walls,
             ends=np.column_stack([states.low, states.high]),
+            denominators=np.array([float(own.denominator if own else 0) for own in states.lattices]),
         )
         move = sampling.run if is_sequential else sampling.step
         reward = equations.kernel("reward", reads_records=True)

@@ -14,6 +14,7 @@ from ofusym.runtime.kernels import Code
 from ofusym.runtime.system import System
 
 _GROUPS = "states", "actions", "parameters"
+_FEW = 50  # values; among more, noise that drives a state spreads it as it would a real one
 
 
 class Form:
@@ -28,10 +29,14 @@ class Form:
         self.shared = {(i, j): (k, other) for (i, (k, draw)), (j, (other, same)) in pairs if draw == same}
         self.kernel_noise_varies = code.degree("noise", *_GROUPS) > 0
         self.noise_varies = written.degree("noise", *_GROUPS) > 0
+        self._is_discrete = system.states.is_whole | [
+            own is not None and own.last - own.first < _FEW for own in system.states.lattices
+        ]
         self.has_own_noise = np.isin(axes, written.entries("noise")[:, 0])
         self.is_continuous = np.array([choices is None for choices in system.actions.choices], dtype=bool)
         self.is_quadratic_in_action = (
-            written.degree("drift", "actions") <= 1
+            system.constraints is None
+            and written.degree("drift", "actions") <= 1
             and written.degree("noise", "actions") == 0
             and written.degree("reward", "actions") <= 2
         )
@@ -42,6 +47,10 @@ class Form:
         quantities = itertools.product(("drift", "noise", "reward"), ("states", "actions"))
         has_kinks = any(self._written.has_kinks(*pair) for pair in quantities)
         return self.is_quadratic_in_action and bool(self.is_continuous.all()) and not has_kinks
+
+    @cached_property
+    def has_kinks_in_action(self) -> bool:
+        return any(self._written.has_kinks(quantity, "actions") for quantity in ("drift", "noise", "reward"))
 
     @cached_property
     def is_separable(self) -> bool:
@@ -59,10 +68,10 @@ class Form:
 
     @cached_property
     def is_noiseless(self) -> np.ndarray:
-        """The states that noise reaches neither directly nor through the drift."""
+        """The states that noise spreads neither directly nor through the drift, as a discrete one."""
         is_noisy, reads = self.has_own_noise.copy(), self._written.mentions("drift", "states")
         for _ in range(len(reads)):
-            is_noisy |= reads @ is_noisy
+            is_noisy |= (reads @ is_noisy) & ~self._is_discrete
         return ~is_noisy
 
     @cached_property

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.errors import ModelError, Place
-from ofusym.planning.grid import candidates
+from ofusym.planning.grid import candidates, exact
 from ofusym.planning.grid.form import form_of
 from ofusym.planning.grid.mesh import Grid
 from ofusym.runtime.kernels import Kernel
@@ -41,6 +41,12 @@ class Problem:
         self.dimension, self.start = len(system.states), system.states.start
         self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)
         self.limits = np.stack([system.states.low, system.states.high], 1)
+        if system.constraints and (refusal := system.constraints.refusal(self.start)):
+            raise refusal
+        self.lattices = exact.lattices_of(system, equation)
+        for k, lattice in self.lattices.items():
+            if not self.periods[k]:
+                self.limits[k] = lattice.value(np.array([lattice.first, lattice.last]))
         self.idle = candidates.idle(system.actions)
         code = system.step if equation == "jump" else system.equations
         self.is_followed = code is not system.equations
@@ -64,9 +70,13 @@ class Problem:
     def probe(
         self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray, kernel: Kernel | None = None
     ) -> np.ndarray:
-        """The kernel's rows for every action at every point: (rows, actions, points)."""
+        """The kernel's rows for every action at every point, within the limits: (rows, actions, points)."""
         states, repeated = np.tile(points, actions.shape[1]), np.repeat(actions, points.shape[1], 1)
+        if constraints := self.system.constraints:
+            repeated = constraints.nearest(states, repeated)
         rows = (kernel or self.kernel).packed(states, repeated, theta)
+        if constraints:
+            rows[:, np.isnan(repeated[0])] = np.nan
         return rows.reshape(len(rows), actions.shape[1], points.shape[1])
 
     def glance(self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray) -> np.ndarray:
@@ -85,7 +95,8 @@ class Problem:
         box = np.where(is_arc, box, box.clip(limits[:, :1], limits[:, 1:]))
         is_wall = ((np.abs(box - limits) <= np.diff(box) / 100) | is_circle) & ~is_arc
         ends = np.where(is_wall & ~self._is_natural, self.system.states.walls[:, None], FREE)
-        return Grid(np.where(is_wall, limits, box), ends, ~is_wall, shape)
+        grid = Grid(np.where(is_wall, limits, box), ends, ~is_wall, shape)
+        return exact.placed(grid, box, self.lattices, self.system.states.walls) if self.lattices else grid
 
     def unwrap(self, points: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Each point's angles, moved by whole turns to be nearest to a centre."""

@@ -115,6 +115,8 @@ class Refinement:
 
     def _is_affordable(self, scheme: Scheme, nodes: float) -> bool:
         """Whether so many nodes would fit the limits, going by a scheme on fewer."""
+        if scheme.grid.is_exact.all():
+            return len(self._ladder) < 3  # The rungs are all one grid, and serve only to test the box.
         if not self._problem.eps:
             return nodes <= max(_MOST_NODES[self._level], 60_000)
         work = nodes * scheme.effort * scheme.trials * self._ratio**self._level
@@ -229,7 +231,9 @@ def _grid_error(ladder: list[Field]) -> float:
     A kink in the policy makes the error jump about from grid to grid, and then more of them must agree.
     """
     field, is_smooth = ladder[-1], has_full_order(ladder[-1])
-    ratio = float((ladder[-2].grid.step / field.grid.step).min())
+    if field.grid.is_exact.all():
+        return field.defect + 3e-9 * field.scale
+    ratio = float((ladder[-2].grid.step / field.grid.step)[~field.grid.is_exact].min())
     needed = 3 if is_smooth or len(field.grid.shape) > 1 else 4
     changes = np.abs(np.diff([rung.gain for rung in ladder[-needed:]]))[::-1]
     change = (changes / ratio ** ((8 if is_smooth else 2.5) * np.arange(len(changes)))).max()

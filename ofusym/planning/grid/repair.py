@@ -151,8 +151,8 @@ def _best_peak(task: _Task, explorer: Explorer, found: Survey) -> Gridded:
 
 
 def _refined(task: _Task, explorer: Explorer, sketch: Field) -> Refined:
-    """With no noise the bias is too rough for a high order."""
-    if explorer.problem.form.is_noiseless.all() and explorer.is_free.all():
+    """With no noise the bias is too rough for a high order. An exact axis has nothing to close in on."""
+    if explorer.problem.form.is_noiseless.all() and explorer.is_free.all() and not sketch.grid.exact:
         return zoom(task.explorer(), sketch, task.tol)
     return Refinement(explorer, task.tol).run(sketch.grid.box, sketch)
 

@@ -20,6 +20,7 @@ class Sampling(Struct):
     draws: Integers  # for each state, the row of its draw
     walls: Integers
     ends: Doubles  # low and high, for each state
+    denominators: Doubles  # for `walls.snapped`; 0 for a state that keeps to no lattice
 
 
 @internal
@@ -41,9 +42,9 @@ def _sample(sampling: Any, work: Any, tile: Any) -> None:
         wall, low, high = sampling.walls[i], sampling.ends[2 * i], sampling.ends[2 * i + 1]
         for lane in range(count):
             if np.isnan(first[lane]):
-                first[i * LANES + lane] = walls.after(
-                    wall, tile[i * LANES + lane] + moments[i * count + lane], low, high
-                )
+                x, denominator = tile[i * LANES + lane] + moments[i * count + lane], sampling.denominators[i]
+                x = walls.after(wall, walls.snapped(x, denominator) if denominator else x, low, high)
+                first[i * LANES + lane] = walls.snapped(x, denominator) if denominator else x
 
 
 @internal

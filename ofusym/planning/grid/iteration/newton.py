@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from ofusym.planning.grid.iteration.krylov import Preconditioner, gmres
+from ofusym.planning.grid.iteration.successors import Successors
 from ofusym.planning.grid.schemes.diffusion import Differences
 from ofusym.planning.grid.schemes.scheme import SOLVED, Generator, Scheme
 
 _MOST_PRODUCTS = 240
+_SCAN_EVERY = 5  # steps; a scan costs about as much as the polishing between two
 _SHIFT = 0.1  # of the preconditioner, relative to the rate
 
 
@@ -32,7 +34,9 @@ class Chain:
         return self._scheme.generator(self._outputs)
 
     @cached_property
-    def _direct(self) -> Differences | None:
+    def _direct(self) -> Differences | Successors | None:
+        if self._scheme.grid.is_exact.all():
+            return Successors(self._generator, self._size, self._scheme.problem.eps)
         is_line = self._scheme.problem.dimension == 1
         return self._generator if is_line and isinstance(self._generator, Differences) else None
 
@@ -110,7 +114,7 @@ class _Stalls:
 
     def has_stalled(self, residual: float, actions: np.ndarray, is_damped: bool) -> bool:
         is_moving = False
-        if self._scheme.is_monotone:
+        if self._scheme.is_monotone or self._scheme.grid.is_exact.all():
             # There a change of policy is progress, whatever the residual does.
             is_moving = bool(
                 (np.abs(actions - self._actions) > 1e-2 * self._scheme.menu.scales[:, None]).any()
@@ -140,8 +144,12 @@ def iterate_anywhere(
     """Updates `state`, `bias` and `actions` as `banded.iterate` does. Returns the reward and the mass."""
     scale, damping, tolerance, slack = state["scale"], state["damping"], state["tolerance"], state["slack"]
     gain, progress, leniency = math.nan, _Stalls(scheme), _leniency(mass, tolerance)
+    # From a good guess, most steps need only polish. Every few steps scan, and so does the last.
+    local, residual = None if mass is None else scheme.local, math.inf
     for remaining in range(iterations, -1, -1):
-        outputs = scheme.improve(theta, bias, actions, slack)
+        is_due = remaining % _SCAN_EVERY == 0 and remaining < iterations
+        searcher = scheme if local is None or is_due or residual <= tolerance else local
+        outputs = searcher.improve(theta, bias, actions, slack)
         if scheme.problem.has_tolls:
             outputs[-2:] -= scheme.tolls
         reward, values = outputs[-2:]
@@ -157,8 +165,9 @@ def iterate_anywhere(
         weights = leniency * (weights + max(scale, abs(gain), 1e-3 * weights.mean(), state["floor"]))
         residual, chain = float((np.abs(values - gain) / weights).max()), Chain(scheme, outputs)
         is_damped = damping > 1e-3 * chain.rate
+        may_stop = slack >= 0 and searcher is scheme
         if not remaining or (
-            slack >= 0 and (residual <= tolerance or progress.has_stalled(residual, actions, is_damped))
+            may_stop and (residual <= tolerance or progress.has_stalled(residual, actions, is_damped))
         ):
             break
         rtol = min(max(0.1 * residual, 0.3 * tolerance / max(residual, tolerance)), 0.03)
@@ -167,6 +176,9 @@ def iterate_anywhere(
         gain += rise
         damping = max(damping * state["easing"], 1e-7 * chain.rate) if damping or progress.stalls else 0.0
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
+    if scheme.grid.is_exact.all():
+        # A trap that pays less keeps its residual for ever. The gain is the best if no node promises more.
+        residual = max(float(((values - gain) / weights).max()), 0.0)
     if residual < SOLVED:
         mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else min(tolerance / 10, 1e-3), mass)
     else:

@@ -46,6 +46,7 @@ class Table:
             "low_end": low,
             "high_end": high,
             "is_monotone": is_monotone,
+            "is_exact": bool(grid.is_exact[k]),
             "fold": max(low, high) if max(low, high) in (MIRRORED, PERIODIC) else FREE,
             "fold_low": -math.inf if low == FREE else 0,
             "fold_high": math.inf if high == FREE else grid.cells[k],
@@ -97,7 +98,7 @@ class Table:
         }
 
     def __call__(self, bias: np.ndarray) -> np.ndarray:
-        if len(self.shape) == 1:
+        if len(self.shape) == 1 and not self._grid.exact:
             index, weights = self._entries[0]
             return (bias[index] * weights).sum(1)
         values = self._through(self._matrices, bias.reshape(self._grid.shape))
