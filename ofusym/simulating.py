@@ -70,10 +70,12 @@ def simulate(
     plot: PathLike | None = None,
     threads: int | None = None,
     progress: Callable[[float], None] | None = None,
+    tol: float = 1e-4,
 ) -> Simulation:
     """Run the plant under "optimal", "random" or a formula such as "u = -2*x".
 
     `record` keeps each run's trajectory, thinned to a million points in all; `out` logs every event.
+    `tol` is that of `solve`, for the optimal policy.
     """
     model.require_reward()
     if isinstance(policy, str) and "=" in policy:
@@ -88,7 +90,7 @@ def simulate(
     with ExitStack() as stack:
         figure = stack.enter_context(figure_file(plot))
         path = out if out is None else stack.enter_context(replacing(out, size=least_bytes(system, schedule)))
-        job = _Job(model, schedule, policy, progress)
+        job = _Job(model, schedule, policy, progress, tol)
         if record:
             job.recorded_runs, job.recorded_points = runs, max(2, _RECORDED_POINTS // runs)
         elif figure:
@@ -104,7 +106,12 @@ def simulate(
 
 class _Job:
     def __init__(
-        self, model: Model, schedule: Schedule, policy: str, progress: Callable[[float], None] | None
+        self,
+        model: Model,
+        schedule: Schedule,
+        policy: str,
+        progress: Callable[[float], None] | None,
+        tol: float,
     ) -> None:
         self._model, self._schedule, self._progress = model, schedule, progress
         self.system, self._theta = compile_model(model), model.truth()
@@ -117,7 +124,7 @@ class _Job:
         if policy == "optimal" and self.system.actions:
             from ofusym.planning import solve
 
-            plan = solve(model)
+            plan = solve(model, tol=tol)
             self._controller = plan.controller
             if not plan.converged:
                 self.warnings = (f"the policy may not be optimal: {plan.reason}",)

@@ -8,6 +8,7 @@ from ofusym.cli import common
 from ofusym.cli.common import AsJson, Horizon, ModelPath, Plot, Runs, Seed, Settings
 
 _POLICY = 'optimal, random, or a formula such as "u = -2*x".'
+_TOL = "To which the optimal policy is solved, as for solve."
 _OUT = "Log every event to this CSV file."
 
 
@@ -19,6 +20,7 @@ def command(
     seed: Seed = 0,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help=_OUT)] = None,
     plot: Plot = None,
+    tol: Annotated[float, typer.Option(help=_TOL)] = 1e-4,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
@@ -28,7 +30,7 @@ def command(
     from ofusym.simulating import simulate
 
     with working("simulating") as progress:
-        result = simulate(loaded, policy, horizon, runs, seed, out=out, plot=plot, progress=progress)
+        result = simulate(loaded, policy, horizon, runs, seed, out=out, plot=plot, progress=progress, tol=tol)
     common.show(result, as_json, result.warnings)
     if result.diverged:
         print(f"stopped: {result.failure}", file=sys.stderr)

@@ -8,6 +8,7 @@ from ofusym.errors import ModelError
 
 _EQUATION = "The model's own steps, or their limit as eps -> 0."
 _METHOD = "auto uses Riccati for linear-quadratic models."
+_TIME_LIMIT = "Begin no finer grid after so much CPU time."
 _BOX = "Fix the box for a state."
 
 
@@ -19,6 +20,7 @@ def command(
     ranges: Annotated[list[str] | None, typer.Option("--range", metavar="STATE=LOW:HIGH", help=_BOX)] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the policy as CSV.")] = None,
     plot: Plot = None,
+    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help=_TIME_LIMIT)] = 120,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
@@ -28,8 +30,8 @@ def command(
     from ofusym.cli.status import working
     from ofusym.planning import solve
 
-    with working("solving"):
-        plan = solve(loaded, equation, method, tol, boxes, out, plot)
+    with working("solving") as progress:
+        plan = solve(loaded, equation, method, tol, boxes, out, plot, time_limit, progress)
     show(plan, as_json, plan.warnings)
     if not plan.converged:
         raise typer.Exit(UNSETTLED)

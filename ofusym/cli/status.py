@@ -16,8 +16,11 @@ _UNSAVED = "compiling (needed every time, until OFUSYM_CACHE names a private fol
 
 
 @contextmanager
-def working(label: str) -> Iterator[Callable[[float], None]]:
-    """Show a bar, and say when the compiler is what takes the time. Yields a `progress` callback."""
+def working(label: str) -> Iterator[Callable[[float | str], None]]:
+    """Show a bar, and say when the compiler is what takes the time.
+
+    Yields a `progress` callback, for the share that is done or else the name of a stage.
+    """
     console = Console(stderr=True)
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
@@ -33,5 +36,11 @@ def working(label: str) -> Iterator[Callable[[float], None]]:
             announced = True
             print(compiling, file=sys.stderr)
 
+    def show_progress(done: float | str) -> None:
+        if isinstance(done, str):
+            bar.update(task, description=done)
+        else:
+            bar.update(task, total=1, completed=done)
+
     with bar, on_compile(show_compiling):
-        yield lambda fraction: bar.update(task, total=1, completed=fraction)
+        yield show_progress

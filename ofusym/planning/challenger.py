@@ -29,8 +29,11 @@ def advantages(
     for reach in _REACHES:
         moves = reach * scales[:, None, None] * rng.uniform(-1, 1, (len(limits), _DRAWS, len(own)))
         tried = _admissible(limits, best[:, None] + moves)
+        if system.constraints:
+            tried = system.constraints.nearest(repeated, tried.reshape(len(limits), -1)).reshape(tried.shape)
         values = worth(repeated, tried.reshape(len(limits), -1)).reshape(_DRAWS, -1)
-        winners = np.where(np.isfinite(values), values, -np.inf).argmax(0)
+        values = np.where(np.isfinite(values + tried[0]), values, -np.inf)
+        winners = values.argmax(0)
         is_better = values[winners, points] > top
         best = np.where(is_better, tried[:, winners, points], best)
         top = np.where(is_better, values[winners, points], top)

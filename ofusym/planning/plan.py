@@ -2,9 +2,10 @@
 
 import html
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +17,7 @@ from ofusym.errors import ModelError, Place, did_you_mean
 from ofusym.figures import Figure, figure_file
 from ofusym.files import PathLike, replacing
 from ofusym.planning import output
+from ofusym.planning.effort import Effort
 from ofusym.planning.interface import EQUATIONS
 from ofusym.results import ByName, counted
 from ofusym.runtime.system import System
@@ -144,16 +146,20 @@ def solve(
     ranges: Mapping[str, tuple[float, float]] | None = None,
     out: PathLike | None = None,
     plot: PathLike | None = None,
+    time_limit: float | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Plan:
     """Solve the ergodic Hamilton-Jacobi-Bellman equation at the model's true parameters.
 
     `tol` is relative to the larger of the gain's size and the reward's standard deviation.
     `ranges` fixes the box for some states. `out` is a CSV file for the policy, and `plot` a picture.
+    After `time_limit` CPU seconds no finer grid or repair is begun. `progress` hears what is being done.
     """
     options.one_of("equation", equation, EQUATIONS)
     options.one_of("method", method, METHODS)
     if not (isinstance(tol, Real) and 0 < tol < 1):
         raise ModelError(f"the tolerance is {tol!r}", cure="give a number between 0 and 1, such as 1e-4")
+    seconds = math.inf if time_limit is None else options.positive("time limit", time_limit)
     model.require_reward()
     theta, system = model.truth(), compile_model(model)
     pinned = _pinned(system, ranges or {})
@@ -164,7 +170,7 @@ def solve(
         _require_drawable(system)
     if method == "auto":
         method = "riccati" if system.is_linear_quadratic else "grid"
-    solver = _on_grid if method == "grid" else _by_riccati
+    solver = partial(_on_grid, effort=Effort(seconds, progress)) if method == "grid" else _by_riccati
     # The files are opened first, so that a bad path fails at once, and abandoned if there is no policy.
     with (
         suppress(_NoPolicy),
@@ -206,10 +212,12 @@ class _NoPolicy(Exception):
     pass
 
 
-def _on_grid(system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict) -> _Attempt:
+def _on_grid(
+    system: System, equation: str, theta: np.ndarray, tol: float, pinned: dict, effort: Effort
+) -> _Attempt:
     from ofusym.planning.grid.repair import best_plan
 
-    best = best_plan(system, equation, theta, tol, pinned)
+    best = best_plan(system, equation, theta, tol, pinned, effort)
     plan, grid = best.plan, best.plan.field.grid
     found = _Attempt(
         plan.gain, plan.error, best.reason, grid.extent, grid.shape, plan if plan.has_policy else None

@@ -83,18 +83,23 @@ class _Mean(NamedTuple):
         return abs(self.value - value) <= room + _SIGNIFICANT * self.noise
 
 
+def is_vague(claim: Claim) -> bool:
+    """Whether its error is so large that the mean of r alone tells more."""
+    return not claim.error < _UNSEEN * claim.scale
+
+
 @np.errstate(all="ignore")
 def verify(claim: Claim, system: System, theta: np.ndarray, tol: float) -> Verdict:
     rng, allowed = np.random.default_rng(0), tol * claim.scale
     trial = _Trial(claim, system, theta, system.states.start[:, None], rng)
-    if claim.error == math.inf:
+    low, high = claim.gain - claim.error, claim.gain + claim.error
+    if is_vague(claim):
         # There is no gain to check, but the policy must be ranked among others.
         mean = claim.gain if trial.is_on_its_way else trial.plain.value
-        return Verdict((-math.inf, math.inf), mean if math.isfinite(mean) else -math.inf, None, trial.visited)
+        return Verdict((low, high), mean if math.isfinite(mean) else -math.inf, None, trial.visited)
     if trial.is_on_its_way:
         trial = _Trial(claim, system, theta, claim.stationary(LANES, rng), rng)
     earned, visited = trial.earned, trial.visited
-    low, high = claim.gain - claim.error, claim.gain + claim.error
     if not math.isfinite(earned.value + earned.noise):
         return Verdict((-math.inf, high), -math.inf, "in simulation, its runs stop being finite", visited)
     if trial.has_lost_runs or not earned.is_near(claim.gain, claim.error):
@@ -150,7 +155,10 @@ class _Trial:
             states.append(self._runs.states)
         self.visited, self._rewards = np.hstack(states), totals / steps
         self._is_inside = claim.holds(self.visited).reshape(-1, LANES)
-        self.plain, room = _Mean.of(self._rewards), min(claim.error, claim.scale) + _UNSEEN * claim.scale
+        self.plain, room = (
+            _Mean.of(self._rewards),
+            (0.0 if is_vague(claim) else claim.error) + _UNSEEN * claim.scale,
+        )
         # A few runs in a trap would pass for noise in the mean of all, so they are judged by the others.
         is_away = ~self._is_inside.any(0)
         spread = _DEVIATIONS_A_MAD * np.median(np.abs(self._rewards - np.median(self._rewards)))

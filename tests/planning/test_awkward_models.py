@@ -97,6 +97,20 @@ def test_an_unreachable_tolerance_is_reported():
     assert 0 < plan.error < 1e-5
 
 
+def test_a_solve_that_runs_out_of_time_gives_what_it_has():
+    stages = []
+    plan = ofusym.solve(cubic(), tol=1e-9, time_limit=1e-9, progress=stages.append)
+    assert "time limit" in plan.reason
+    assert plan.gain == pytest.approx(ofusym.solve(cubic()).gain, rel=0.01)
+    assert plan.policy([2.0]) == -1
+    assert "nodes" in stages[0]
+
+
+def test_simulate_solves_to_the_tolerance_given():
+    assert not ofusym.simulate(cubic(), horizon=1).warnings
+    assert "raise the tolerance" in ofusym.simulate(cubic(), horizon=1, tol=1e-13).warnings[0]
+
+
 def test_no_action_and_no_parameter():
     plan = ofusym.solve(
         ofusym.parse("state x = 0\nclock euler(0.01)\nd(x) = (x - x^3)*dt + 0.5*dW\nreward = x^2"),

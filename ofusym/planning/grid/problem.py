@@ -81,7 +81,11 @@ class Problem:
 
     def glance(self, points: np.ndarray, actions: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """As `probe`, by the equations themselves. Far from the box, following them can be slow."""
-        return self.probe(points, actions, theta, self.system.equations.kernel("drift", "noise", "reward"))
+        return self.probe(points, actions, theta, self.written_kernel)
+
+    @cached_property
+    def written_kernel(self) -> Kernel:
+        return self.system.equations.kernel("drift", "noise", "reward")
 
     def grid(self, box: np.ndarray, nodes: np.ndarray | float) -> Grid:
         """A grid on the part of a box that lies in the states' ranges.

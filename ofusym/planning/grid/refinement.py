@@ -7,7 +7,7 @@ the Bellman residual.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,7 @@ _MONOTONE_THRIFT = 30  # at a low order, the largest grids gain too little for t
 _MOST_EXTRA = (0, 10, 4, 2)  # terms for correlated noise; their cost is a power of the number of states
 _ARC_WIDENINGS, _CIRCLE_NODES = 3, 120
 
+OUT_OF_TIME = "the time limit was reached; raise it, or the tolerance"
 UNSETTLED = "policy iteration did not settle on the finer grids"
 
 
@@ -86,6 +87,10 @@ class Refinement:
             else:
                 failures += 1
             grid = self._problem.grid(field.grid.box, np.array(field.grid.shape) * self._ratio**self._shares)
+            if self._explorer.effort.is_spent:
+                if len(self._ladder) >= 2:
+                    return replace(self._verdict(), reason=OUT_OF_TIME)
+                return Refined(guess or field, math.inf, OUT_OF_TIME)
             if failures == _MOST_FAILURES or not self._is_affordable(field.scheme, grid.size):
                 if len(self._ladder) >= 2:
                     return self._verdict()

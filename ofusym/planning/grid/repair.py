@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ofusym.planning.effort import Effort
 from ofusym.planning.grid.domain.enclosure import DEPENDS_ON_START, settle
 from ofusym.planning.grid.domain.explorer import Explorer, Pinned
 from ofusym.planning.grid.domain.leaning import leans, lives_on_edge
@@ -17,7 +18,7 @@ from ofusym.planning.grid.problem import Problem
 from ofusym.planning.grid.refinement import UNSETTLED, Refined, Refinement
 from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.planning.grid.zoom import zoom
-from ofusym.planning.verification import Verdict, verify
+from ofusym.planning.verification import Verdict, is_vague, verify
 from ofusym.runtime.system import System
 from ofusym.runtime.walls import FREE
 
@@ -48,12 +49,14 @@ class Checked:
     @property
     def is_sound(self) -> bool:
         """Whether the gain and its error stand, be that within the tolerance or not."""
-        return self.plan.error < math.inf and not self.verdict.fault
+        if self.verdict.fault or (self.plan.reason and is_vague(self.plan)):
+            return False
+        return not (self.plan.reason and leans(self.plan.field))
 
     def improves_on(self, other: "Checked") -> bool:
         """A plan that says more need only not earn clearly less; any other must earn clearly more."""
         margin = _CLEARLY * self.plan.scale
-        if self.is_sound or self.plan.error < other.plan.error == math.inf:
+        if self.is_sound or (is_vague(other.plan) and not is_vague(self.plan)):
             return self.verdict.earned >= other.verdict.earned - margin
         return self.verdict.earned > other.verdict.earned + margin
 
@@ -65,20 +68,23 @@ class _Task:
     theta: np.ndarray
     tol: float
     pinned: Pinned
+    effort: Effort
 
     def explorer(self, has_tolls: bool = True, scans: int = 1) -> Explorer:
         scan = scans * _SCAN[min(len(self.system.states), len(_SCAN)) - 1]
         problem = Problem(self.system, self.equation, self.theta, scan, has_tolls=has_tolls)
-        return Explorer(problem, self.theta, self.pinned)
+        return Explorer(problem, self.theta, self.pinned, self.effort)
 
 
-def best_plan(system: System, equation: str, theta: np.ndarray, tol: float, pinned: Pinned) -> Checked:
+def best_plan(
+    system: System, equation: str, theta: np.ndarray, tol: float, pinned: Pinned, effort: Effort
+) -> Checked:
     """The first sound plan that no policy before it outdid, or else the one whose policy earned most."""
-    task = _Task(system, equation, theta, tol, pinned)
+    task = _Task(system, equation, theta, tol, pinned, effort)
     latest = best = _checked(task, _surveyed(task, task.explorer(has_tolls=False)))
     leaves_out = False
     for repair in _REPAIRS:
-        if best.is_sound:
+        if best.is_sound or effort.is_spent:
             break
         if (plan := repair.attempt(task, latest)) is None:
             continue
@@ -96,12 +102,13 @@ def best_plan(system: System, equation: str, theta: np.ndarray, tol: float, pinn
 def _falls_short_of(plan: Gridded, failed: Checked) -> bool:
     """Whether a failed plan found a better place than this one, and its runs never got there."""
     better, start = failed.plan, plan.explorer.problem.start[:, None]
-    is_lower = better.error < math.inf and plan.gain < better.gain - _CONTENDING * better.scale
+    is_lower = not is_vague(better) and plan.gain < better.gain - _CONTENDING * better.scale
     return is_lower and not better.holds(start)[0] and _share_outside(failed) > _MOSTLY
 
 
 def _checked(task: _Task, plan: Gridded) -> Checked:
     if plan.has_policy and task.equation == "jump":
+        task.effort.report("checking the policy")
         return Checked(plan, _simulated(task, plan))
     # The simulator takes the model's own steps, so it cannot follow their limit.
     fault, start = None, task.system.states.start[:, None]
@@ -182,15 +189,15 @@ def _is_too_coarse(failed: Checked) -> bool:
     """Whether the runs keep to the box and all but earn the gain."""
     plan, verdict = failed.plan, failed.verdict
     is_close = abs(verdict.earned - plan.gain) < _CLEARLY * plan.scale
-    return is_close and plan.error < math.inf and not (verdict.has_better_actions or _share_outside(failed))
+    return is_close and not (plan.reason or verdict.has_better_actions or _share_outside(failed))
 
 
 def _finer_grid(task: _Task, failed: Checked) -> Gridded | None:
     """Coarse grids can all miss a thin layer alike. Noise smooths such layers along its own axes."""
-    if not _is_too_coarse(failed):
+    if not _is_too_coarse(failed) or failed.plan.field.grid.is_exact.all():
         return None
     explorer, field = failed.plan.explorer, failed.plan.field
-    is_rough = ~explorer.problem.form.has_own_noise
+    is_rough = ~(explorer.problem.form.has_own_noise | field.grid.is_exact)
     shares = (1 + 3 * is_rough) / (1 + 3 * is_rough).mean()
     refinement = Refinement(explorer, task.tol, field.scheme.is_monotone, may_shrink=False, shares=shares)
     nodes = np.array(field.grid.shape) * _FINER_GRID**shares
@@ -211,7 +218,7 @@ def _visited_box(failed: Checked) -> np.ndarray:
 
 
 def _may_move(failed: Checked) -> bool:
-    return failed.plan.error < math.inf and bool(failed.plan.explorer.is_free.all())
+    return not is_vague(failed.plan) and bool(failed.plan.explorer.is_free.all())
 
 
 def _wider(task: _Task, failed: Checked) -> Gridded | None:
@@ -244,7 +251,7 @@ def _monotone(task: _Task, failed: Checked) -> Gridded | None:
     field = failed.plan.field
     if failed.plan.reason != UNSETTLED:
         is_elsewhere = failed.verdict.has_better_actions or _is_too_coarse(failed) or _share_outside(failed)
-        if failed.plan.error == math.inf or field.scheme.is_monotone or is_elsewhere:
+        if is_vague(failed.plan) or field.scheme.is_monotone or is_elsewhere:
             return None
     explorer = task.explorer()
     return Gridded(explorer, Refinement(explorer, task.tol, is_monotone=True).run(field.grid.box, field))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ofusym.planning.effort import Effort
 from ofusym.planning.grid import exact
 from ofusym.planning.grid.iteration.howard import GENTLE, Hint, iterate, scheme_for, solve_on
 from ofusym.planning.grid.mesh import Grid, around
@@ -21,7 +22,10 @@ Pinned = dict[int, tuple[float, float]]
 
 
 class Explorer:
-    def __init__(self, problem: Problem, theta: np.ndarray, pinned: Pinned) -> None:
+    def __init__(
+        self, problem: Problem, theta: np.ndarray, pinned: Pinned, effort: Effort | None = None
+    ) -> None:
+        self.effort = effort or Effort()
         self.problem, self.theta, self._pinned = problem, theta, pinned
         self.is_free = np.array([axis not in pinned for axis in range(problem.dimension)])
         self.time = min(max(1.0, problem.system.eps), 1e4 * problem.system.eps)
@@ -88,6 +92,7 @@ class Explorer:
         extra: int = 0,
     ) -> Field:
         """The solution keeps the shape of its guess."""
+        self.effort.report(f"solving on {' x '.join(map(str, grid.shape))} nodes")
         shape = None if guess is None else guess.scheme.shape
         scheme = scheme_for(self.problem, grid, is_monotone, shape, extra)
         return solve_on(scheme, self.theta, tolerance, guess, self.floor)

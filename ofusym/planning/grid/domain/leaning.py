@@ -1,7 +1,10 @@
 """Whether a policy lives on the edge of its box, judged from the grid alone."""
 
+import math
+
 import numpy as np
 
+from ofusym.planning.grid.mesh import Grid
 from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.runtime.walls import FREE
 
@@ -11,25 +14,31 @@ _DISTORTED = 0.08  # of an axis: nearer to an end, any policy slackens, since th
 def leans(field: Field) -> bool:
     """Whether the policy heads out of an open end of the box, though some action there would head in."""
     grid, problem = field.grid, field.scheme.problem
-    ends = np.argwhere(grid.ends == FREE).tolist()
+    ends = [(k, end) for k, pair in enumerate(grid.ends.tolist()) for end in (0, 1) if pair[end] == FREE]
     if problem.has_tolls or not ends:
         return False
-    mode = np.unravel_index(field.mass.argmax(), grid.shape)
-
-    def outward(k: int, end: int, share: float) -> np.ndarray:
-        """The drift of the policy's action and of others, in line with the mode and near an end."""
-        depth = int(share * grid.shape[k])
-        place = grid.shape[k] - 1 - depth if end else depth
-        node = np.ravel_multi_index((*mode[:k], place, *mode[k + 1 :]), grid.shape)
-        actions = np.column_stack([field.actions[:, node], problem.few_actions])
-        return (2 * end - 1) * problem.glance(grid.nodes[:, [node]], actions, field.theta)[k, :, 0]
-
-    for k, end in ends:
-        drifts = outward(k, end, _DISTORTED)
+    # Agents ask at every solve, so the policy's own drift is found for all the ends at once.
+    mode, kernel = int(field.mass.argmax()), problem.written_kernel
+    nodes = [_near_end(grid, mode, k, end, _DISTORTED) for k, end in ends]
+    drifts = kernel.packed(grid.nodes.take(nodes, 1), field.actions.take(nodes, 1), field.theta)
+    for column, (k, end) in enumerate(ends):
+        outward = 2 * end - 1
+        if not (speed := outward * drifts[k, column]) > 0:
+            continue
+        others = problem.glance(grid.nodes[:, [nodes[column]]], problem.few_actions, field.theta)[k]
+        last = [_near_end(grid, mode, k, end, 0)]
+        at_end = kernel.packed(grid.nodes[:, last], field.actions[:, last], field.theta)[k, 0]
         # A drift that dies away towards a wall never gets there, and so takes nothing from it.
-        if drifts[0] > 0 > drifts.min() and (grid.is_cut[k, end] or outward(k, end, 0)[0] > drifts[0] / 2):
+        if (outward * others < 0).any() and (grid.is_cut[k, end] or outward * at_end > speed / 2):
             return True
     return False
+
+
+def _near_end(grid: Grid, node: int, k: int, end: int, share: float) -> int:
+    """The node in line with a given one along axis k, at a share of that axis from its end."""
+    count, stride = grid.shape[k], math.prod(grid.shape[k + 1 :])
+    place = count - 1 - int(share * count) if end else int(share * count)
+    return node + (place - node // stride % count) * stride
 
 
 def lives_on_edge(field: Field) -> bool:
