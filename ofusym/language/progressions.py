@@ -39,7 +39,8 @@ class Progression:
 
 
 def _progression(offset: Fraction, step: Fraction, low: End, high: End) -> Progression | None:
-    low, high = (-math.inf if abs(low) > _LARGEST else low), (math.inf if abs(high) > _LARGEST else high)
+    low = low if -_LARGEST <= low <= _LARGEST else -math.inf
+    high = high if -_LARGEST <= high <= _LARGEST else math.inf
     found = Progression(offset % step if step else offset, step, low, high)
     return found if found.denominator <= _FINEST and max(abs(found.offset), step) <= _LARGEST else None
 

@@ -50,7 +50,9 @@ def projection_for(equations: Code, quantity: str, actions: Actions) -> projecti
 
 def limited_choices(equations: Code, actions: Actions) -> list[np.ndarray]:
     """For each action, its choices if it has some and a limit mentions it."""
-    pairs = zip(actions.choices, equations.mentions("limit", "actions").any(0), strict=True)
+    pairs = zip(
+        actions.choices, np.count_nonzero(equations.mentions("limit", "actions"), axis=0), strict=True
+    )
     return [choices if is_limited and choices is not None else np.empty(0) for choices, is_limited in pairs]
 
 

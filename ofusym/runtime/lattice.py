@@ -24,9 +24,9 @@ class Lattice(NamedTuple):
     def value(self, index: Any) -> np.ndarray:
         return np.asarray((self.offset + index * self.step) / self.denominator)
 
-    def index(self, value: Any) -> np.ndarray:
-        """Fractional between values."""
+    def position(self, value: Any) -> np.ndarray:
+        """The index, which is fractional between values."""
         return np.asarray((value * self.denominator - self.offset) / self.step)
 
     def nearest(self, value: Any) -> np.ndarray:
-        return self.value(np.rint(self.index(value)).clip(self.first, self.last))
+        return self.value(np.rint(self.position(value)).clip(self.first, self.last))

@@ -42,7 +42,7 @@ class Plant:
 
     def __init__(self, system: System, theta: np.ndarray, schedule: Schedule, run: int) -> None:
         self._system, self._sampler = system, system.step.sampler(theta, is_sequential=True)
-        self._unplanned = system.constraints and system.constraints.after_formula(theta)
+        self._unplanned = system.constraints.after_formula(theta) if system.constraints else None
         self._rng = schedule.stream(run, Purpose.NOISE)
         self._unused_noise = np.empty((0, system.draws))
         self._tile = system.step.rows.tile()

@@ -52,7 +52,7 @@ def _span(lattice: Lattice, ends: np.ndarray, wall: int) -> np.ndarray:
     """The first and last index in a range: at least two, and all of a circle."""
     if wall == PERIODIC:
         return np.array([lattice.first, lattice.last])
-    low, high = lattice.index(ends)
+    low, high = lattice.position(ends)
     first = np.clip(np.ceil(low - _ROUNDING), lattice.first, lattice.last - 1)
     return np.array([first, np.clip(np.floor(high + _ROUNDING), first + 1, lattice.last)])
 

@@ -227,7 +227,7 @@ def _read_grid(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Grid:
         ((ends == problem.system.states.walls[:, None]) | (ends == FREE))[~is_exact].all()
         and ((ends[:, 0] == PERIODIC) == (ends[:, 1] == PERIODIC)).all()
         and ((np.diff(box) > 0) & (np.diff(box) < np.inf)).all()
-        and ((shape >= 8) & (shape <= _MOST_NODES[max(problem.dimension - 1 - is_exact.any(), 0)]))[
+        and ((shape >= 8) & (shape <= _MOST_NODES[max(problem.dimension - 1 - int(is_exact.any()), 0)]))[
             ~is_exact
         ].all()
     )

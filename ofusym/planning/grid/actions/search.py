@@ -25,7 +25,9 @@ from ofusym.runtime.tiles import LANES, at, call, copy
 _TOP, _A0, _Q0, _A1, _Q1, _A2, _Q2, _KEPT_TOP, _BEST = range(1, 10)
 # Then blocks of a row for each action: the best, the steps, a parabola's base, and the best before a face.
 _STEPS, _BASE, _KEPT, _BLOCKS = range(1, 5)
-_NONE = np.int64(FREE)  # typed, or each function would be compiled again for the literal
+# No action, and no ridge. They are typed, or each function would be compiled again for the literal.
+_NONE: Any = np.int64(FREE)
+_NO_FACE: Any = np.int64(0)
 
 
 class _Job(NamedTuple):
@@ -221,7 +223,7 @@ def _maximise(
     d, m, value = setup.states, setup.actions, setup.value
     for first in range(begin, end, LANES):
         count = LANES if end - first > LANES else end - first
-        job = _Job(count, first, points, tile, setup, theta, table, np.int64(0))
+        job = _Job(count, first, points, tile, setup, theta, table, _NO_FACE)
         for row in range(d + m):
             source = at(states, row * points) if row < d else at(actions, (row - d) * points)
             copy(at(tile, row * LANES), at(source, first), count)

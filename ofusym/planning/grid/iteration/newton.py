@@ -178,7 +178,8 @@ def iterate_anywhere(
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
     if scheme.grid.is_exact.all():
         # A trap that pays less keeps its residual for ever. The gain is the best if no node promises more.
-        residual = max(float(((values - gain) / weights).max()), 0.0)
+        earned = chain.occupancy(anchor, 0.0, tolerance) @ values
+        residual = max(float(((values - earned) / weights).max()), 0.0)
     if residual < SOLVED:
         mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else min(tolerance / 10, 1e-3), mass)
     else:
