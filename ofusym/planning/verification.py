@@ -62,7 +62,7 @@ class Claim(Protocol):
 @dataclass(frozen=True)
 class Verdict:
     bounds: tuple[float, float]
-    earned: float  # by the policy from the start; minus infinity if a run broke
+    earned: float  # by the policy from the start; minus infinity if that is unknown
     fault: str | None
     visited: np.ndarray  # states of the last stretch, one a column
     has_better_actions: bool = False
@@ -95,8 +95,8 @@ def verify(claim: Claim, system: System, theta: np.ndarray, tol: float) -> Verdi
     low, high = claim.gain - claim.error, claim.gain + claim.error
     if is_vague(claim):
         # There is no gain to check, but the policy must be ranked among others.
-        mean = claim.gain if trial.is_on_its_way else trial.plain.value
-        return Verdict((low, high), mean if math.isfinite(mean) else -math.inf, None, trial.visited)
+        mean = claim.gain if trial.is_on_its_way else trial.last_finite_mean
+        return Verdict((low, high), mean, None, trial.visited)
     if trial.is_on_its_way:
         trial = _Trial(claim, system, theta, claim.stationary(LANES, rng), rng)
     earned, visited = trial.earned, trial.visited
@@ -136,9 +136,12 @@ class _Trial:
         self._runs = Ensemble(system, theta, claim.controller, starts, rng)
         most = max(min(_MOST_STEPS, _MOST_WORK / (1 + self._runs.work)), _FIRST_STEPS)
         steps, least = _FIRST_STEPS, _DOUBTED_STEPS if claim.is_doubted else _FIRST_STEPS
+        self.last_finite_mean = -math.inf  # runs can overflow on the way to ever more reward, too
         while True:
             self._stretch(steps)
-            is_last = 2 * steps > most or not math.isfinite(self.plain.value)
+            if math.isfinite(self._plain.value):
+                self.last_finite_mean = self._plain.value
+            is_last = 2 * steps > most or not math.isfinite(self._plain.value)
             if is_last or (steps >= least and self._is_settled):
                 self._controlled = self._h(self.visited).reshape(-1, LANES)
                 if is_last or _Mean.of(self._controlled).is_near(claim.gain, claim.error):
@@ -155,7 +158,7 @@ class _Trial:
             states.append(self._runs.states)
         self.visited, self._rewards = np.hstack(states), totals / steps
         self._is_inside = claim.holds(self.visited).reshape(-1, LANES)
-        self.plain, room = (
+        self._plain, room = (
             _Mean.of(self._rewards),
             (0.0 if is_vague(claim) else claim.error) + _UNSEEN * claim.scale,
         )
@@ -163,7 +166,7 @@ class _Trial:
         is_away = ~self._is_inside.any(0)
         spread = _DEVIATIONS_A_MAD * np.median(np.abs(self._rewards - np.median(self._rewards)))
         self._is_astray = is_away & (np.abs(self._rewards - claim.gain) > room + _SIGNIFICANT * spread)
-        self._is_settled = self.plain.is_near(claim.gain, room) and not self._is_astray.any()
+        self._is_settled = self._plain.is_near(claim.gain, room) and not self._is_astray.any()
 
     def _h(self, states: np.ndarray) -> np.ndarray:
         """E W(x') is taken over the simulator's own step, by a random rule: exact for cubics, and unbiased.
@@ -205,7 +208,7 @@ class _Trial:
     def earned(self) -> _Mean:
         """The mean of h, unless the mean of r contradicts it for no good reason."""
         is_slow = self.is_on_its_way and self._is_inside.mean() > 1 - _OFTEN
-        return _Mean.of(self._controlled) if self._is_settled or is_slow else self.plain
+        return _Mean.of(self._controlled) if self._is_settled or is_slow else self._plain
 
     @property
     def fault(self) -> str:

@@ -1,5 +1,7 @@
 """Models with no finite answer, or one that is easy to miss. Each family shares its compiled code."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import integrate
@@ -101,7 +103,7 @@ def test_a_solve_that_runs_out_of_time_gives_what_it_has():
     stages = []
     plan = ofusym.solve(cubic(), tol=1e-9, time_limit=1e-9, progress=stages.append)
     assert "time limit" in plan.reason
-    assert plan.gain == pytest.approx(ofusym.solve(cubic()).gain, rel=0.01)
+    assert abs(plan.gain - ofusym.solve(cubic()).gain) < plan.error < math.inf
     assert plan.policy([2.0]) == -1
     assert "nodes" in stages[0]
 

@@ -140,6 +140,24 @@ def test_a_start_from_which_some_runs_are_ruined_is_not_passed_off_as_safe():
     assert 0.7 < plan.bounds[0] < 0.95
 
 
+@pytest.mark.parametrize("pull", [0, 1])
+def test_a_distant_runaway_counts_only_if_it_can_be_reached(pull):
+    """Beyond 30 the reward grows for ever. A pull of 1 holds the state within 2 of the origin."""
+    text = f"""
+    state x = 0
+    action u in [-1, 1]
+    clock euler(0.1)
+    d(x) = (u - {pull}*x*exp(-(x/10)^2))*dt + 0.1*dW
+    reward = exp(-x^2) + max(x - 30, 0) - 0.1*u^2
+    """
+    plan = ofusym.solve(ofusym.parse(text))
+    if pull:
+        assert plan.converged and plan.warnings
+        assert 0.99 < plan.gain < 1
+    else:
+        assert "plus infinity" in plan.reason
+
+
 def test_a_pole_is_balanced_as_if_it_had_no_stops():
     linear = POLE.replace("sin(angle)", "angle").replace(" in [-1.57, 1.57] clipped", "")
     plan = ofusym.solve(ofusym.parse(POLE))

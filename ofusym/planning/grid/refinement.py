@@ -88,9 +88,11 @@ class Refinement:
                 failures += 1
             grid = self._problem.grid(field.grid.box, np.array(field.grid.shape) * self._ratio**self._shares)
             if self._explorer.effort.is_spent:
+                # It takes two grids to state an error, which is worth the wait if they are solvable.
                 if len(self._ladder) >= 2:
                     return replace(self._verdict(), reason=OUT_OF_TIME)
-                return Refined(guess or field, math.inf, OUT_OF_TIME)
+                if failures:
+                    return Refined(guess or field, math.inf, OUT_OF_TIME)
             if failures == _MOST_FAILURES or not self._is_affordable(field.scheme, grid.size):
                 if len(self._ladder) >= 2:
                     return self._verdict()
