@@ -241,6 +241,8 @@ def _grid_error(ladder: list[Field]) -> float:
         change *= 1.5 if is_smooth else 30
     else:
         rate = min(max(changes[1] / max(changes[0], 1e-300), ratio), ratio**4)
+        if not is_smooth and field.scheme.problem.form.is_noiseless.all():
+            rate = ratio  # Nothing smooths the kinks in the bias, so any order above the first is chance.
         change /= min(rate - 1, 2 if is_smooth else 0.7)
     unseen = _wall_error(field) + field.truncation
     return float(change + field.defect * max(field.residual, 0.01) + unseen + 3e-9 * field.scale)
