@@ -5,6 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+# Every core has a worker already, and idle BLAS threads spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -10,7 +10,7 @@ from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy, lazily
 from ofusym.arrays import prefixed, stored_array, within
 from ofusym.errors import ModelError
-from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.likelihood import Likelihood, require_estimable
 from ofusym.estimation.online import Estimator, Watch
 from ofusym.language import Model
 from ofusym.planning import Planner, Solution
@@ -132,6 +132,7 @@ def _likeliest_with_a_plan(situation: Situation) -> Solution | None:
 def require_learnable(model: Model, system: System) -> None:
     """Agents see transitions and not rewards, so a parameter must show in the dynamics."""
     model.require_reward()
+    require_estimable(system)
     shows = system.equations.mentions("drift", "parameters").any(axis=0)
     shows |= system.equations.mentions("noise", "parameters").any(axis=0)
     in_reward = system.equations.mentions("reward", "parameters")[0]

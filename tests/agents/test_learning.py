@@ -153,12 +153,13 @@ def test_with_no_plan_in_range_an_agent_acts_at_random_and_seldom_replans():
     assert np.std(actions) == pytest.approx(1, abs=0.2) and agent.replans < 20
 
 
-def test_too_many_parameters_are_refused_at_once():
+def test_too_many_parameters_are_refused_at_once(tmp_path):
     model = ofusym.parse(
         "state x[21] = 0\nparam A[21, 21] in [-1, 1] = 0\nnext(x) = A @ x + dW\ncost = x @ x"
     )
     with pytest.raises(ofusym.ModelError, match="limit of 400"):
-        ofusym.learn(model)
+        ofusym.learn(model, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_dozens_of_parameters_of_an_unstable_plant_are_learned():

@@ -38,6 +38,12 @@ class Density(Protocol):
         """What it carries into the first record, a row for each theta."""
 
 
+def require_estimable(system: System) -> None:
+    if (count := len(system.parameters)) > MOST_PARAMETERS:
+        message = f"the model has {count} parameters, and estimation has a limit of {MOST_PARAMETERS}"
+        raise ModelError(message, Place(system.file), "make the known ones 'const'")
+
+
 class Likelihood:
     """Holds scratch space, so each thread needs its own. `is_unweighted` gives plain least squares."""
 
@@ -48,10 +54,8 @@ class Likelihood:
         noise_margin: float = _NOISE_MARGIN,
         others: Sequence[Density] = (),
     ) -> None:
+        require_estimable(system)
         box = system.parameters
-        if len(box) > MOST_PARAMETERS:
-            message = f"the model has {len(box)} parameters, and estimation has a limit of {MOST_PARAMETERS}"
-            raise ModelError(message, Place(system.file), "make the known ones 'const'")
         self.system, self.is_unweighted = system, is_unweighted
         self.steps = steps = GaussianSteps(system, is_unweighted)
         self.parts, self.parameters, self.width = steps.parts, len(box), GRADIENT + len(box) * (1 + len(box))
