@@ -6,7 +6,6 @@ from functools import partial
 from itertools import count, product
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -14,7 +13,7 @@ from scipy.interpolate import CubicSpline
 import ofusym
 from benchmarks import fitting
 from benchmarks.peers import jax_heun
-from benchmarks.simulation import chain
+from benchmarks.simulation import chain, nanoseconds_an_event
 from benchmarks.timing import Row, best_of
 from ofusym.codegen import compile_model
 
@@ -65,10 +64,7 @@ def simulating() -> Iterator[Row]:
             ours = partial(
                 ofusym.simulate, ring(states, step, bend), "u = -2*x", horizon=events * step, runs=runs
             )
-            theirs = partial(lambda peer: peer(jax.random.key(0)).block_until_ready(), peer)
-            if abs(ours().mean_reward - theirs().mean()) > 0.02:
-                raise AssertionError("the two simulators disagree")
-            mine, other = (best_of(f, 2, time.process_time) / events / runs * 1e9 for f in (ours, theirs))
+            mine, other = nanoseconds_an_event(ours, peer, events * runs, agreement=0.02, tries=2)
             name = f"{bend or 'linear'}, step {step}, {states} states, {runs} runs: JAX / ofusym"
             yield Row(
                 name, other / mine, detail=f"{mine:.0f} ns; JAX {other:.0f} in {pieces} pieces", at_least=2

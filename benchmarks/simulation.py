@@ -1,7 +1,7 @@
 """The simulator beside a jitted JAX scan, in CPU time for each event."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import jax
@@ -32,6 +32,19 @@ def chain(states: int) -> str:
     return "\n".join([head, *moves, "reward = exp(-x @ x) - 0.1*u @ u"])
 
 
+def nanoseconds_an_event(
+    ours: Callable, peer: Callable, events: int, agreement: float, tries: int
+) -> list[float]:
+    """CPU time of ofusym and of a JAX simulator, once their mean rewards agree."""
+
+    def theirs() -> jax.Array:
+        return peer(jax.random.key(0)).block_until_ready()
+
+    if abs(ours().mean_reward - theirs().mean()) > agreement:
+        raise AssertionError("the two simulators disagree")
+    return [best_of(f, tries, time.process_time) / events * 1e9 for f in (ours, theirs)]
+
+
 def measure() -> Iterator[Row]:
     for states in (1, 3, 10):
         model = ofusym.parse(PLANT if states == 1 else chain(states))
@@ -41,10 +54,7 @@ def measure() -> Iterator[Row]:
                 jax_scan.simulator(events, runs) if states == 1 else jax_chain.simulator(events, runs, states)
             )
             ours = partial(ofusym.simulate, model, "u = -2*x", horizon=events * jax_scan.EPS, runs=runs)
-            theirs = partial(lambda peer: peer(jax.random.key(0)).block_until_ready(), peer)
-            if abs(ours().mean_reward - theirs().mean()) > 0.01:
-                raise AssertionError("the two simulators disagree")
-            mine, other = (best_of(f, 3, time.process_time) / events / runs * 1e9 for f in (ours, theirs))
+            mine, other = nanoseconds_an_event(ours, peer, events * runs, agreement=0.01, tries=3)
             detail = f"{mine:.1f} ns an event; JAX {other:.1f}"
             yield Row(
                 f"{states} states, {runs} runs: JAX / ofusym", other / mine, detail=detail, at_least=target

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ofusym.runtime.jit import inlined, internal
-from ofusym.runtime.tiles import at
+from ofusym.runtime.tiles import at, dot_in_order
 
 # A row holds low <= normal . y <= high, to within a tolerance. The normal comes last.
 LOW, HIGH, TOLERANCE, NORMAL = range(4)
@@ -22,24 +22,16 @@ def work_size(m: int) -> int:
 
 
 @internal
-def _dot(left: Any, right: Any, m: int) -> float:
-    total = 0.0
-    for j in range(m):
-        total += left[j] * right[j]
-    return total
-
-
-@internal
 def _worst(rows: Any, count: int, m: int, y: Any, normal: Any) -> float:
     """How far y is outside the row that it misses most, or 0. `normal` receives the unit vector back in."""
     worst = 0.0
     for k in range(count):
         row = at(rows, k * (NORMAL + m))
-        value = _dot(at(row, NORMAL), y, m)
+        value = dot_in_order(at(row, NORMAL), y, m)
         sign = 1.0 if value < row[LOW] else -1.0
         excess = row[LOW] - value if sign > 0.0 else value - row[HIGH]
         if excess > row[TOLERANCE]:
-            length = math.sqrt(_dot(at(row, NORMAL), at(row, NORMAL), m))
+            length = math.sqrt(dot_in_order(at(row, NORMAL), at(row, NORMAL), m))
             if excess > worst * length:
                 worst = excess / length
                 for j in range(m):
@@ -56,7 +48,7 @@ def _decompose(normals: Any, held: int, m: int, basis: Any, triangle: Any, share
             rest[j] = normals[k * m + j]
         for i in range(k):
             earlier = at(basis, i * m)
-            share = triangle[k * m + i] = _dot(earlier, rest, m) / _dot(earlier, earlier, m)
+            share = triangle[k * m + i] = dot_in_order(earlier, rest, m) / dot_in_order(earlier, earlier, m)
             for j in range(m):
                 rest[j] -= share * earlier[j]
     for i in range(held - 1, -1, -1):
@@ -81,7 +73,7 @@ def nearest(rows: Any, count: int, m: int, y: Any, work: Any) -> bool:
                 return gap == 0.0
         _decompose(normals, held, m, basis, triangle, shares)
         direction = at(basis, held * m)
-        square = _dot(direction, direction, m)
+        square = dot_in_order(direction, direction, m)
         can_move = held < m and square > _PARALLEL
         step, released = gap / square if can_move else math.inf, -1
         for i in range(held):

@@ -77,6 +77,15 @@ def dot(a: Any, b: Any, count: int) -> float:
     return total
 
 
+@internal
+def dot_in_order(a: Any, b: Any, count: int) -> float:
+    """Unlike `dot`, its rounding does not depend on how the compiler groups the terms."""
+    total = 0.0
+    for position in range(count):
+        total += a[position] * b[position]
+    return total
+
+
 @inlined
 def load(tile: Any, row: int, columns: np.ndarray, first: int, count: int) -> None:
     """Copy `columns[:, first:first + count]`, of a C-contiguous array, to the tile from `row` on."""

@@ -15,7 +15,7 @@ from ofusym.planning.structs import as_setup, as_stencil
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import compiled, internal
 from ofusym.runtime.structs import after
-from ofusym.runtime.tiles import LANES, at, call
+from ofusym.runtime.tiles import LANES, at, call, dot_in_order
 
 SCRATCH = 8 * LANES  # what `score` needs beside room for a stencil
 
@@ -44,7 +44,7 @@ def _score(count: int, first: int, points: int, tile: Any, setup: Any, table: An
                 total += work[(2 + slot) * LANES + lane] * table[int(t) - 2 + slot]
         else:
             call(setup.fill, axis, t, v, 0, stencil)
-            total = _dot(after(stencil), at(table, stencil.first), stencil.count)
+            total = dot_in_order(after(stencil), at(table, stencil.first), stencil.count)
         value[lane] = value[lane - LANES] + total * rate
 
 
@@ -61,14 +61,6 @@ def stencils(fill: int, axis: int, means: np.ndarray, variance: float, rows: np.
 def _add(target: Any, factor: float, source: Any, count: int) -> None:
     for position in range(count):
         target[position] += factor * source[position]
-
-
-@internal
-def _dot(left: Any, right: Any, count: int) -> float:
-    total = 0.0
-    for position in range(count):
-        total += left[position] * right[position]
-    return total
 
 
 @internal
@@ -114,9 +106,9 @@ def _eliminate(matrix: Any, spans: Any, n: int, i: int) -> None:
 def _solve(matrix: Any, spans: Any, n: int, x: Any) -> None:
     for i in range(n):
         first = int(spans[2 * i])
-        x[i] -= _dot(at(matrix, i * n + first), at(x, first), i - first)
+        x[i] -= dot_in_order(at(matrix, i * n + first), at(x, first), i - first)
     for i in range(n - 1, -1, -1):
-        later = _dot(at(matrix, i * n + i + 1), at(x, i + 1), int(spans[2 * i + 1]) - i - 1)
+        later = dot_in_order(at(matrix, i * n + i + 1), at(x, i + 1), int(spans[2 * i + 1]) - i - 1)
         x[i] = (x[i] - later) * matrix[i * n + i]
 
 
@@ -144,7 +136,7 @@ def _occupancy(matrix: Any, spans: Any, n: int, start: int, mass: Any) -> None:
 @internal
 def _measure(state: Any, n: int, mass: Any, reward: Any, values: Any) -> None:
     """Fill in the gain, the scale and the residuals, and take the gain from `values`."""
-    gain, spread, residual, defect = _dot(mass, values, n), 0.0, 0.0, 0.0
+    gain, spread, residual, defect = dot_in_order(mass, values, n), 0.0, 0.0, 0.0
     for i in range(n):
         values[i] -= gain
         spread += mass[i] * (reward[i] - gain) * (reward[i] - gain)
@@ -203,7 +195,7 @@ def iterate(
         _measure(state, n, at(mass, 0), reward, values)
         _solve(matrix, spans, n, values)
         _add(at(bias, 0), 1.0, values, n)
-        level = _dot(at(mass, 0), at(bias, 0), n)
+        level = dot_in_order(at(mass, 0), at(bias, 0), n)
         for i in range(n):
             bias[i] -= level
         is_final = state.slack >= 0.0 and state.damping == 0.0
