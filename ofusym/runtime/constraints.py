@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -83,7 +83,7 @@ class Constraints:
     def after(self, policy: Controller) -> Controller:
         """The same policy, kept within the limits. It must have no memory, which runs would share."""
         assert not policy.memory
-        return self._controller(law=policy.law.address, data=policy.data)
+        return replace(self._controller(law=policy.law.address, data=policy.data), regions=policy.regions)
 
     def after_formula(self, theta: np.ndarray) -> Controller:
         """For the model's own policy, or with none for the actions that the tile already holds."""

@@ -11,6 +11,8 @@ from ofusym.runtime.cache import ContentCache
 
 _DOUBLES = types.CPointer(types.float64)
 _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# By address, so that export can follow a call. Compiled code is never unloaded, so none is used twice.
+ROUTINES: dict[int, "Routine"] = {}
 
 
 def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
@@ -53,13 +55,17 @@ class Routine:
     work = 0  # operations for each lane, where they are too many to ignore
 
     def __init__(self, function: Callable[..., None], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
         self._dispatcher = _dispatcher(function, no_cpython_wrapper=True)
-        self._signature = types.void(*arguments)
 
     @cached_property
     def address(self) -> int:
-        self._dispatcher.compile(self._signature)
-        result = self._dispatcher.overloads[self._signature.args]
+        ROUTINES[address := self._compiled()] = self
+        return address
+
+    def _compiled(self) -> int:
+        self._dispatcher.compile(types.void(*self.arguments))
+        result = self._dispatcher.overloads[self.arguments]
         return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
 
 

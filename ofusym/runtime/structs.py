@@ -83,6 +83,7 @@ class Struct:
 
             return kinds[0](place), lower
 
+        view.struct = cls
         return view
 
     def __init__(self, **fields: Any) -> None:
@@ -92,15 +93,23 @@ class Struct:
         self._bytes = struct.pack(self._format, *words)
         self.address = self._hold(np.frombuffer(bytearray(self._bytes)))
 
+    def given(self) -> dict[str, Any]:
+        """The fields that were not left out."""
+        return {name: value for name, value in vars(self).items() if name in self.type.fields}
+
     def replaced(self, **changes: Any) -> Self:
-        fields = {name: value for name, value in vars(self).items() if name in self.type.fields}
-        return type(self)(**fields | changes)
+        return type(self)(**self.given() | changes)
 
     def as_doubles(self) -> np.ndarray:
         """To pass where doubles are expected. The array keeps the struct alive."""
         memory = (ctypes.c_double * (self.type.size // 8)).from_address(self.address)
         memory.owner = self
         return np.frombuffer(memory)
+
+    @staticmethod
+    def behind(doubles: np.ndarray) -> "Struct | None":
+        """The reverse of `as_doubles`; None for an ordinary array."""
+        return getattr(doubles.base, "owner", None)
 
     def __deepcopy__(self, memo: Any) -> "Struct":
         """A copy would point into the original's arrays without keeping them alive."""

@@ -10,7 +10,6 @@ An instruction is: operation, target, number of operands, operands.
 
 import uuid
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -158,23 +157,22 @@ class Interpreted(Routine):
     def __init__(self, tape: Tape) -> None:
         sizes = tape.parameters, tape.numbers, len(tape.literals), tape.slots
         header = *sizes, len(tape.preamble), len(tape.program), *(tape.carried or (0, 0))
-        self._words = np.array([*header, *tape.preamble, *tape.program], dtype=np.int32)
-        self.work = len(tape.program)
-        self._literals = np.array(tape.literals, dtype=float)
-        self._arguments, self._passed = 6 if tape.carried else 4, 6 if tape.obeys_law else 4
+        words = np.array([*header, *tape.preamble, *tape.program], dtype=np.int32)
+        self.function, self.arguments = _interpret, _INTERPRETER.arguments[: 6 if tape.carried else 4]
+        self.tape = words, np.array(tape.literals, dtype=float)  # the function's last arguments
+        self.work, self._passed = len(tape.program), 6 if tape.obeys_law else 4
 
-    @cached_property
-    def address(self) -> int:
-        """Of a stub that calls the interpreter with this tape; LLVM builds it in milliseconds."""
+    def _compiled(self) -> int:
+        """A stub that calls the interpreter with this tape; LLVM builds it in milliseconds."""
         word, pointer = ir.IntType(64), ir.DoubleType().as_pointer()
         kinds = [word, pointer, pointer, pointer, word, pointer, pointer, pointer]
         name = f"ofusym_tape_{uuid.uuid4().hex}"
         library = cpu_target.target_context.codegen().create_library(name)
         module = library.create_ir_module(name)
-        stub = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds[: self._arguments]), name)
+        stub = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds[: len(self.arguments)]), name)
         builder = ir.IRBuilder(stub.append_basic_block())
         unused = [kind(None) for kind in kinds[self._passed : 6]]
-        tape = [word(array.ctypes.data).inttoptr(pointer) for array in (self._words, self._literals)]
+        tape = [word(array.ctypes.data).inttoptr(pointer) for array in self.tape]
         prototype = ir.FunctionType(ir.VoidType(), kinds).as_pointer()
         interpreter = builder.inttoptr(word(_INTERPRETER.address), prototype)
         builder.call(interpreter, [*stub.args[: self._passed], *unused, *tape])

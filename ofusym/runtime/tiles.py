@@ -157,6 +157,8 @@ class Controller:
     data: np.ndarray
     actions: int
     memory: int = 0
+    # Where it is tabulated, the innermost first: for each state, a row with the two ends and the nodes.
+    regions: tuple[np.ndarray, ...] = ()
 
     def started(self) -> "Controller":
         """One for a new run, which remembers what this one does now."""

@@ -45,6 +45,10 @@ class Layer:
         wanted = round(share ** (1 / max(len(grid.shape) - len(grid.exact), 1)))
         self._cells = np.where(grid.is_exact, own, np.maximum(wanted, own)).astype(int)
 
+    @property
+    def region(self) -> np.ndarray:
+        return np.column_stack([self.low, self.high, self._cells + 1])
+
     def _nodes_within(self, k: int) -> np.ndarray:
         """Of an exact axis."""
         values, slack = self.field.grid.exact[k], self.field.grid.step[k] / 4
@@ -184,5 +188,6 @@ def controller(layers: Sequence[Layer]) -> Controller:
         table[laws.NEXT] = len(table)
     problem = layers[0].problem
     law = laws.on_line if problem.dimension == 1 and not problem.lattices else laws.in_space
-    policy = Controller(law, np.concatenate(tables), len(problem.system.actions))
+    regions = tuple(layer.region for layer in layers)
+    policy = Controller(law, np.concatenate(tables), len(problem.system.actions), regions=regions)
     return problem.system.constraints.after(policy) if problem.system.constraints else policy
