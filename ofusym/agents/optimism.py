@@ -88,8 +88,7 @@ class _Climber:
         self.peaks.append(here)
 
     def _is_at(self, peak: _Peak, theta: np.ndarray) -> bool:
-        step = theta - peak.plan.theta
-        return bool(step @ self._region.basins[0].at.information @ step < 0.02 * self._reach**2)
+        return bool(self._region.basins[0].at.rise(theta - peak.plan.theta) < 0.01 * self._reach**2)
 
     def _step_towards(self, here: _Peak, target: np.ndarray) -> _Peak | None:
         for share in (1.0, 0.4, 0.1):

@@ -25,6 +25,9 @@ class History(Protocol):
 
     def add(self, columns: np.ndarray) -> None: ...
 
+    def add_apart(self, columns: np.ndarray, theta: np.ndarray) -> None:
+        """Records that the episode's sums leave out, and that `theta` explains."""
+
     def sums_at(self, theta: np.ndarray) -> np.ndarray: ...
 
     def loss(self, weights: np.ndarray, near: np.ndarray) -> Loss:
@@ -54,6 +57,9 @@ class SufficientSums:
 
     def add(self, columns: np.ndarray) -> None:
         """The episode's sums hold them already."""
+
+    def add_apart(self, columns: np.ndarray, theta: np.ndarray) -> None:
+        self.begin(theta, self.likelihood.sums(columns, theta[None])[0])
 
     def sums_at(self, theta: np.ndarray) -> np.ndarray:
         sums = self._earlier + self._latest
@@ -99,6 +105,9 @@ class StoredRecords:
             kept, self._table = self._table[:, : self._size], np.empty((len(columns), 4 * end))
             self._table[:, : self._size] = kept
         self._table[:, self._size : end], self._size = columns, end
+
+    def add_apart(self, columns: np.ndarray, theta: np.ndarray) -> None:
+        self.add(columns)
 
     def sample(self) -> Sample:
         return Sample(self._table, (*self._starts, self._size))

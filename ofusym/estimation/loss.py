@@ -75,8 +75,8 @@ class Loss:
 
     def values(self, thetas: np.ndarray) -> np.ndarray:
         """The loss at each row; infinite where the model is undefined."""
-        steps, (loss, gradient, information) = thetas - self.centre, self.quadratic
-        values = loss + ((gradient + 0.5 * steps @ information) * steps).sum(axis=1)
+        steps, quadratic = thetas - self.centre, self.quadratic
+        values = quadratic.loss + steps @ quadratic.gradient + quadratic.rise(steps)
         if self.sample is not None:
             values += self.sums(thetas, slopes=False)[:, LOSS]
         return np.where(np.isnan(values), np.inf, values)
@@ -97,9 +97,12 @@ class Loss:
         sums = self.sums(points)
         sums[~np.isfinite(sums).all(axis=1)] = 0.0
         lower = sums[:, GRADIENT + size :].reshape(-1, size, size)
-        _, gradient, information = self.quadratic
+        gradient, information = self.quadratic.gradient, self.quadratic.information
         gradients = sums[:, GRADIENT : GRADIENT + size] + gradient + (points - self.centre) @ information
-        matrices = lower + np.tril(lower, -1).transpose(0, 2, 1) + information
+        matrices = lower + np.tril(lower, -1).transpose(0, 2, 1)
+        if shear := self.likelihood.shear:
+            matrices = shear.forward.T @ matrices @ shear.forward
+        matrices += information
         matrices *= is_free[..., :, None] & is_free[..., None, :]
         matrices += np.eye(size) * (1e-6 / (high - low) ** 2 + 1e-10 * matrices)
         return np.clip(
@@ -134,4 +137,4 @@ class Loss:
         """A quick stand-in that agrees with the loss `at` theta, and follows its curved valleys."""
         if self.is_quick:
             return self
-        return self.thinned().divergence_from(theta).plus(at._replace(information=0 * at.information), theta)
+        return self.thinned().divergence_from(theta).plus(at._replace(matrix=0 * at.matrix), theta)

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from ofusym.estimation.quadratic import Expansion
+
 # In units of the ranges. With less information, a 95% interval is as wide as the range itself.
 _WEAK = 15.0
-_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,13 +18,9 @@ class Curvature:
     widths: np.ndarray
 
     @classmethod
-    def of(cls, information: np.ndarray, widths: np.ndarray) -> "Curvature":
+    def of(cls, at: Expansion, widths: np.ndarray) -> "Curvature":
         """Goes through a square root, since strengths may differ by more digits than a double has."""
-        scale = np.sqrt(information.diagonal())
-        scale = np.where(scale > 0, scale, 1.0)
-        values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
-        values[values < _ROUNDING * len(values)] = 0.0
-        _, roots, axes = np.linalg.svd((vectors * np.sqrt(values)).T * (scale * widths))
+        _, roots, axes = np.linalg.svd(at.root() * widths)
         return cls(roots**2, axes, widths)
 
     @cached_property

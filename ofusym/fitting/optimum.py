@@ -10,6 +10,7 @@ from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import COUNT
 from ofusym.estimation.optimise.reweighting import Optimum, find_optimum
 from ofusym.estimation.optimise.search import THOROUGH, spread_over
+from ofusym.estimation.shear import shear_for
 from ofusym.fitting.diagnostics.false_readings import DEVIATIONS, unbelievable, with_sequels
 from ofusym.fitting.diagnostics.residuals import Residuals, residuals
 from ofusym.logs import Log
@@ -22,6 +23,8 @@ _RESOLUTION = 1e-6
 # Gross false readings hide lesser ones, which show once the first are gone.
 _MOST_SCREENINGS = 4
 _NAMED_ROWS = 20
+# In a curved valley, a shear suits only the fit that it was made at.
+_MOST_SHEARINGS = 5
 
 
 class Fitted(NamedTuple):
@@ -52,13 +55,20 @@ def best_fit(likelihood: Likelihood, log: Log) -> Fitted:
     return fitted
 
 
-def _fitted(likelihood: Likelihood, log: Log, start: np.ndarray) -> Fitted:
+def _fitted(likelihood: Likelihood, log: Log, start: np.ndarray, shearings: int = _MOST_SHEARINGS) -> Fitted:
     history = history_for(likelihood, log.records.table)
     if not np.isfinite(history.sums_at(start)).all():
         log, start = _where_defined(likelihood, log, start)
         history = history_for(likelihood, log.records.table)
     resolution = _RESOLUTION * np.sqrt(history.sums_at(start)[1:, COUNT].max(initial=1.0))
     optimum = find_optimum(history, [start], resolution, THOROUGH, np.random.default_rng(0))
+    shear = shear_for(optimum.best.at.information, likelihood.high - likelihood.low)
+    if (
+        shearings
+        and not (likelihood.shear and optimum.best.is_near(start, 1.0))
+        and likelihood.shear_as(shear)
+    ):
+        return _fitted(likelihood, log, optimum.best.theta, shearings - 1)
     return Fitted(log, optimum, residuals(likelihood, log.records, optimum.best.theta))
 
 

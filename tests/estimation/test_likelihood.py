@@ -108,5 +108,5 @@ def test_gradient_of_correlated_noise_at_two_walls(wall):
 
 def test_correlated_noise_at_two_walls_leaves_the_truth_near_the_minimum():
     likelihood, table = prepared(ofusym.parse(PAIR), pair_log(5000, 0.0))
-    _, gradient, information = likelihood.expansion(likelihood.sums(table, THETAS[:1])[0, 0])
+    _, gradient, information, _ = likelihood.expansion(likelihood.sums(table, THETAS[:1])[0, 0])
     assert gradient @ np.linalg.solve(information, gradient) < stats.chi2(3).ppf(0.99)

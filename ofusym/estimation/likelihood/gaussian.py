@@ -1,9 +1,12 @@
 """The channel of the states: each step is Gaussian, and then meets the walls."""
 
+import copy
+
 import numpy as np
 
 from ofusym.estimation.likelihood import conditioning, terms, walls
 from ofusym.estimation.likelihood.steps import Call, Equation, Moment, Steps, Terms
+from ofusym.estimation.shear import Shear
 from ofusym.runtime.jit import Routine
 from ofusym.runtime.step import RANK_TOLERANCE
 from ofusym.runtime.structs import Struct
@@ -54,6 +57,21 @@ class GaussianSteps:
     def start(self, thetas: np.ndarray) -> np.ndarray:
         """Given their states, the steps are independent, so nothing is carried."""
         return thetas[:, :0]
+
+    def sheared(self, shear: Shear) -> "GaussianSteps":
+        """One that adds up the information in these coordinates."""
+        twin, rows, routine = copy.copy(self), np.zeros((len(shear.backward), LANES)), terms.add_sheared
+        twin.data = self.data.replaced(add_sheared=routine.address, unshear=shear.backward, sheared=rows)
+        return twin
+
+    def linearised(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The error, its slopes and its deviation in each noisy equation, after a pass over one record."""
+        noisy = [equation for equation in self.equations if equation.variance[0, 0] > 0]
+        slopes = np.zeros((len(noisy), len(self._system.parameters)))
+        for row, equation in zip(slopes, noisy, strict=True):
+            row[equation.parameters] = equation.mean[1:, 0]
+        errors = np.array([equation.mean[0, 0] for equation in noisy])
+        return errors, slopes, np.sqrt([equation.variance[0, 0] for equation in noisy])
 
     def residuals(self, table: np.ndarray, theta: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:
         """The error and the variance of each equation, in rows, before any wall."""
@@ -127,6 +145,9 @@ class GaussianSteps:
             condition=conditioning.condition.address if self.is_correlated else 0,
             meet_wall=walls.meet_wall.address if self.has_walls else 0,
             free_step=walls.free_step.address if self.has_walls and self.is_correlated else 0,
+            add_sheared=0,
+            unshear=self._zeros,
+            sheared=self._zeros,
             scratch=np.zeros(conditioning.scratch_size(len(self.equations))),
         )
 

@@ -75,4 +75,7 @@ class Steps(Struct):
     condition: int
     meet_wall: int
     free_step: int
+    add_sheared: int
     scratch: Doubles  # for conditioning
+    unshear: Doubles  # a row for each parameter: what its slope adds to that in each coordinate
+    sheared: Doubles  # a row for each coordinate

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ofusym.estimation.likelihood.channel import COUNT, DIVERGENCE, GRADIENT, LOSS, REFERENCE, Batch
-from ofusym.estimation.likelihood.steps import Steps
+from ofusym.estimation.likelihood.steps import Equation, Steps
 from ofusym.runtime.elementary import log
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, compiled, internal
-from ofusym.runtime.tiles import LANES, at, call, copy, dot, multiply
+from ofusym.runtime.structs import DOUBLES, INTEGER
+from ofusym.runtime.tiles import LANES, at, call, clear, copy, dot, multiply
 from ofusym.runtime.walls import FREE
 
 as_steps = Steps.viewer()
@@ -134,6 +135,7 @@ def _add_slopes(
 ) -> None:
     terms, indices, directions = steps.terms, equation.parameters, steps.directions
     weight, scratch, inverse_sd, lever = terms.weight, terms.scratch, terms.inverse_sd, terms.lever
+    is_plain = steps.add_sheared == 0
     for j in range(equation.size):
         mean, spread = at(directions, 2 * j * LANES), at(directions, (2 * j + 1) * LANES)
         row = at(gradient, (1 + indices[j]) * parameters)
@@ -148,12 +150,34 @@ def _add_slopes(
             multiply(scratch, weight, spread, count)
             gradient[indices[j]] += dot(scratch, terms.spread, count) - dot(scratch, terms.square, count)
             multiply(scratch, scratch, terms.spread, count)
-            for k in range(j + 1):
+            for k in range((j + 1) * is_plain):
                 row[indices[k]] += dot(scratch, at(directions, (2 * k + 1) * LANES), count)
         multiply(scratch, weight, terms.curvature, count)
         multiply(scratch, scratch, mean, count)
-        for k in range(j + 1):
+        for k in range((j + 1) * is_plain):
             row[indices[k]] += dot(scratch, at(directions, 2 * k * LANES), count)
+    if not is_plain:
+        call(steps.add_sheared, steps, equation, count, np.int64(has_unknown_noise), parameters, gradient)
+
+
+def _add_sheared(
+    steps: Any, equation: Any, count: int, has_unknown_noise: int, parameters: int, gradient: Any
+) -> None:
+    """The information that `_add_slopes` leaves out, from its directions."""
+    terms, scratch = steps.terms, steps.terms.scratch
+    for kind in range(1 + has_unknown_noise):
+        for q in range(parameters):
+            slope, is_used = at(steps.sheared, q * LANES), False
+            clear(slope, count)
+            for j in range(equation.size):
+                factor = steps.unshear[equation.parameters[j] * parameters + q]
+                direction, is_used = at(steps.directions, (2 * j + kind) * LANES), is_used or factor != 0.0
+                for lane in range(count if factor != 0.0 else 0):
+                    slope[lane] += factor * direction[lane]
+            multiply(scratch, terms.weight, terms.spread if kind else terms.curvature, count)
+            multiply(scratch, scratch, slope, count)
+            for k in range((q + 1) * is_used):
+                gradient[(1 + q) * parameters + k] += dot(scratch, at(steps.sheared, k * LANES), count)
 
 
 def _add(steps: Any, batch: Any) -> None:
@@ -173,3 +197,4 @@ def _add(steps: Any, batch: Any) -> None:
 
 
 add = Routine(_add, Steps.type, Batch.type)
+add_sheared = Routine(_add_sheared, Steps.type, Equation.type, INTEGER, INTEGER, INTEGER, DOUBLES)

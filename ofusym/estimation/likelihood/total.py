@@ -10,6 +10,7 @@ from ofusym.errors import ModelError, Place
 from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS, Batch, Channel, Channels, add_sums
 from ofusym.estimation.likelihood.gaussian import GaussianSteps
 from ofusym.estimation.quadratic import Expansion
+from ofusym.estimation.shear import Shear
 from ofusym.runtime.jit import Routine
 from ofusym.runtime.structs import Struct
 from ofusym.runtime.system import System
@@ -70,6 +71,10 @@ class Likelihood:
         self.low, self.high = box.low + margin, box.high - margin
         self.stride = LANES * (1 + _WORK_A_CALL // (LANES * steps.work))
         self._densities: list[Density] = [steps, *others]
+        self.shear: Shear | None = None  # the coordinates of the information in all sums
+        self._link()
+
+    def _link(self) -> None:
         carried = np.cumsum([0, *(density.start(self.low[None]).shape[1] for density in self._densities)])
         members = [
             Channel(add=density.routine.address, data=density.data.address, carry=first)
@@ -80,6 +85,15 @@ class Likelihood:
             size=len(members), members=members, batch=Batch.blank(), ones=np.ones(LANES)
         )
         self.address = self._channels.address
+
+    def shear_as(self, shear: Shear | None) -> bool:
+        """Whether it took on these coordinates, in which earlier sums mean nothing."""
+        if not shear or len(self._densities) > 1:
+            return False
+        self.shear = shear
+        self._densities = [self.steps.sheared(shear)]
+        self._link()
+        return True
 
     @cached_property
     def is_kinked(self) -> bool:
@@ -157,9 +171,9 @@ class Likelihood:
         if not np.isfinite(part).all():
             return Expansion.zero(size)._replace(loss=np.inf)
         lower = part[GRADIENT + size :].reshape(size, size)
-        information = lower + lower.T
-        information.flat[:: size + 1] *= 0.5
-        return Expansion(float(part[LOSS]), part[GRADIENT : GRADIENT + size], information)
+        matrix = lower + lower.T
+        matrix.flat[:: size + 1] *= 0.5
+        return Expansion(float(part[LOSS]), part[GRADIENT : GRADIENT + size], matrix, self.shear)
 
     def part_weights(self, sums: np.ndarray, resolution: float) -> np.ndarray:
         """One over the variance to assume for each exact part.
@@ -169,7 +183,7 @@ class Likelihood:
         """
         weights = np.ones(self.parts)
         for c in range(1, self.parts):
-            loss, _, information = self.expansion(sums[c])
-            spread = resolution**2 * information.diagonal() @ (self.high - self.low) ** 2
-            weights[c] = sums[c, COUNT] / max(2 * loss, spread) if spread > 0 else 0.0
+            at = self.expansion(sums[c])
+            spread = resolution**2 * at.information.diagonal() @ (self.high - self.low) ** 2
+            weights[c] = sums[c, COUNT] / max(2 * at.loss, spread) if spread > 0 else 0.0
         return weights

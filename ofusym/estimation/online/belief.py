@@ -11,7 +11,7 @@ from ofusym.estimation.loss import Loss
 from ofusym.estimation.optimise.descent import Minimum, descend, newton_step
 from ofusym.estimation.optimise.lines import Walk, along
 from ofusym.estimation.optimise.search import spread_over
-from ofusym.estimation.quadratic import Expansion
+from ofusym.estimation.quadratic import ROUNDING, Expansion
 
 _TOLERANCE = 1e-3
 
@@ -115,7 +115,7 @@ class ConfidenceSet:
             # The loss rises with the square of the push, until the box stops it.
             strength = walk.after(strength, np.sqrt(max(rise, 0.0)), aim=np.sqrt(0.985))
             if not attempt:
-                reach = push @ np.linalg.solve(at.information, push)
+                reach = np.sum((Minimum(start, at, False).spread @ push) ** 2)
                 strength = min(strength, np.sqrt(1.97 * room / max(reach, 1e-300)))
         return best
 
@@ -142,6 +142,8 @@ class ConfidenceSet:
                 points += self._ellipsoid_corners(basin)
         else:
             points += list(self.members(64, rng))
+            if self.loss.likelihood.shear:  # a search may stall in so thin a valley
+                points += self._ellipsoid_corners(self.basins[0])
             for j, sign in product(range(size), (-1, 1)):
                 push = sign * 1e9 * np.eye(size)[j] / (self.high - self.low)
                 starts = estimate, max(points, key=lambda point: point @ push)
@@ -153,10 +155,11 @@ class ConfidenceSet:
         # A sliver of P, at most 0.1 anywhere in the box, keeps the ellipsoid bounded.
         share = 1 / (15 * max(1, len(self.low)))
         at = basin.at.plus(self.prior(basin.theta).times(share - 1))
-        inverse = np.linalg.inv(at.information + 1e-13 * np.diag(basin.at.information.diagonal()))
-        step = -inverse @ at.gradient
+        at = at._replace(matrix=at.matrix + ROUNDING * np.diag(basin.at.matrix.diagonal()))
+        spread = Minimum(basin.theta, at, False).spread
+        step = -(spread @ at.gradient) @ spread
         room = self.limit + 0.1 - at.moved(step).loss
-        reach = np.sqrt(2 * max(room, 0.0) * np.abs(inverse.diagonal()))
+        reach = np.sqrt(2 * max(room, 0.0) * (spread**2).sum(axis=0))
         return [basin.theta + step - reach, basin.theta + step + reach] if room > 0 else []
 
     def _last_inside(self, member: np.ndarray, j: int, sign: int) -> np.ndarray:
@@ -190,8 +193,8 @@ class Belief:
     def shrinkage(self) -> float:
         """The posterior's spread over the prior's, as a geometric mean over directions."""
         region = self.likelihood_set
-        ratios = region.basins[0].spread.diagonal() * np.sqrt(region.prior.quadratic.information.diagonal())
-        return float(np.exp(np.log(ratios).sum() / max(1, len(ratios))))
+        log_ratio = region.basins[0].log_volume + 0.5 * np.log(region.prior.quadratic.matrix.diagonal()).sum()
+        return float(np.exp(log_ratio / max(1, len(region.low))))
 
     def posterior_sample(self, rng: np.random.Generator) -> np.ndarray:
         """A draw from exp(-L - P) on the box, by resampling Gaussian draws about the basins and the prior."""

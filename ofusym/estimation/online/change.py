@@ -79,7 +79,8 @@ class ChangeWatch:
         """The shortest in which the loss slopes more at the estimate than chance allows, or 0."""
         if estimator.episode.first_event != self._episode:
             self._reset(estimator)
-        _, slope, gain = estimator.episode_expansion()
+        _, slope, gain, shear = estimator.episode_expansion()
+        slope = slope @ shear.backward if shear else slope
         fading = (1 - 1 / _WINDOWS)[:, None]
         self._slopes = fading * self._slopes + (slope - self._seen_slope)
         self._gains = np.array([fading, fading**2])[..., None] * self._gains + (gain - self._seen_gain)

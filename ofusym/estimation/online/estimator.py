@@ -9,6 +9,7 @@ estimate and averages over N(estimate, H⁻¹). With walls or unknown noise, it 
 density over draws from that law, or once the estimate has settled, takes it at the estimate.
 """
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -24,11 +25,18 @@ from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS
 from ofusym.estimation.online.belief import Belief, ConfidenceSet, prior
 from ofusym.estimation.online.budgets import DUE, SURPRISED, UNDEFINED, Budgets, absorb
 from ofusym.estimation.online.contradiction import contradiction_in, half_squares
-from ofusym.estimation.online.screening import Doubted, explanations, predicted_loss, tolerances
-from ofusym.estimation.optimise.descent import inverse_root
+from ofusym.estimation.online.screening import (
+    Doubted,
+    explanations,
+    linearised_loss,
+    predicted_loss,
+    tolerances,
+)
+from ofusym.estimation.optimise.descent import Minimum
 from ofusym.estimation.optimise.reweighting import find_optimum
 from ofusym.estimation.optimise.search import ROUTINE, spread_over
-from ofusym.estimation.quadratic import Expansion
+from ofusym.estimation.quadratic import Expansion, inverse_root
+from ofusym.estimation.shear import SHARP, Shear, shear_for
 from ofusym.runtime.jit import for_types_of
 from ofusym.runtime.records import Records
 from ofusym.runtime.tiles import doubles
@@ -36,7 +44,11 @@ from ofusym.runtime.tiles import doubles
 # One step of an equation with no noise counts as fixing a parameter to this share of its range.
 _EXACT_RESOLUTION = 0.01
 _UNSETTLED_EVENTS, _PREDICTING_DRAWS = 4096, 32
-_PLAUSIBLE = 64
+_PLAUSIBLE, _NOISE_LEVELS = 64, 8
+# A record with a greater loss at the estimate would drown the others in the episode's sums.
+_FAR = 1e7
+# The chance, in all, that is predicted for such records where the model's own density is used otherwise.
+_FAR_CHANCE = 1e-6
 _SEARCH, _PREDICTION, _SCREENING = 10, 11, 12  # purposes of random streams
 
 
@@ -55,7 +67,7 @@ class Episode(NamedTuple):
     first_event: int
     last_event: float  # the latest at which it may end
     predictive_loss: float  # of all before it
-    information: np.ndarray
+    information: np.ndarray  # in the likelihood's coordinates
     basins: np.ndarray
 
 
@@ -69,7 +81,9 @@ class Estimator:
         self._plausible = np.empty((0, likelihood.parameters))  # found when an episode first needs them
         self._history = history_for(likelihood)
         start, sums = prior(likelihood), np.zeros((likelihood.parts, likelihood.width))
-        self.episode = Episode(0, 1.0, 0.0, start.quadratic.information, start.centre[None])
+        self.episode = Episode(
+            0, 1.0, 0.0, start.quadratic.sheared(likelihood.shear).matrix, start.centre[None]
+        )
         self._open(
             Budgets(
                 start.centre[None],
@@ -92,6 +106,8 @@ class Estimator:
         """
         table, likelihood, last_event = records.table, self.likelihood, self.episode.last_event
         size = table.shape[1]
+        if not self.events and first < size and self._shear(records, first):
+            last_event = 1
         while first < size and not self.is_due:
             if self.doubted.is_sequel(records, first):
                 first += 1
@@ -119,24 +135,53 @@ class Estimator:
 
     def successor(self) -> "Estimator":
         """One that has seen nothing."""
-        return Estimator(self.likelihood, self.delta, self._seed)
+        return Estimator(copy.copy(self.likelihood), self.delta, self._seed)  # each has its own coordinates
+
+    def _shear(self, records: Records, first: int) -> bool:
+        """The first record shows the level of the states, and so which slopes will repeat others."""
+        likelihood, record = self.likelihood, records.take(slice(first, first + 1)).table
+        widths = likelihood.high - likelihood.low
+
+        def information(theta: np.ndarray) -> np.ndarray:
+            return likelihood.expansion(likelihood.sums(record, theta[None])[0, 0]).information
+
+        if (information(self._budgets.thetas[0]).diagonal() * widths**2).max(initial=0.0) <= SHARP:
+            return False
+        theta, known = self._explanation(record), self._known()
+        if theta is None or not likelihood.shear_as(shear_for(information(theta), widths)):
+            return False
+        # The budgets were priced in the old coordinates, so the episode ends here.
+        self.episode = self.episode._replace(
+            information=known.sheared(likelihood.shear).matrix, last_event=1.0
+        )
+        return True
+
+    def _known(self) -> Expansion:
+        """The curvature when the episode began."""
+        return Expansion(0.0, 0 * self.likelihood.low, self.episode.information, self.likelihood.shear)
+
+    def _explanation(self, record: np.ndarray) -> np.ndarray | None:
+        known = self._known(), self._budgets.prices[0, :, COUNT], self._budgets.allowed
+        theta = next(explanations(self.likelihood, record, self.episode.basins, *known), None)
+        if theta is None:
+            theta = next(explanations(self.likelihood, record, self._plausible_thetas(), *known), None)
+        return theta
 
     def _judge(self, record: Records, is_defined: bool) -> None:
         """A step that only the estimate cannot explain refutes it, and so ends the episode."""
         budgets, table = self._budgets, record.table
-        known = self.episode.information, budgets.prices[0, :, COUNT], budgets.allowed
-        theta = next(explanations(self.likelihood, table, self.episode.basins, *known), None)
-        if theta is None:
-            theta = next(explanations(self.likelihood, table, self._plausible_thetas(), *known), None)
-        if theta is None:
+        if (theta := self._explanation(table)) is None:
             self.doubted.add(record, budgets.thetas[0])
             return
-        if is_defined:
+        if not is_defined:
+            plausible = np.vstack([self.episode.basins, self._plausible])
+            self._add_as_episode(table, theta, predicted_loss(self.likelihood, table, plausible))
+        elif (loss := self._far_loss(record)) is not None:
+            self._add_as_episode(table, theta, loss)
+        else:
             lenient = budgets._replace(allowed=np.full_like(budgets.allowed, np.inf))
             self._absorb(self.likelihood.address, table, 0, 1, lenient, *self._accounts[1:])
             self._history.add(table)
-        else:
-            self._add_as_episode(table, theta)
         self.episode = self.episode._replace(basins=np.vstack([theta, self.episode.basins]))
         self.events, self.is_due = self.events + 1, True
 
@@ -144,15 +189,35 @@ class Estimator:
         if not len(self._plausible):
             region = self.belief().likelihood_set
             members = region.members(_PLAUSIBLE, self.rng(_SCREENING))
-            self._plausible = np.vstack([*(basin.theta for basin in region.basins), *members])
+            noisier = self._noisier(region.basins[0].theta, self.rng(_SCREENING))
+            noisier = noisier[region.quick.values(noisier) <= region.limit]
+            self._plausible = np.vstack([*(basin.theta for basin in region.basins), *members, *noisier])
         return self._plausible
 
-    def _add_as_episode(self, record: np.ndarray, theta: np.ndarray) -> None:
-        """The estimate predicted nothing for this record, so it is an episode to itself."""
-        loss = self.episode.predictive_loss + self._episode_predictive_loss()
-        loss += predicted_loss(self.likelihood, record, np.vstack([self.episode.basins, self._plausible]))
+    def _noisier(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """With other levels of noise. The first few steps are fitted with none at all."""
+        likelihood = self.likelihood
+        anywhere = spread_over(likelihood.low, likelihood.high, _NOISE_LEVELS, rng)
+        return np.where(likelihood.is_in_noise, anywhere, theta)[
+            : None if likelihood.is_in_noise.any() else 0
+        ]
+
+    def _far_loss(self, record: Records) -> float | None:
+        """The predictive loss of a record that is far from the estimate's prediction; None for any other."""
+        likelihood, theta, box = self.likelihood, self._budgets.thetas[0], self.likelihood.system.states
+        is_on_wall = ((box.low >= record.next_states.T) | (box.high <= record.next_states.T)).any()
+        if is_on_wall or not likelihood.sums(record.table, theta[None], slopes=False)[0, 0, LOSS] > _FAR:
+            return None
+        known = self._known().plus(likelihood.expansion(self._budgets.sums[0]))
+        # Over all steps, these chances sum to _FAR_CHANCE.
+        chance = 1.0 if likelihood.is_gaussian else _FAR_CHANCE / (self.events + 1) / (self.events + 2)
+        return linearised_loss(likelihood, record.table, Minimum(theta, known, False)) - math.log(chance)
+
+    def _add_as_episode(self, record: np.ndarray, theta: np.ndarray, own_loss: float) -> None:
+        """The estimate is of no use for this record, so it is an episode to itself."""
+        loss = self.episode.predictive_loss + self._episode_predictive_loss() + own_loss
         self._open(self._budgets._replace(sums=np.zeros_like(self._budgets.sums)))
-        self._history.add(record)
+        self._history.add_apart(record, theta)
         self._history.begin(theta, self._budgets.sums)
         self.episode = self.episode._replace(first_event=self.events + 1, predictive_loss=loss)
 
@@ -168,9 +233,16 @@ class Estimator:
         """Start an episode from the current belief."""
         size, basins = self.likelihood.parameters, belief.likelihood_set.basins
         thetas = doubles(np.vstack([belief.estimate, *watch.thetas]))
+        if basins[0].at.shear is not self.likelihood.shear:
+            self.likelihood.shear_as(basins[0].at.shear)
         # Each budget is a trace against the new information; so is a divergence, if the loss is quadratic.
-        steps = thetas[1:] - thetas[0] if self.likelihood.is_quadratic else []
-        matrices = [basins[0].spread.T @ basins[0].spread, *(0.5 * np.outer(step, step) for step in steps)]
+        shear, steps = (
+            self.likelihood.shear,
+            (thetas[1:] - thetas[0])[: None if self.likelihood.is_quadratic else 0],
+        )
+        steps, information = steps @ shear.forward.T if shear else steps, basins[0].at.sheared(shear).matrix
+        spread = inverse_root(information) if shear else basins[0].spread
+        matrices = [spread.T @ spread, *(0.5 * np.outer(step, step) for step in steps)]
         prices = np.zeros((len(matrices), self.likelihood.parts, self.likelihood.width))
         prices[:, :, COUNT] = belief.part_weights
         for price, matrix in zip(prices, matrices, strict=True):
@@ -181,9 +253,7 @@ class Estimator:
         spent = np.zeros(len(thetas))
         spent[1:] = watch.head_start
         last_event, centres = max(np.ceil(watch.events), self.events + 1), np.array([b.theta for b in basins])
-        self.episode = Episode(
-            self.events, float(last_event), belief.predictive_loss, belief.information, centres
-        )
+        self.episode = Episode(self.events, float(last_event), belief.predictive_loss, information, centres)
         allowed = tolerances(self.likelihood, belief.part_weights, belief.misfit)
         self._open(Budgets(thetas, prices, limits, spent, np.zeros_like(prices[0]), allowed))
         self._plausible = self._plausible[:0]
@@ -207,6 +277,7 @@ class Estimator:
         """Fit everything seen so far. This changes nothing, so it may be asked for at any time."""
         known, penalty = list(self.episode.basins), prior(self.likelihood)
         found = find_optimum(self._history, known, _EXACT_RESOLUTION, ROUTINE, self.rng(_SEARCH), penalty)
+        found = found.sheared_afresh(penalty) if self.likelihood.shear else found
         predictive_loss = self.episode.predictive_loss + self._episode_predictive_loss()
         # The exact parts vanish at the truth, or else are at their least near the estimate.
         limit = predictive_loss + math.log(1 / self.delta) + found.weights[1:] @ found.exact_sums[:, LOSS]
@@ -223,23 +294,20 @@ class Estimator:
 
     def _episode_predictive_loss(self) -> float:
         likelihood, episode = self.likelihood, self.episode
-        loss, gradient, gained = likelihood.expansion(self._budgets.sums[0])
-        before, first = inverse_root(episode.information), episode.first_event
+        at, theta = likelihood.expansion(self._budgets.sums[0]), self._budgets.thetas[0]
+        before, first, loss = Minimum(theta, self._known(), True), episode.first_event, at.loss
         if likelihood.is_gaussian:
-            after = inverse_root(episode.information + gained)
+            after = Minimum(theta, before.at.plus(at), True)
             return (
-                loss
-                - 0.5 * np.sum((after @ gradient) ** 2)
-                + np.log(before.diagonal() / after.diagonal()).sum()
+                loss - 0.5 * np.sum((after.spread @ at.gradient) ** 2) + before.log_volume - after.log_volume
             )
         if first >= _UNSETTLED_EVENTS or likelihood.has_memory:
             return loss
         rng, low, high = self.rng(_PREDICTION, first), likelihood.low, likelihood.high
-        draws = self._budgets.thetas[0] + rng.standard_normal((_PREDICTING_DRAWS, len(low))) @ before
+        draws = theta + rng.standard_normal((_PREDICTING_DRAWS, len(low))) @ before.spread
         # A few draws from all over the box cap what a badly wrong early estimate can cost.
-        draws = np.concatenate(
-            [np.clip(draws, low, high), spread_over(low, high, _PREDICTING_DRAWS // 8, rng)]
-        )
+        anywhere = spread_over(low, high, _PREDICTING_DRAWS // 8, rng)
+        draws = np.concatenate([np.clip(draws, low, high), anywhere, self._noisier(theta, rng)])
         losses = self._history.latest_losses(draws)
         losses = np.append(np.nan_to_num(losses, nan=np.inf), [loss] * (_PREDICTING_DRAWS // 8))
         return math.log(len(losses)) - np.logaddexp.reduce(-losses)
@@ -250,6 +318,7 @@ class Estimator:
             "is_due": self.is_due,
             **self.doubted.arrays(),
             "plausible": self._plausible,
+            **({"shear": self.likelihood.shear.forward} if self.likelihood.shear else {}),
             **self.episode._asdict(),
             **self._budgets._asdict(),
         }
@@ -277,6 +346,8 @@ class Estimator:
             stored_array(arrays, "allowed", sums[:1]),
         )
         information = stored_array(arrays, "information", (size, size))
+        if "shear" in arrays:
+            self.likelihood.shear_as(Shear(stored_array(arrays, "shear", (size, size))))
         self.events, self.is_due = int(events), bool(is_due)
         self.doubted.restore(arrays)
         self._plausible = stored_array(arrays, "plausible", (None, size))

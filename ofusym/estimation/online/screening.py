@@ -1,7 +1,7 @@
 """Steps that surprise the estimate: does another plausible theta explain them, or is a reading false?"""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ofusym.arrays import stored_array
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import LOSS
 from ofusym.estimation.loss import Loss, Sample
-from ofusym.estimation.optimise.descent import descend
+from ofusym.estimation.optimise.descent import Minimum, descend
 from ofusym.estimation.quadratic import Expansion
 from ofusym.runtime.records import Records
 
@@ -88,19 +88,17 @@ def explanations(
     likelihood: Likelihood,
     record: np.ndarray,
     plausible: np.ndarray,
-    information: np.ndarray,
+    known: Expansion,
     part_weights: np.ndarray,
     allowed: np.ndarray,
 ) -> Iterator[np.ndarray]:
-    """Thetas near the `plausible` ones, in the metric of `information`, that the record does not surprise."""
+    """Thetas near the `plausible` ones, in the metric of `known`, that the record does not surprise."""
     own = Loss.over(likelihood, Sample(record, (1,)), part_weights)
     losses = own.values(plausible)
     for start in plausible[np.isfinite(losses)][losses[np.isfinite(losses)].argsort()[:2]]:
-        held = own.plus(Expansion(0.0, 0 * start, information), start)
+        held = own.plus(known, start)
         theta = descend(held, start, likelihood.low, likelihood.high, 0.1, 20).theta
-        is_near = 0.5 * (theta - start) @ information @ (theta - start) < _REACH + _REACH_A_PARAMETER * len(
-            theta
-        )
+        is_near = known.rise(theta - start) < _REACH + _REACH_A_PARAMETER * len(theta)
         if is_near and not likelihood.gauge(record, theta, allowed).is_surprised:
             yield theta
 
@@ -113,3 +111,16 @@ def predicted_loss(likelihood: Likelihood, record: np.ndarray, plausible: np.nda
     losses = likelihood.sums(record, plausible, slopes=False)[:, 0, LOSS]
     losses = losses[np.isfinite(losses)]
     return float(np.log(len(losses)) - np.logaddexp.reduce(-losses))
+
+
+def linearised_loss(likelihood: Likelihood, record: np.ndarray, known: Minimum) -> float:
+    """Of a record, predicted by the drift's tangent at `known` and averaged over its spread, with no walls.
+
+    This is free of the difference between two huge losses, which the sums would need.
+    """
+    likelihood.sums(record, known.theta[None])
+    errors, slopes, deviations = likelihood.steps.linearised()
+    root: Any = np.linalg.qr(np.vstack([known.spread @ slopes.T / deviations, np.eye(len(errors))]), mode="r")
+    scores = np.linalg.solve(root.T, errors / deviations)
+    scales = np.abs(root.diagonal()) * (deviations if likelihood.steps.has_unknown_noise else 1.0)
+    return float(0.5 * scores @ scores + np.log(scales).sum())

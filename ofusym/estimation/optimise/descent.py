@@ -7,19 +7,15 @@ SciPy's overhead would exceed many times over on the short histories that agents
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ofusym.estimation.optimise.active_set import minimise_in_box
-from ofusym.estimation.quadratic import Expansion
+from ofusym.estimation.quadratic import ROUNDING, Expansion, inverse_root
 from ofusym.runtime.tiles import doubles
 
-
-def inverse_root(information: np.ndarray) -> np.ndarray:
-    """A triangular R with R'R = information⁻¹, safe from rounding in a nearly singular matrix."""
-    scale = np.sqrt(information.diagonal())
-    unit = information / np.outer(scale, scale) + 1e-12 * np.eye(len(scale))
-    return np.linalg.inv(np.linalg.cholesky(unit)) / scale
+_CORRECTIONS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,18 +25,25 @@ class Minimum:
     converged: bool
 
     @cached_property
+    def _triangle(self) -> np.ndarray:
+        return inverse_root(self.at.matrix)
+
+    @cached_property
     def spread(self) -> np.ndarray:
         """Standard normal rows times this have the inverse of the information as their covariance."""
-        return inverse_root(self.at.information)
+        return self._triangle @ self.at.shear.backward.T if self.at.shear else self._triangle
+
+    @property
+    def log_volume(self) -> float:
+        """Of the spread."""
+        return float(np.log(self._triangle.diagonal()).sum())
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        steps = points - self.theta
-        return -(0.5 * steps @ self.at.information * steps).sum(axis=1) - np.log(self.spread.diagonal()).sum()
+        return -self.at.rise(points - self.theta) - self.log_volume
 
     def is_near(self, theta: np.ndarray, loss: float) -> bool:
         """Whether this quadratic rises by less than `loss` on the way to `theta`."""
-        step = theta - self.theta
-        return bool(step @ self.at.information @ step < 2 * loss)
+        return bool(self.at.rise(theta - self.theta) < loss)
 
 
 def descend(
@@ -57,11 +60,16 @@ def descend(
     width, damping = high - low, 0.0
     for _ in range(most_steps if at.loss < np.inf else 0):
         step = newton_step(at, low - theta, high - theta, damping)
-        promised = -step @ (at.gradient + 0.5 * at.information @ step)
+        promised = -step @ at.gradient - float(at.rise(step))
         if not promised > tolerance:
             return Minimum(theta, at, True)
         trial = np.clip(theta + step, low, high)
         there = objective(trial)
+        # Even a short step leaves a valley that is this thin, if it curves; the next ones lead back in.
+        for _ in range(_CORRECTIONS if at.shear else 0):
+            if at.loss < there.loss < np.inf:
+                trial = np.clip(trial + newton_step(there, low - trial, high - trial, damping), low, high)
+                there = objective(trial)
         # Near the end, the change drowns in the rounding of a large loss.
         achieved = at.loss - there.loss + 1e-14 * abs(at.loss)
         if achieved > 0:
@@ -75,10 +83,27 @@ def descend(
 
 def newton_step(at: Expansion, least: np.ndarray, most: np.ndarray, damping: float = 0.0) -> np.ndarray:
     """The step between `least` and `most` that minimises the quadratic."""
-    gradient, matrix = at.gradient, at.information.copy()
+    gradient, matrix = at.gradient, at.matrix.copy()
     # The ridge leaves directions with no information where they are.
-    ridge = (damping + 1e-13 * np.abs(gradient) @ (most - least) + 1e-100) / (most - least) ** 2
-    matrix.flat[:: len(matrix) + 1] += ridge + 1e-13 * matrix.diagonal()
+    ridge = (damping + ROUNDING * np.abs(gradient) @ (most - least) + 1e-100) / (most - least) ** 2
+    if at.shear:
+        return _step_by_root(at, ridge, least, most)
+    matrix.flat[:: len(matrix) + 1] += ridge + ROUNDING * matrix.diagonal()
     step, work = np.zeros(len(matrix)), np.empty((len(matrix) + 2, len(matrix)))
     minimise_in_box(matrix, doubles(gradient), least, most, step, np.arange(len(matrix)), work)
     return np.minimum(np.maximum(step, least), most)
+
+
+def _step_by_root(at: Expansion, ridge: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """As bounded least squares, which is slower but never forms the information in theta."""
+    from scipy.optimize import lsq_linear
+
+    root = at.root(ROUNDING)
+    sizes = np.sqrt((root**2).sum(axis=0) + ridge)
+    triangle: Any = np.linalg.qr(
+        np.vstack([root / sizes, np.diag(np.sqrt(ridge) / sizes + ROUNDING)]), mode="r"
+    )
+    target = np.linalg.solve(triangle.T, -at.gradient / sizes)
+    # A weak direction has a slope far below any usual tolerance.
+    found = lsq_linear(triangle, target, (least * sizes, most * sizes), "bvls", tol=ROUNDING**2)
+    return np.clip(found.x / sizes, least, most)

@@ -1,5 +1,6 @@
 """The least loss when equations with no noise are weighed by their own residuals, which depend on the fit."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -10,6 +11,7 @@ from ofusym.estimation.likelihood.channel import COUNT, LOSS
 from ofusym.estimation.loss import Loss
 from ofusym.estimation.optimise.descent import Minimum
 from ofusym.estimation.optimise.search import Effort, minima
+from ofusym.estimation.shear import shear_for
 
 # A quadratic loss that falls this far for each term has lost digits that its minimum needs.
 _FAR = 1e5
@@ -34,6 +36,18 @@ class Optimum:
         counts = self.exact_sums[:, COUNT]
         is_own = np.isclose(2 * self.exact_sums[:, LOSS] * self.weights[1:], counts, rtol=0.01)
         return bool((is_own & (counts > 0)).any())
+
+    def sheared_afresh(self, prior: Loss) -> "Optimum":
+        """In coordinates that suit the best point. The slopes of a curved loss turn with theta."""
+        likelihood = copy.copy(self.loss.likelihood)
+        shear = shear_for(self.best.at.information, likelihood.high - likelihood.low)
+        if self.loss.sample is None or not likelihood.shear_as(shear):
+            return self
+        loss = replace(self.loss, likelihood=likelihood)
+        target = loss.plus(prior.quadratic, prior.centre)
+        return replace(
+            self, loss=loss, basins=tuple(self.effort.descend(target, b.theta) for b in self.basins)
+        )
 
     def restarted(self, starts: Iterable[np.ndarray]) -> "Optimum":
         """With the minima below these points too."""

@@ -42,7 +42,7 @@ def too_coarse(optimum: Optimum, records: Records) -> Iterator[str]:
         table.next_states[:] = outcomes
         sums = optimum.weights @ likelihood.sums(table.table, best.theta[None])[0]
         slopes.append(likelihood.expansion(sums).gradient * records.size / max(1, table.size))
-    covariance = Curvature.of(best.at.information, likelihood.high - likelihood.low).covariance
+    covariance = Curvature.of(best.at, likelihood.high - likelihood.low).covariance
     biases = _UNSEEN * np.abs(covariance @ (slopes[1] - slopes[0])) / np.sqrt(covariance.diagonal())
     if biases.max() > _MOST_BIAS:
         names = listed([repr(system.parameters.names[j]) for j in np.flatnonzero(biases > _MOST_BIAS)])

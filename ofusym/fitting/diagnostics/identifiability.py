@@ -48,7 +48,7 @@ def beyond_range(optimum: Optimum) -> Iterator[str]:
 def left_open(optimum: Optimum, ends: np.ndarray, is_fitted: np.ndarray) -> Iterator[str]:
     likelihood, best = optimum.loss.likelihood, optimum.best
     system, widths = likelihood.system, likelihood.high - likelihood.low
-    curvature = Curvature.of(best.at.information, widths)
+    curvature = Curvature.of(best.at, widths)
     is_silent = is_fitted & (ends[:, 1] - ends[:, 0] > 0.9 * widths)
     for group in curvature.open_groups():
         if len(group) > 1:
@@ -69,7 +69,7 @@ def rivals(optimum: Optimum, rise: float) -> Iterator[str]:
     """Another minimum about as low as the best, with a hill between them."""
     likelihood, best = optimum.loss.likelihood, optimum.best
     names = likelihood.system.parameters.names
-    curvature = Curvature.of(best.at.information, likelihood.high - likelihood.low)
+    curvature = Curvature.of(best.at, likelihood.high - likelihood.low)
     is_settled = np.ones(len(names), bool)
     for group in curvature.open_groups():
         is_settled[group] = False

@@ -59,7 +59,7 @@ def intervals(optimum: Optimum, rises: np.ndarray, wanted: np.ndarray) -> Interv
     is_profiled, floor = np.zeros(len(ends), bool), optimum.best.at.loss
     lowest, lower_point = floor - 0.01 - 1e-12 * abs(floor), None
     for basin in optimum.basins:
-        covariance = Curvature.of(basin.at.information, high - low).covariance
+        covariance = Curvature.of(basin.at, high - low).covariance
         is_long = loss.sample is not None and loss.sample.size > _LONG_LOG
         stand_in = loss.approximated(basin.theta, basin.at) if is_long else None
         for j in np.flatnonzero(wanted & (basin.at.loss < floor + rises)).tolist():
