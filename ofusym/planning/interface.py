@@ -1,15 +1,49 @@
-"""What agents see of planning."""
+"""What every planner offers: one careful optimum for `solve`, and many quick solutions for agents."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ofusym import options
-from ofusym.runtime.system import System
+from ofusym.planning.effort import Effort
 from ofusym.runtime.tiles import Controller
 
 EQUATIONS = "jump", "diffusion"
+
+Pinned = Mapping[int, tuple[float, float]]  # the box that the user fixed, by axis
+
+
+@dataclass(frozen=True)
+class Request:
+    tol: float  # relative to the larger of the gain's size and the reward's standard deviation
+    pinned: Pinned = field(default_factory=dict)
+    effort: Effort = field(default_factory=Effort)
+
+
+class Optimum(Protocol):
+    """The optimal policy and what follows from it. Points are columns."""
+
+    @property
+    def controller(self) -> Controller: ...
+
+    def bias(self, states: np.ndarray) -> np.ndarray: ...
+
+    def density(self, states: np.ndarray) -> np.ndarray: ...
+
+    def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray: ...
+
+
+class Outcome(NamedTuple):
+    gain: float
+    error: float
+    reason: str | None  # why it did not converge
+    box: np.ndarray
+    nodes: tuple[int, ...] | None = None
+    optimum: Optimum | None = None  # None if there is no policy
+    bounds: tuple[float, float] | None = None  # if a check gave them
+    repair: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Solution(Protocol):
@@ -37,19 +71,13 @@ class Solution(Protocol):
 
 
 class Planner(Protocol):
+    method: str
+
+    def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
+        """The checked optimum and its error, or the best that was found and why it falls short."""
+
     def solve(self, theta: np.ndarray, near: Any = None) -> Solution | None:
         """A pure function of theta and of `near`, any earlier solution. None if there is no usable plan."""
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> Solution:
         """The solution that gave these arrays. Raises ValueError if they do not fit the model."""
-
-
-def planner_for(system: System, equation: str = "jump") -> Planner:
-    options.one_of("equation", equation, EQUATIONS)
-    if system.is_linear_quadratic:
-        from ofusym.planning.lq.planner import RiccatiPlanner
-
-        return RiccatiPlanner(system, equation)
-    from ofusym.planning.grid.planner import GridPlanner
-
-    return GridPlanner(system, equation)

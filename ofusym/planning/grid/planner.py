@@ -20,6 +20,7 @@ from ofusym.planning.grid.domain.survey import Survey, best_elsewhere, prizes, s
 from ofusym.planning.grid.iteration.howard import CAUTIOUS, NEWTON, Hint, iterate
 from ofusym.planning.grid.mesh import around, hull, widened
 from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.repair import best_plan
 from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.planning.grid.solution import (
     CROWDED,
@@ -31,6 +32,7 @@ from ofusym.planning.grid.solution import (
     restored,
     spill,
 )
+from ofusym.planning.interface import Outcome, Request
 from ofusym.runtime.system import Box, System
 
 # By number of states.
@@ -56,13 +58,26 @@ def _corners(box: Box) -> list[np.ndarray]:
 
 
 class GridPlanner:
+    method = "grid"
+
     def __init__(self, system: System, equation: str) -> None:
+        self._system, self._equation = system, equation
         box, self._corners = system.parameters, _corners(system.parameters)
         self._level = level = min(len(system.states), len(_SCAN)) - 1
         self._problem, self._tolled = (
             Problem(system, equation, (box.low + box.high) / 2, _SCAN[level], self._corners, has_tolls)
             for has_tolls in (False, True)
         )
+
+    def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
+        best = best_plan(
+            self._system, self._equation, theta, request.tol, dict(request.pinned), request.effort
+        )
+        plan, grid = best.plan, best.plan.field.grid
+        found = Outcome(
+            plan.gain, plan.error, best.reason, grid.extent, grid.shape, plan if plan.has_policy else None
+        )
+        return found._replace(bounds=best.verdict.bounds, repair=best.repair, warnings=best.warnings)
 
     @cached_property
     def _first(self) -> GridSolution | None:

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ofusym.planning.interface import Outcome, Request
 from ofusym.planning.lq.coefficients import Coefficients
 from ofusym.planning.lq.equations import NoOptimum
 from ofusym.planning.lq.reduction import reduce
@@ -22,9 +23,8 @@ from ofusym.runtime.tiles import Controller, doubles
 _NUDGE = 1e-7
 
 
-def exact_optimum(system: System, equation: str, theta: np.ndarray) -> Servo:
+def _exact_optimum(system: System, coefficients: Coefficients, theta: np.ndarray) -> Servo:
     """Compiles nothing for the model. Raises NoOptimum, saying why, if there is no optimal policy."""
-    coefficients = Coefficients(system, equation)
     vector = coefficients.interpreted(theta)
     try:
         model = Scaled.of(coefficients.of_step(vector), _units_of(coefficients, vector), coefficients.eps)
@@ -71,8 +71,24 @@ class RiccatiSolution:
 
 
 class RiccatiPlanner:
+    method = "riccati"
+
     def __init__(self, system: System, equation: str) -> None:
         self._system, self._coefficients = system, Coefficients(system, equation)
+
+    def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
+        try:
+            servo = _exact_optimum(self._system, self._coefficients, theta)
+            box, error = servo.box, servo.error
+        except np.linalg.LinAlgError as failure:
+            states = self._system.states
+            return Outcome(math.nan, math.inf, str(failure), np.stack([states.low, states.high], 1))
+        for axis, ends in request.pinned.items():
+            box[axis] = ends
+        reason = "the Riccati equation is too ill-conditioned for this tolerance"
+        return Outcome(
+            servo.gain, error, None if servo.is_within(request.tol) else reason, box, optimum=servo
+        )
 
     @cached_property
     def _generic(self) -> np.ndarray:

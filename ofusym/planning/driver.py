@@ -1,0 +1,92 @@
+"""`solve`: its options, the planner, and the files that it writes."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ofusym import options
+from ofusym.codegen import compile_model
+from ofusym.errors import ModelError, did_you_mean
+from ofusym.figures import figure_file
+from ofusym.files import PathLike, replacing
+from ofusym.planning import output
+from ofusym.planning.effort import Effort
+from ofusym.planning.interface import Pinned, Request
+from ofusym.planning.methods import planner_for
+from ofusym.planning.plan import Plan, require_drawable
+from ofusym.runtime.system import System
+
+if TYPE_CHECKING:
+    from ofusym.language import Model
+
+
+class _NoPolicy(Exception):
+    pass
+
+
+def solve(
+    model: "Model",
+    equation: str = "jump",
+    method: str = "auto",
+    tol: float = 1e-4,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    out: PathLike | None = None,
+    plot: PathLike | None = None,
+    time_limit: float | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Plan:
+    """Solve the ergodic Hamilton-Jacobi-Bellman equation at the model's true parameters.
+
+    `tol` is relative to the larger of the gain's size and the reward's standard deviation.
+    `ranges` fixes the box for some states. `out` is a CSV file for the policy, and `plot` a picture.
+    After `time_limit` CPU seconds no finer grid or repair is begun. `progress` hears what is being done.
+    """
+    if not (isinstance(tol, Real) and 0 < tol < 1):
+        raise ModelError(f"the tolerance is {tol!r}", cure="give a number between 0 and 1, such as 1e-4")
+    seconds = math.inf if time_limit is None else options.positive("time limit", time_limit)
+    model.require_reward()
+    theta, system = model.truth(), compile_model(model)
+    request = Request(float(tol), _pinned(system, ranges or {}), Effort(seconds, progress))
+    if plot is not None:
+        require_drawable(system)
+    planner = planner_for(system, equation, method)
+    # The files are opened first, so that a bad path fails at once, and abandoned if there is no policy.
+    with (
+        suppress(_NoPolicy),
+        figure_file(plot) as figure,
+        nullcontext() if out is None else replacing(out) as table,
+    ):
+        with np.errstate(all="ignore"):
+            found = planner.optimum(theta, request)
+        plan = Plan.of(found, system, planner.method, equation)
+        if found.optimum is None:
+            raise _NoPolicy
+        if table is not None:
+            output.write(plan, table)
+        if figure is not None:
+            plan.draw(figure)
+    return plan
+
+
+def _pinned(system: System, ranges: Mapping[str, tuple[float, float]]) -> Pinned:
+    states = system.states
+    found: dict[int, tuple[float, float]] = {}
+    for name, ends in ranges.items():
+        axes = [k for k, own in enumerate(states.names) if name in (own, own.partition("[")[0])]
+        if not axes:
+            cure = did_you_mean(name, states.names)
+            raise ModelError(f"there is no state {name!r} to give a range", cure=cure)
+        try:
+            low, high = map(float, ends)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        overlaps = np.maximum(low, states.low[axes]) < np.minimum(high, states.high[axes])
+        if not (math.isfinite(high - low) and overlaps.all()):
+            cure = "give two finite numbers, the lower first, that overlap the state's declared range"
+            raise ModelError(f"cannot use {ends!r} as the range of {name!r}", cure=cure)
+        found |= dict.fromkeys(axes, (low, high))
+    return found
