@@ -8,11 +8,12 @@ import numpy as np
 from ofusym import options
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError, Place
+from ofusym.estimation.diagnostics import misfit
+from ofusym.estimation.diagnostics.residuals import Residuals, residuals
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.figures import figure_file
 from ofusym.files import PathLike
-from ofusym.fitting.diagnostics import coarseness, identifiability, misfit
-from ofusym.fitting.diagnostics.residuals import Residuals, residuals
+from ofusym.fitting.diagnostics import coarseness, identifiability, remarks
 from ofusym.fitting.intervals.methods import quantify
 from ofusym.fitting.optimum import Fitted, best_fit
 from ofusym.fitting.plot import draw_fit
@@ -60,7 +61,7 @@ def _report(fitted: Fitted, delta: float, is_fitted: np.ndarray) -> tuple[Fit, l
     if optimum.best.theta is not theta:
         equations = residuals(likelihood, log.records, optimum.best.theta)
     converged = optimum.best.converged and optimum.is_settled
-    faults = [*misfit.faults(likelihood, log, equations), *identifiability.beyond_range(optimum)]
+    faults = [*misfit.faults(likelihood, log.records, equations), *identifiability.beyond_range(optimum)]
     faults += coarseness.too_coarse(optimum, log.records)
     if rise == np.inf:
         faults.append("the log is too short to estimate the noise")
@@ -69,7 +70,7 @@ def _report(fitted: Fitted, delta: float, is_fitted: np.ndarray) -> tuple[Fit, l
     warnings = (
         *log.warnings,
         *(f"the intervals are not valid, because {fault}" for fault in faults),
-        *misfit.remarks(likelihood, log, equations),
+        *remarks.remarks(likelihood, log, equations),
         *identifiability.on_bounds(optimum, is_fitted),
         *identifiability.left_open(optimum, ends, is_fitted),
         *identifiability.rivals(optimum, rise),
@@ -86,7 +87,7 @@ def _report(fitted: Fitted, delta: float, is_fitted: np.ndarray) -> tuple[Fit, l
         converged=converged,
         transitions=log.records.size,
         dropped=log.dropped,
-        residuals=ByName({equation.name: misfit.summary(equation) for equation in equations}),
+        residuals=ByName({equation.name: remarks.summary(equation) for equation in equations}),
         warnings=warnings,
     )
     return result, equations

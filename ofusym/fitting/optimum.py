@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ofusym.estimation.diagnostics.residuals import Residuals, residuals
 from ofusym.estimation.history import history_for
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import COUNT
@@ -12,7 +13,6 @@ from ofusym.estimation.optimise.reweighting import Optimum, find_optimum
 from ofusym.estimation.optimise.search import THOROUGH, spread_over
 from ofusym.estimation.shear import shear_for
 from ofusym.fitting.diagnostics.false_readings import DEVIATIONS, unbelievable, with_sequels
-from ofusym.fitting.diagnostics.residuals import Residuals, residuals
 from ofusym.logs import Log
 from ofusym.results import counted
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ofusym.estimation.diagnostics.misfit import autocorrelation
+from ofusym.estimation.diagnostics.residuals import Residuals
 from ofusym.figures import Figure
-from ofusym.fitting.diagnostics.misfit import autocorrelation
-from ofusym.fitting.diagnostics.residuals import Residuals
 from ofusym.fitting.report import Fit
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ofusym.fitting.diagnostics.residuals import Residuals
+from ofusym.estimation.diagnostics.residuals import Residuals
 from ofusym.logs import Log
 
 DEVIATIONS = 12.0

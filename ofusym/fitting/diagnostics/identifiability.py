@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ofusym.estimation.diagnostics.misfit import beyond_chance
 from ofusym.estimation.optimise.descent import newton_step
 from ofusym.estimation.optimise.reweighting import Optimum
 from ofusym.fitting.curvature import Curvature
-from ofusym.fitting.diagnostics.misfit import beyond_chance
 from ofusym.logs.names import listed
 from ofusym.runtime.system import System
 

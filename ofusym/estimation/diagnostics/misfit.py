@@ -1,32 +1,43 @@
 """Tests of the residuals against the model.
 
 A fault is reported when it is both beyond chance and large enough to matter: a long log shows up
-flaws that move no interval. Each kind of test raises a false alarm about once in a thousand logs.
+flaws that move no interval. By default, each kind of test raises a false alarm once in a thousand logs.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtr, chdtrc, ndtri
 
+from ofusym.estimation.diagnostics.residuals import Residuals
 from ofusym.estimation.likelihood import Likelihood
-from ofusym.fitting.diagnostics.residuals import Residuals
-from ofusym.fitting.report import ResidualSummary
-from ofusym.logs import Log
 from ofusym.results import counted
-from ofusym.runtime.walls import CLIPPED, MIRRORED
+from ofusym.runtime.records import Records
 
 FALSE_ALARM = 1e-3
 _LAGS, _DELAYS = (1, 2, 3, 4, 6), (1, 2, 3, 4, 6, 9, 14, 20)
 # The least faults that matter.
-_CORRELATION, _SIZE, _WANDERING, _DEPENDENCE = 0.05, 0.05, 1.3, 0.1
+_CORRELATION, _SIZE, _WANDERING, _DEPENDENCE = 0.05, 0.05, 0.3, 0.1
 _SAMPLED_ROWS = 30_000
+KINDS = 6  # of test
 
 
-def beyond_chance(tests: int) -> float:
+def beyond_chance(tests: int, chance: float = FALSE_ALARM) -> float:
     """In standard deviations."""
-    return float(-ndtri(FALSE_ALARM / (2 * max(tests, 1))))
+    return float(-ndtri(chance / (2 * max(tests, 1))))
+
+
+class Standard(NamedTuple):
+    chance: float  # of a false alarm from each kind of test
+    least: float = 1.0  # times the least faults that matter
+
+    def limit(self, correlation: float, tests: int, count: int) -> float:
+        return max(self.least * correlation, beyond_chance(tests, self.chance) / math.sqrt(count))
+
+
+FOR_A_LOG = Standard(FALSE_ALARM)
 
 
 def autocorrelation(scores: np.ndarray, lags: Sequence[int]) -> np.ndarray:
@@ -34,70 +45,31 @@ def autocorrelation(scores: np.ndarray, lags: Sequence[int]) -> np.ndarray:
     return np.array([scores[lag:] @ scores[:-lag] / total if total > 0 else math.nan for lag in lags])
 
 
-def summary(residuals: Residuals) -> ResidualSummary:
-    scores, has_noise = residuals.scores, residuals.count and residuals.stated_noise != 0
-    size = math.sqrt(scores @ scores / residuals.count) if has_noise else math.nan
-    return ResidualSummary(size, float(autocorrelation(scores, [1])[0]))
-
-
-def faults(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iterator[str]:
+def faults(
+    likelihood: Likelihood, records: Records, equations: list[Residuals], standard: Standard = FOR_A_LOG
+) -> Iterator[str]:
     """Each of these makes the intervals invalid."""
-    uses, size = likelihood.steps.uses, log.records.size
+    uses, size = likelihood.steps.uses, records.size
     rows = (
         np.arange(size)
         if size <= _SAMPLED_ROWS
         else np.sort(np.random.default_rng(0).choice(size, _SAMPLED_ROWS, replace=False))
     )
     inputs = (*likelihood.system.states.names, *likelihood.system.actions.names)
-    shapes = _shapes(log.records.table[: len(inputs), rows])
-    changes = _past_changes(log.records.actions, rows)
+    shapes = _shapes(records.table[: len(inputs), rows])
+    changes = _past_changes(records.actions, rows)
+    each = standard._replace(chance=standard.chance / max(1, len(equations)))
     for residuals, used in zip(equations, uses, strict=True):
         if residuals.count and residuals.scores.any():
             fault = (
-                _delayed(residuals, rows, changes, likelihood.system.actions.names, len(equations))
-                or _correlated_in_time(residuals, len(equations))
-                or _dependent(residuals, rows, shapes, inputs, len(equations))
+                _delayed(residuals, rows, changes, likelihood.system.actions.names, each)
+                or _correlated_in_time(residuals, each)
+                or _dependent(residuals, rows, shapes, inputs, each)
             )
             yield from filter(None, [fault])
         if residuals.count and residuals.stated_noise != 0:
-            yield from filter(None, [_wrong_size(residuals, int(used.sum()), len(equations))])
-    yield from _correlated_together(equations, rows, np.triu(uses @ uses.T, 1))
-
-
-def remarks(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iterator[str]:
-    yield from _shared_noise_at_walls(likelihood, log, equations)
-    for residuals in equations:
-        name, scores = residuals.name, residuals.scores
-        if residuals.stray_noise:
-            where = "" if residuals.stated_noise == 0 else " at some rows"
-            yield (
-                f"the equation for {name!r} has no noise{where}, but the data suggest a level of "
-                f"{residuals.stray_noise:.3g}, which the intervals assume"
-            )
-        worst = max(int(scores.argmax()), int(scores.argmin()), key=lambda row: abs(scores[row]))
-        typical = math.sqrt(max(1.0, (scores @ scores - scores[worst] ** 2) / max(residuals.count - 1, 1)))
-        if (far := abs(scores[worst]) / typical) > 1 + beyond_chance(residuals.count * len(equations)):
-            yield (
-                f"the step of {name!r} from {log.row(worst)} is {far:.3g} standard deviations from the "
-                "model's; if a reading there is false, empty its cell"
-            )
-
-
-def _shared_noise_at_walls(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iterator[str]:
-    box = likelihood.system.states
-    walled = [e for e in equations if box.walls[e.state] in (CLIPPED, MIRRORED) and e.stated_noise != 0]
-    if not likelihood.steps.is_correlated or len(walled) < 2:
-        return
-    near = np.zeros(log.records.size, int)
-    for equation in walled:
-        seen, state = log.records.next_states[equation.state], equation.state
-        reach = equation.errors.std() if box.walls[state] == MIRRORED else 0.0
-        near += np.minimum(seen - box.low[state], box.high[state] - seen) <= reach
-    if (share := np.mean(near > 1)) > 0.01:
-        yield (
-            f"in {share:.0%} of the steps, two states with correlated noise are at walls at once; "
-            "the likelihood is approximate there, so the intervals may be too narrow"
-        )
+            yield from filter(None, [_wrong_size(residuals, int(used.sum()), each)])
+    yield from _correlated_together(equations, rows, np.triu(uses @ uses.T, 1), standard)
 
 
 def _past_changes(actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -107,12 +79,12 @@ def _past_changes(actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _delayed(
-    residuals: Residuals, rows: np.ndarray, changes: np.ndarray, actions: Sequence[str], equations: int
+    residuals: Residuals, rows: np.ndarray, changes: np.ndarray, actions: Sequence[str], standard: Standard
 ) -> str | None:
     """Past actions cannot know of the present noise, even under feedback."""
     scores = residuals.scores[rows]
     correlations = np.abs(changes @ scores) / max(np.linalg.norm(scores), 1e-300)
-    limit = max(_DEPENDENCE, beyond_chance(correlations.size * equations) / math.sqrt(len(rows)))
+    limit = standard.limit(_DEPENDENCE, correlations.size, len(rows))
     if correlations.max(initial=0.0) <= max(limit, abs(autocorrelation(residuals.scores, [1])[0])):
         return None
     delay, action = np.unravel_index(correlations.argmax(), correlations.shape)
@@ -122,10 +94,10 @@ def _delayed(
     )
 
 
-def _correlated_in_time(residuals: Residuals, equations: int) -> str | None:
+def _correlated_in_time(residuals: Residuals, standard: Standard) -> str | None:
     scores, count = residuals.scores, residuals.count
     correlations = autocorrelation(scores, _LAGS)
-    limit = max(_CORRELATION, beyond_chance(len(_LAGS) * equations) / math.sqrt(count))
+    limit = standard.limit(_CORRELATION, len(_LAGS), count)
     cause = "the model may lack a state, such as a sensor's lag, or the readings may be noisy or rounded"
     if (is_high := np.abs(correlations) > limit).any():
         lag = int(is_high.argmax())
@@ -135,7 +107,7 @@ def _correlated_in_time(residuals: Residuals, equations: int) -> str | None:
     blocks = min(math.isqrt(count), 200)
     sums = scores[: len(scores) // blocks * blocks].reshape(blocks, -1).sum(axis=1)
     ratio = sums @ sums / (scores @ scores)
-    if ratio > _WANDERING and chdtrc(blocks, blocks * ratio) < FALSE_ALARM / equations:
+    if ratio > 1 + standard.least * _WANDERING and chdtrc(blocks, blocks * ratio) < standard.chance:
         return (
             f"the residuals of {residuals.name!r} are correlated over long spans (their sums vary "
             f"{ratio:.3g} times too much): the model may lack an offset or a slow disturbance"
@@ -143,13 +115,13 @@ def _correlated_in_time(residuals: Residuals, equations: int) -> str | None:
     return None
 
 
-def _wrong_size(residuals: Residuals, fitted: int, equations: int) -> str | None:
+def _wrong_size(residuals: Residuals, fitted: int, standard: Standard) -> str | None:
     total, count = residuals.scores @ residuals.scores, residuals.count
     if count <= fitted:
         return None
     ratio = math.sqrt(total / (count - fitted))
     chance = min(chdtr(count - fitted, total), chdtrc(count, total))
-    if abs(ratio - 1) < _SIZE or chance > FALSE_ALARM / (2 * equations):
+    if abs(ratio - 1) < standard.least * _SIZE or chance > standard.chance / 2:
         return None
     found = f"the residuals of {residuals.name!r} are {ratio:.3g} times the size that its noise allows"
     if residuals.stated_noise > 0:
@@ -171,11 +143,11 @@ def _shapes(inputs: np.ndarray) -> np.ndarray:
 
 
 def _dependent(
-    residuals: Residuals, rows: np.ndarray, shapes: np.ndarray, inputs: Sequence[str], equations: int
+    residuals: Residuals, rows: np.ndarray, shapes: np.ndarray, inputs: Sequence[str], standard: Standard
 ) -> str | None:
     scores = residuals.scores[rows]
     sizes = np.where(scores != 0, np.abs(scores) - np.abs(scores).sum() / max(1, np.count_nonzero(scores)), 0)
-    limit = max(_DEPENDENCE, beyond_chance(6 * len(inputs) * equations) / math.sqrt(len(rows)))
+    limit = standard.limit(_DEPENDENCE, 6 * len(inputs), len(rows))
     for values, what, cause in ((scores, "mean", "drift"), (sizes, "size", "noise")):
         correlations = np.abs(shapes @ values).max(axis=0) / max(np.linalg.norm(values), 1e-300)
         if correlations.max() > limit:
@@ -186,7 +158,9 @@ def _dependent(
     return None
 
 
-def _correlated_together(equations: list[Residuals], rows: np.ndarray, is_pair: np.ndarray) -> Iterator[str]:
+def _correlated_together(
+    equations: list[Residuals], rows: np.ndarray, is_pair: np.ndarray, standard: Standard
+) -> Iterator[str]:
     """Only equations that share a parameter matter: others are fitted apart."""
     if not is_pair.any():
         return
@@ -194,7 +168,7 @@ def _correlated_together(equations: list[Residuals], rows: np.ndarray, is_pair: 
     scores /= np.maximum(np.linalg.norm(scores, axis=1, keepdims=True), 1e-300)
     correlations = scores @ scores.T * is_pair
     i, k = np.unravel_index(np.abs(correlations).argmax(), is_pair.shape)
-    if abs(correlations[i, k]) > max(_DEPENDENCE, beyond_chance(is_pair.sum()) / math.sqrt(len(rows))):
+    if abs(correlations[i, k]) > standard.limit(_DEPENDENCE, is_pair.sum(), len(rows)):
         yield (
             f"the residuals of {equations[i].name!r} and {equations[k].name!r} are correlated "
             f"with each other ({correlations[i, k]:+.2f}): give their equations a dW in common"
