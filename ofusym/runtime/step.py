@@ -50,3 +50,10 @@ class Step(Code, Protocol):
 
     def texts(self) -> list[str]:
         """The generated functions behind it, for people to read."""
+
+
+class Equations(Step, Protocol):
+    """The equations as they are written, whose own step is Euler's."""
+
+    def shortened(self, length: float) -> Step:
+        """One whose sampler takes Euler steps of this length, on the way to the diffusive limit."""

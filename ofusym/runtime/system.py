@@ -9,7 +9,7 @@ import numpy as np
 from ofusym.runtime.boxes import Actions, Box, States
 from ofusym.runtime.constraints import Constraints
 from ofusym.runtime.kernels import Code
-from ofusym.runtime.step import Step
+from ofusym.runtime.step import Equations, Step
 
 __all__ = ["Actions", "Box", "States", "System"]
 
@@ -24,7 +24,7 @@ class System:
     eps: float
     is_poisson: bool
     is_map: bool  # some equation, as `next` gives, holds only for a step of eps
-    equations: Code  # as they are written
+    equations: Equations
     step: Step
     _find_linear_quadratic_form: Callable[[], Code | None]
     constraints: Constraints | None = None
