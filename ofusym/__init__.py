@@ -12,6 +12,7 @@ _HOMES = {
     "ModelError": "errors",
     "check": "proof",
     "emit": "codegen",
+    "export": "exporting",
     "fit": "fitting",
     "learn": "experiments",
     "load": "language",

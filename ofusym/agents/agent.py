@@ -161,6 +161,16 @@ class Agent:
     def replans(self) -> int:
         return self._earlier.replans + self._learner.replans
 
+    def export(self, path: PathLike) -> None:
+        """Write the policy that `act` now follows to a .c or a .csv file."""
+        from ofusym.exporting import writing
+
+        with writing(self._system, path) as write:
+            self._replan_if_due()
+            if (plan := self._learner.plan) is None:
+                raise ModelError("no plausible theta has a plan, so there is no controller to export")
+            write(plan.controller, f"It is the plan of an agent after {self.events:,} steps.")
+
     def save(self, path: PathLike) -> None:
         """Write the model and all that was learned. A failed write leaves an earlier file as it was."""
         header = {"model": asdict(self.model.source), **self._settings}

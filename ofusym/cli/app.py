@@ -17,7 +17,7 @@ from ofusym.cli.stopping import stoppable
 from ofusym.errors import ModelError
 from ofusym.files import require_distinct
 
-COMMANDS = "check", "solve", "simulate", "fit", "learn", "emit"
+COMMANDS = "check", "solve", "simulate", "fit", "learn", "export", "emit"
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,7 @@
 """A plan as a table or a picture: each action, the bias and the stationary density."""
 
 import csv
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,26 +9,73 @@ import numpy as np
 
 from ofusym.figures import Figure
 from ofusym.planning.grid.mesh import lattice
+from ofusym.runtime import walls
+from ofusym.runtime.system import States, System
+from ofusym.runtime.tiles import Controller
 
 _MOST_ACTIONS = 4
-_TABLE_POINTS = (401, 101, 31, 15)  # along each axis, by number of states
+# Along each axis of a plan's own box, by number of states: for people to look at, and for a plant to look up.
+_SHOWN_POINTS, _LOOKUP_POINTS = (401, 101, 31, 15), (4097, 201, 41, 17)
 
 
 def write(plan: Any, path: Path) -> None:
     """A row for each point of a lattice; with too many states for that, a row for each action's feedback."""
-    states, actions = plan.system.states.names, plan.system.actions.names
-    if len(states) <= len(_TABLE_POINTS):
-        points = lattice([_listed(plan, k, _TABLE_POINTS[len(states) - 1]) for k in range(len(states))]).T
-        header = [*states, *actions]
-        header += [f"{name}_" if name in header else name for name in ("bias", "density")]
-        columns = points, plan.policy(points), plan.bias(points), plan.density(points)
-        rows = np.column_stack(columns).tolist()
-    else:
-        header, constant = ["action", "1", *states], plan.policy(np.zeros(len(states)))
-        terms = np.vstack([constant, plan.policy(np.eye(len(states))) - constant]).T.tolist()
-        rows = [[name, *row] for name, row in zip(actions, terms, strict=True)]
+    system, controller = plan.system, plan.controller
+    if (size := len(system.states)) > len(_SHOWN_POINTS):
+        write_controller(system, controller, path)
+        return
+    box = np.column_stack([list(plan.box.values()), plan.nodes or np.zeros(size)])
+    is_snapped = bool(plan.nodes) and plan.equation == "jump"
+    points = _covering(system.states, [box, *controller.regions[1:]], _SHOWN_POINTS[size - 1], is_snapped)
+    header = [*system.states.names, *system.actions.names]
+    header += [f"{name}_" if name in header else name for name in ("bias", "density")]
+    columns = points.T, controller(points).T, plan.bias(points.T), plan.density(points.T)
+    _write_rows(path, header, np.column_stack(columns).tolist())
+
+
+def write_controller(system: System, controller: Controller, path: Path) -> None:
+    """On a lattice if it is tabulated. Otherwise it is affine, and each action has a row of coefficients."""
+    states, actions = system.states, system.actions.names
+    if controller.regions:
+        points = _covering(states, controller.regions, _LOOKUP_POINTS[len(states) - 1], is_snapped=True)
+        _write_rows(path, [*states.names, *actions], np.vstack([points, controller(points)]).T.tolist())
+        return
+    constant = controller(np.zeros((len(states), 1)))
+    terms = np.hstack([constant, controller(np.eye(len(states))) - constant]).tolist()
+    _write_rows(
+        path, ["action", "1", *states.names], [[a, *row] for a, row in zip(actions, terms, strict=True)]
+    )
+
+
+def _write_rows(path: Path, header: list[str], rows: list[list[Any]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])
+
+
+def _covering(states: States, regions: Sequence[np.ndarray], count: int, is_snapped: bool) -> np.ndarray:
+    """A lattice, one point a column, that reaches every region, the start and the walls.
+
+    Along an axis the first region gets `count` points, and the others half as many, where they reach further.
+    A state that keeps to evenly spaced values is listed at each of them.
+    """
+    axes = []
+    for k, own in enumerate(states.lattices):
+        period = states.high[k] - states.low[k] if states.walls[k] == walls.PERIODIC else np.inf
+        values = np.empty(0)
+        for region in reversed(regions):
+            low, high, nodes = region[k]
+            listed = max(count if region is regions[0] else count // 2, int(nodes) if own else 0)
+            beyond = (values - low) % period if period < np.inf else values - low
+            values = np.append(values[(beyond < 0) | (beyond > high - low)], np.linspace(low, high, listed))
+        values = walls.applied(
+            values[None], *(part[[k]] for part in (states.walls, states.low, states.high))
+        )[0]
+        ends = [x for x in (states.low[k], states.last[k], states.start[k]) if np.isfinite(x)]
+        values = np.append(
+            values, [x for x in ends if period < np.inf or not values.min() <= x <= values.max()]
+        )
+        axes.append(np.unique(own.nearest(values) if own and is_snapped else values))
+    return lattice(axes)
 
 
 def draw(plan: Any, figure: Figure) -> None:
@@ -50,14 +98,6 @@ def draw(plan: Any, figure: Figure) -> None:
             image = plot.imshow(values.reshape(count, -1).T, origin="lower", extent=extent, aspect="auto")
             plot.set(ylabel=names[1])
             figure.colorbar(image, ax=plot)
-
-
-def _listed(plan: Any, k: int, count: int) -> np.ndarray:
-    """Points along one axis. A state that keeps to a lattice is listed at its own values."""
-    (low, high), own = list(plan.box.values())[k], plan.system.states.lattices[k]
-    if own is None or plan.nodes is None or plan.equation != "jump":
-        return np.linspace(low, high, count)
-    return np.unique(own.nearest(np.linspace(low, high, max(count, plan.nodes[k]))))
 
 
 def _lattice(plan: Any, count: int) -> np.ndarray:

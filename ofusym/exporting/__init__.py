@@ -1,0 +1,5 @@
+"""A controller as a C file or a table, for use without ofusym."""
+
+from ofusym.exporting.driver import export, writing
+
+__all__ = ["export", "writing"]
