@@ -45,6 +45,7 @@ def make_env(model: Model, horizon: float | None = None, render_mode: None = Non
 class ModelEnv(Env):
     def __init__(self, model: Model, horizon: float | None = None) -> None:
         model.require_reward()
+        model.refuse("make_env", "hidden", "sensor", "input")
         self.model, self._horizon = model, horizon
         self._system = system = compile_model(model)
         steps = None if horizon is None else max(1, round(checks.positive("horizon", horizon) / system.eps))

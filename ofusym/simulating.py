@@ -1,11 +1,13 @@
 """`simulate`: many runs of the true plant, on all cores."""
 
 import math
+import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from ofusym.results import counted
 from ofusym.runtime.tiles import LANES, Controller
 from ofusym.simulation.plant import Plant, describe_break, describe_fault, side_by_side
 from ofusym.simulation.recording import LogWriter, Thinner, Trajectory, draw_trajectories, least_bytes
+from ofusym.simulation.replay import Replay
 from ofusym.simulation.streams import Purpose, Schedule, Timestamps, random_actions
 
 _RECORDED_POINTS = 1_000_000
@@ -71,11 +74,16 @@ def simulate(
     threads: int | None = None,
     progress: Callable[[float], None] | None = None,
     tol: float = 1e-4,
+    inputs: Any = None,
+    time: str | None = None,
+    column: Mapping[str, str] | None = None,
+    time_unit: str | None = None,
 ) -> Simulation:
     """Run the plant under "optimal", "random" or a formula such as "u = -2*x".
 
     `record` keeps each run's trajectory, thinned to a million points in all; `out` logs every event.
-    `tol` is that of `solve`, for the optimal policy.
+    `tol` is that of `solve`, for the optimal policy. `inputs` is a log to replay them from, whose length
+    is then the default horizon; the options after it are those of `fit`.
     """
     model.require_reward()
     if isinstance(policy, str) and "=" in policy:
@@ -84,13 +92,21 @@ def simulate(
         example = f"{model.actions[0].name if model.actions else 'u'} = -2*{model.states[0].name}"
         raise ModelError(f"unknown policy {policy!r}", cure=f'use optimal, random or a formula: "{example}"')
     require_distinct(model=model.source.file, output=out, picture=plot)
-    system = compile_model(model)
+    system, replay = compile_model(model), None
+    if inputs is None:
+        model.require_input_values()
+    else:
+        from ofusym.logs import read_inputs
+
+        require_distinct(inputs=inputs if isinstance(inputs, str | os.PathLike) else None, output=out)
+        replay = read_inputs(system, inputs, time, column, time_unit)
+        horizon = replay.length if horizon is None else horizon
     schedule = Schedule.checked(system, horizon, runs, seed)
     threads = options.whole("threads", options.usable_cores() if threads is None else threads, 1)
     with ExitStack() as stack:
         figure = stack.enter_context(figure_file(plot))
         path = out if out is None else stack.enter_context(replacing(out, size=least_bytes(system, schedule)))
-        job = _Job(model, schedule, policy, progress, tol)
+        job = _Job(model, schedule, policy, progress, tol, replay)
         if record:
             job.recorded_runs, job.recorded_points = runs, max(2, _RECORDED_POINTS // runs)
         elif figure:
@@ -112,7 +128,9 @@ class _Job:
         policy: str,
         progress: Callable[[float], None] | None,
         tol: float,
+        replay: Replay | None,
     ) -> None:
+        self._replay = replay
         self._model, self._schedule, self._progress = model, schedule, progress
         self.system, self._theta = compile_model(model), model.truth()
         self._is_random = policy == "random" and len(self.system.actions) > 0
@@ -120,21 +138,20 @@ class _Job:
         self._events_made, self._stopped = 0, threading.Event()
         self.recorded_runs, self.recorded_points = 0, 0
         self.log: LogWriter | None = None
-        self.warnings: tuple[str, ...] = ()
+        self.warnings = replay.notes(schedule.horizon) if replay else ()
         if policy == "optimal" and self.system.actions:
             from ofusym.planning import solve
 
             plan = solve(model, tol=tol)
             self._controller = plan.controller
             if not plan.converged:
-                self.warnings = (f"the policy may not be optimal: {plan.reason}",)
+                self.warnings += (f"the policy may not be optimal: {plan.reason}",)
 
     def run_all(self, threads: int) -> list[Run]:
         runs = self._schedule.runs
         # A projection works lane by lane anyway, and only a run alone notices that it found nothing.
-        alone = (
-            runs if self.log or self._is_random or self.system.constraints else min(runs, self.recorded_runs)
-        )
+        is_alone = self.log or self._is_random or self._replay or self.system.constraints
+        alone = runs if is_alone else min(runs, self.recorded_runs)
         groups = [range(run, run + 1) for run in range(alone)]
         if together := runs - alone:
             count = min(together, threads * math.ceil(together / (LANES * threads)))
@@ -160,7 +177,7 @@ class _Job:
         ]
 
     def _run_alone(self, run: int) -> Run:
-        plant = Plant(self.system, self._theta, self._schedule, run)
+        plant = Plant(self.system, self._theta, self._schedule, run, self._replay)
         rng = self._schedule.stream(run, Purpose.POLICY)
         is_recorded = run < self.recorded_runs
         thinner = Thinner(self.system, plant.remaining, self.recorded_points) if is_recorded else None
@@ -170,7 +187,7 @@ class _Job:
             count = min(plant.remaining, plant.longest_stretch)
             policy = random_actions(self.system.actions, rng, count) if self._is_random else controller
             stretch = plant.preview(policy, count, total)
-            total, records = stretch.total, stretch.records
+            total, records = stretch.total, stretch.actual
             if failure is None and not math.isfinite(total):
                 bad = int(np.argmax(np.nan_to_num(np.abs(stretch.rewards), nan=np.inf, posinf=np.inf)))
                 at = self._model.require_reward().place, total, plant.events + bad, records.states[:, bad]
@@ -181,13 +198,13 @@ class _Job:
                 if thinner:
                     thinner.add(records, stretch.rewards, times)
                 if self.log:
-                    self.log.add(run, times, records, stretch.rewards)
+                    self.log.add(run, times, stretch.records, stretch.rewards)
             self._report(count)
             if stretch.broken_state is not None:
                 failure = describe_break(self._model, stretch, plant)
                 break
         if self.log and clock and not plant.remaining:
-            self.log.finish(run, clock.next(1).item(), plant.state)
+            self.log.finish(run, clock.next(1).item(), plant.observation)
         return _finished(total, plant.events, failure, thinner.trajectory() if thinner else None)
 
     def _report(self, events: int) -> None:

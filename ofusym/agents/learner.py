@@ -132,6 +132,7 @@ def _likeliest_with_a_plan(situation: Situation) -> Solution | None:
 def require_learnable(model: Model, system: System) -> None:
     """Agents see transitions and not rewards, so a parameter must show in the dynamics."""
     model.require_reward()
+    model.refuse("learning", "hidden", "sensor", "input")
     require_estimable(system)
     shows = system.equations.mentions("drift", "parameters").any(axis=0)
     shows |= system.equations.mentions("noise", "parameters").any(axis=0)

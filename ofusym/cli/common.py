@@ -18,12 +18,20 @@ PIPE_CLOSED = 141  # what a shell reports for SIGPIPE
 
 _SET = "Replace a true value, a constant, a start value or eps."
 _PLOT = "Save a picture: .png, .svg or .pdf.  [default: ofusym-plot.png]"
+_TIME = "The log's time stamps.  [default: found by name, else the clock's step]"
+_UNIT = "The model's unit of time, for stamps whose own is known: s, min, h, day."
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .ofu file.", show_default=False)]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help=_SET)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Horizon = Annotated[float | None, typer.Option(help="In model time.  [default: 100,000 events]")]
 Seed = Annotated[int, typer.Option(help="Run i depends only on this and on i.")]
 Runs = Annotated[int, typer.Option(help="Independent runs, spread over all cores.")]
+Inputs = Annotated[Path | None, typer.Option(metavar="LOG", help="Replay the inputs from this CSV file.")]
+Time = Annotated[str | None, typer.Option(metavar="COLUMN", help=_TIME)]
+Column = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=COLUMN", help="Where the log keeps a variable.")
+]
+TimeUnit = Annotated[str | None, typer.Option(metavar="UNIT", help=_UNIT)]
 Plot = Annotated[Path | None, typer.Option(metavar="[FILE]", help=_PLOT)]
 
 
@@ -36,6 +44,10 @@ def pairs(option: str, texts: Iterable[str] | None, form: str) -> dict[str, str]
             raise ModelError(f"cannot read {option} {text!r}", cure=f"write {option} {form}")
         found[name] = value
     return found
+
+
+def columns(texts: Iterable[str] | None) -> dict[str, str]:
+    return pairs("--column", texts, 'NAME="Column header"')
 
 
 def load_model(path: Path, settings: Iterable[str] | None) -> "Model":

@@ -21,6 +21,10 @@ def command(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help=_OUT)] = None,
     plot: Plot = None,
     tol: Annotated[float, typer.Option(help=_TOL)] = 1e-4,
+    inputs: common.Inputs = None,
+    time: common.Time = None,
+    column: common.Column = None,
+    time_unit: common.TimeUnit = None,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
@@ -30,7 +34,21 @@ def command(
     from ofusym.simulating import simulate
 
     with working("simulating") as progress:
-        result = simulate(loaded, policy, horizon, runs, seed, out=out, plot=plot, progress=progress, tol=tol)
+        result = simulate(
+            loaded,
+            policy,
+            horizon,
+            runs,
+            seed,
+            out=out,
+            plot=plot,
+            progress=progress,
+            tol=tol,
+            inputs=inputs,
+            time=time,
+            column=common.columns(column),
+            time_unit=time_unit,
+        )
     common.show(result, as_json, result.warnings)
     if result.diverged:
         print(f"stopped: {result.failure}", file=sys.stderr)

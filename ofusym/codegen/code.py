@@ -24,17 +24,19 @@ class EquationCode:
         self.inputs = {symbol: row for row, symbol in enumerate([*states, *actions])}
         self.rows = Rows.of(len(states), len(actions), len(model.draws))
         self.policy = {u: rule.expression for u, rule in zip(actions, model.feedback or (), strict=False)}
-        # A step works the policy out itself, unless a projection has to come between the two.
-        self.feedback = {} if model.constraints else self.policy
-        formulas = [*self.policy.values(), *self.quantities["reward"].entries.values()]
-        formulas += self.quantities["limit"].entries.values()
+        # A step works the policy out itself, unless sensors come before it or a projection after it.
+        self.feedback = {} if model.constraints or model.is_filtered else self.policy
+        self.carried = [state.symbol for state in model.states if state.role != "input"]
+        formulas = [*self.policy.values()]
+        for name in ("reward", "limit", "reading", "reading_noise", "start", "start_noise"):
+            formulas += self.quantities[name].entries.values()
         for equation in model.equations:
             formulas += [equation.drift, equation.mean, *equation.noise.values()]
         used = {model.eps, *nodes(formulas)}
         exact = {symbol: value for symbol, value in model.numbers.items() if symbol in used}
         self.walls: dict[sp.Symbol, tuple[Any, sp.Symbol, sp.Symbol]] = {}
         for state in model.states:
-            if (state.low, state.high) != (-sp.oo, sp.oo):
+            if (state.low, state.high) != (-sp.oo, sp.oo) and state.role != "input":
                 ends = sp.Symbol(f"{state.name} low"), sp.Symbol(f"{state.name} high")
                 exact.update(zip(ends, (state.low, state.high), strict=True))
                 self.walls[state.symbol] = (fn.WALLS[state.wall], *ends)

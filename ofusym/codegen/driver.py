@@ -19,10 +19,12 @@ from ofusym.language import Model
 from ofusym.language.calculus import value_of
 from ofusym.language.model import State, Variable
 from ofusym.language.progressions import Progression
+from ofusym.language.ramps import ramped
 from ofusym.runtime import cache, walls
 from ofusym.runtime.constraints import MOST_COMBINATIONS, Constraints, limited_choices
 from ofusym.runtime.lattice import Lattice
 from ofusym.runtime.pruning import prune
+from ofusym.runtime.sensing import Formula
 from ofusym.runtime.system import Actions, Box, States, System
 
 _WALLS = {"mirrored": walls.MIRRORED, "clipped": walls.CLIPPED, "periodic": walls.PERIODIC}
@@ -56,7 +58,10 @@ def compile_model(model: Model) -> System:
     eps = value_of(model.numbers[model.eps])
     is_whole = np.array([state.is_whole for state in model.states])
     start, lattices = _values(s.start for s in model.states), tuple(map(_lattice, equations.progressions))
-    states = States(*_box(model.states), wall_codes, start, is_whole, lattices)
+    seen, carried = len(model.with_role("state")), len(equations.carried)
+    roles = range(seen, carried), range(carried, len(model.states))
+    flags = np.array([(state.is_interpolated, state.has_start) for state in model.states]).T
+    states = States(*_box(model.states), wall_codes, start, is_whole, lattices, *roles, *flags)
     actions = Actions(*_box(model.actions), choices)
     step: EulerStep | FlowStep = equations
     # Where no drift or noise changes during a step, Euler's is exact.
@@ -74,7 +79,10 @@ def compile_model(model: Model) -> System:
         equations=equations,
         step=step,
         _find_linear_quadratic_form=LinearQuadraticForm(model, equations),
+        _find_ramped=lambda: compile_model(other) if (other := ramped(model)) else None,
         constraints=_constraints(model, equations, actions) if model.constraints else None,
+        sensors=tuple(sensor.name for sensor in model.sensors),
+        formula=_formula(model, equations) if model.is_filtered and equations.policy else None,
     )
 
 
@@ -95,7 +103,8 @@ def emit(model: Model) -> str:
         data += f"{name} = [\n{''.join(rows)}]\n"
     for name, names in _EMITTED.items():
         data += f"{name.upper()}_ROWS = {sum(len(quantities[quantity].entries) for quantity in names)}\n"
-    programs = [code.program(name, names, len(code.inputs)) for name, names in _EMITTED.items()]
+    emitted = _EMITTED | ({"sensors": ("reading", "reading_noise")} if model.sensors else {})
+    programs = [code.program(name, names, len(code.inputs)) for name, names in emitted.items()]
     body = "\n\n".join([data, *map(writer.text, programs), *system.step.texts(), _DEMO])
     return f"{_HEADER}\n{imports_for(body)}\n{body}"
 
@@ -118,8 +127,18 @@ def _constraints(model: Model, code: EulerStep, actions: Actions) -> Constraints
     if math.prod(len(choices) or 1 for choices in limited_choices(code, actions)) > MOST_COMBINATIONS:
         message = f"the finite actions in limits have more than {MOST_COMBINATIONS:,} combinations"
         raise ModelError(message, places[0], "give some of them a range: in [low, high]")
-    formula = code.writer.routine(Program("feedback", code.inputs, [], code.policy)) if code.policy else None
+    formula = None
+    if code.policy and not model.is_filtered:
+        formula = code.writer.routine(Program("feedback", code.inputs, [], code.policy))
     return Constraints(code, [state.name for state in model.states], actions, places, formula)
+
+
+def _formula(model: Model, code: EulerStep) -> Formula:
+    readings = [sensor.symbol for sensor in model.sensors]
+    seen, inputs = ([state.symbol for state in model.with_role(role)] for role in ("state", "input"))
+    rows = {symbol: row for row, symbol in enumerate([*seen, *readings, *inputs, *code.policy])}
+    program = Program("feedback", rows, [], code.policy)
+    return Formula(code.writer_with(y=readings).routine(program), code.numbers)
 
 
 def _lattice(values: Progression | None) -> Lattice | None:

@@ -37,11 +37,16 @@ class Quantities:
         }
         rows = list(enumerate(model.equations))
         noise = {(i, draw): scale for i, equation in rows for draw, scale in equation.noise.items()}
+        priors = {(i,): state.prior for i, state in enumerate(model.states) if state.prior}
         self._known = {
             "drift": Quantity((len(rows),), {(i,): equation.drift for i, equation in rows}),
             "noise": Quantity((len(rows), len(model.draws)), noise),
             "reward": Quantity((), {(): model.reward.expression if model.reward else sp.S.Zero}),
             "limit": _vector([slack.expression for slack in model.constraints]),
+            "reading": _vector([sensor.law.mean.expression for sensor in model.sensors]),
+            "reading_noise": _vector([sensor.law.deviation.expression for sensor in model.sensors]),
+            "start": Quantity((len(rows),), {i: law.mean.expression for i, law in priors.items()}),
+            "start_noise": Quantity((len(rows),), {i: law.deviation.expression for i, law in priors.items()}),
         }
         self._continuous = {action.symbol for action in model.actions if action.choices is None}
 

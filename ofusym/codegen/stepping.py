@@ -37,7 +37,7 @@ class Stepping:
             outputs.append(Output(row, move, f"next {self.writer.names[state]}"))
         inputs = code.inputs | {draw: row for row, draw in enumerate(self._draws, code.rows.draws)}
         if is_sequential:
-            return Program("run", inputs, outputs, code.feedback, states, self._slack)
+            return Program("run", inputs, outputs, code.feedback, code.carried, self._slack)
         return Program("step", inputs, outputs, code.feedback, slack=self._slack)
 
     def _snapped(self, state: sp.Symbol, move: sp.Expr) -> sp.Expr:

@@ -40,6 +40,7 @@ def fit(
     `log` is a CSV file, a data frame or a mapping of columns. `time` names its time column,
     `column` maps the model's names to its own, and `time_unit` is needed when the times are dates.
     """
+    model.refuse("fit", "hidden", "sensor", "input")
     delta, system = options.positive("delta", delta, below=1), compile_model(model)
     is_fitted = identifiability.in_dynamics(system)
     if not is_fitted.any():

@@ -23,7 +23,7 @@ def constraints(scope: Scope, statements: Sequence[Statement]) -> tuple[Formula,
             for term in slacks.flat:
                 if term.expression is sp.oo:
                     continue
-                scope.forbid(term.expression, ("parameter", "dt", "noise"), "a limit", place)
+                scope.allow(term.expression, ("state", "input", "action"), "a limit", place)
                 if not any(scope.kinds.get(symbol) == "action" for symbol in term.expression.free_symbols):
                     cure = "a state is kept in by its range, as in: state x in [0, 1]"
                     raise ModelError("each comparison in a limit must hold an action", place, cure)

@@ -1,4 +1,4 @@
-"""The statements that introduce names: state, action, param, const, let and clock."""
+"""The statements that introduce names: the variables, const, let and clock."""
 
 import graphlib
 import math
@@ -8,20 +8,21 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, get_args
 
-import lark
 import numpy as np
 import sympy as sp
 
 from ofusym.errors import ModelError, Place, did_you_mean
-from ofusym.language import hints, limits
-from ofusym.language.calculus import value_of
-from ofusym.language.expressions import Expressions, name_of
-from ofusym.language.model import Action, Clock, Parameter, State, Wall
-from ofusym.language.scope import EPS, Scope, Shape, array_of, entry_name, is_reserved
+from ofusym.language import limits
+from ofusym.language.calculus import Substitution, value_of
+from ofusym.language.expressions import Expressions
+from ofusym.language.laws import normal, prior
+from ofusym.language.model import Action, Clock, Parameter, Sensor, State, Wall
+from ofusym.language.naming import by_name, names_in, override_statements
+from ofusym.language.scope import EPS, STATES, Scope, Shape, array_of, entry_name
 from ofusym.language.syntax import Node, Statement
 from ofusym.language.terms import Term
 
-DECLARING = ("state", "action", "param", "const", "let", "clock")
+DECLARING = ("state", "hidden", "input", "sensor", "action", "param", "const", "let", "clock")
 _CLOCK_FORMS = "write fixed(0.05), euler(0.05), poisson(mean=0.05) or poisson(rate=20)"
 
 
@@ -30,8 +31,8 @@ class Declarations:
 
     def __init__(self, scope: Scope, statements: Sequence[Statement], overrides: Mapping[str, str]) -> None:
         self._scope = scope
-        self._statements = _by_name(statements)
-        self._overrides = _override_statements(overrides, self._statements)
+        self._statements = by_name(statements)
+        self._overrides = override_statements(overrides, self._statements)
         self._variables: dict[str, list[Any]] = defaultdict(list)
         self.clock: Clock = "fixed"
         self.has_clock = "eps" in self._statements or "eps" in self._overrides
@@ -40,15 +41,16 @@ class Declarations:
         for name in self._in_order_of_need():
             statement = self._statements[name]
             getattr(self, f"_{statement.tree.data}")(name, Expressions(scope, statement), statement.tree)
-        self.states: tuple[State, ...] = self._collect("state", limits.VARIABLES)
-        self.actions: tuple[Action, ...] = self._collect("action", limits.VARIABLES)
-        self.parameters: tuple[Parameter, ...] = self._collect("param", limits.ARRAY_ENTRIES)
+        self.states: tuple[State, ...] = self._collect(limits.VARIABLES, "state", "hidden", "input")
+        self.sensors: tuple[Sensor, ...] = self._collect(limits.VARIABLES, "sensor")
+        self.actions: tuple[Action, ...] = self._collect(limits.VARIABLES, "action")
+        self.parameters: tuple[Parameter, ...] = self._collect(limits.ARRAY_ENTRIES, "param")
 
     def _in_order_of_need(self) -> list[str]:
         needs = {}
         for name, statement in self._statements.items():
             parts = statement, *(override for _, override in self._overrides.get(name, []))
-            used = (other for part in parts for other in _names_in(part.tree))
+            used = (other for part in parts for other in names_in(part.tree))
             needs[name] = [other for other in used if other in self._statements]
         try:
             return list(graphlib.TopologicalSorter(needs).static_order())
@@ -57,11 +59,11 @@ class Declarations:
             message = f"'{cycle[0]}' is defined in terms of itself: {' -> '.join(cycle[:8])}"
             raise ModelError(message, self._statements[cycle[0]].place()) from None
 
-    def _collect(self, kind: str, limit: int) -> tuple[Any, ...]:
-        names = [name for name, statement in self._statements.items() if statement.tree.data == kind]
+    def _collect(self, limit: int, *kinds: str) -> tuple[Any, ...]:
+        names = [name for kind in kinds for name, own in self._statements.items() if own.tree.data == kind]
         variables = tuple(variable for name in names for variable in self._variables[name])
         if len(variables) > limit:
-            raise ModelError(f"more {kind}s than the limit of {limit}", variables[limit].place)
+            raise ModelError(f"more {kinds[0]}s than the limit of {limit}", variables[limit].place)
         return variables
 
     def _values(self, name: str, reader: Expressions, node: Node, shape: Shape | None) -> np.ndarray:
@@ -100,24 +102,65 @@ class Declarations:
     def _state(self, name: str, reader: Expressions, tree: Node) -> None:
         _, size, interval, wall_word, start = tree.children
         shape = self._shape(reader, size, "state")
-        is_whole = interval is not None and interval.data != "interval"
-        wall: Any = (wall_word or ("clipped" if is_whole else "mirrored")).lower()
-        if wall not in get_args(Wall):
-            cure = did_you_mean(wall, get_args(Wall)) or "write 'clipped', 'periodic' or nothing"
-            raise reader.error(wall_word, f"unknown kind of wall '{wall[:60]}'", cure)
-        if wall_word and not interval:
-            cure = f"write: state {name} in [0, 1] {wall} = 0"
-            raise reader.error(wall_word, f"a {wall} state needs a range", cure)
+        is_whole, wall = _wall(reader, name, interval, wall_word)
         if is_whole and interval.data == "choices":
             cure = f"write: state {name} in {{0..2}}, for the whole numbers from 0 to 2"
             raise reader.error(interval, "a state cannot list its values", cure)
         starts = self._values(name, reader, start, shape)
         for index, fields in self._entries(name, reader, shape, "state", interval):
             state = State(*fields, wall, sp.S.Zero if starts[index] is None else starts[index], is_whole)
-            if wall == "periodic" and not _is_bounded(state):
-                raise reader.error(interval, f"the periodic state '{name}' needs a finite range")
-            _require_inside(state, state.start, "start value")
+            _require_usable(state, reader, interval)
             self._variables[name].append(_in_whole_numbers(state) if is_whole else state)
+
+    def _hidden(self, name: str, reader: Expressions, tree: Node) -> None:
+        _, size, interval, wall_word, start = tree.children
+        shape = self._shape(reader, size, "state")
+        is_whole, wall = _wall(reader, name, interval, wall_word)
+        if is_whole:
+            cure = f"give it a range, as in: hidden {name} in [0, 10] clipped"
+            raise reader.error(interval, "a hidden state cannot be a whole number", cure)
+        given = self._values(name, reader, None, shape)
+        priors = np.full(shape, None) if start is None else prior(reader, start, shape, given)
+        for index, fields in self._entries(name, reader, shape, "hidden state", interval):
+            state = _started(
+                State(*fields, wall, sp.S.Zero, role="hidden", prior=priors[index]), given[index]
+            )
+            if state.prior:
+                mean = state.prior.mean.expression
+                typical = self._scope.exact(self._typical()(mean), state.place)
+                if not self._scope.extent(mean).is_constant:
+                    typical = sorted([state.low, typical, state.high], key=value_of)[1]
+                state = replace(state, start=typical)
+            _require_usable(state, reader, interval)
+            self._variables[name].append(replace(state, has_start=state.prior is not None))
+
+    def _typical(self) -> Substitution:
+        """Puts in a usual value for each variable that a start may use."""
+        variables = [variable for group in self._variables.values() for variable in group]
+        middles = {v.symbol: (v.low + v.high) / 2 for v in variables if isinstance(v, Parameter)}
+        return Substitution(middles | {v.symbol: v.start for v in variables if isinstance(v, State)})
+
+    def _input(self, name: str, reader: Expressions, tree: Node) -> None:
+        _, size, interval, word, value = tree.children
+        shape = self._shape(reader, size, "input")
+        if word and word.lower() != "interpolated":
+            cure = did_you_mean(word, ["interpolated"]) or "write 'interpolated' or nothing"
+            raise reader.error(word, f"unknown kind of input '{word[:60]}'", cure)
+        if interval is not None and interval.data != "interval":
+            raise reader.error(interval, "an input takes a range", f"write: input {name} in [0, 1]")
+        values = self._values(name, reader, value, shape)
+        for index, fields in self._entries(name, reader, shape, "input", interval):
+            state = State(*fields, "clipped", sp.S.Zero, role="input", is_interpolated=bool(word))
+            state = _started(state, values[index])
+            _require_inside(state, state.start, "value")
+            self._variables[name].append(state)
+
+    def _sensor(self, name: str, reader: Expressions, tree: Node) -> None:
+        token, size, law = tree.children
+        shape = self._shape(reader, size, "sensor")
+        laws: Any = normal(reader, law, shape, (*STATES, "parameter"), "a sensor")
+        for index, symbol in np.ndenumerate(self._scope.variable(name, shape, "sensor")):
+            self._variables[name].append(Sensor(symbol.name, symbol, laws[index], reader.place(token)))
 
     def _action(self, name: str, reader: Expressions, tree: Node) -> None:
         _, size, domain = tree.children
@@ -164,7 +207,7 @@ class Declarations:
                 return reader.build(node, noise)
             return reader.fit(reader.build(node, shape), shape, node)
 
-        if any(used.startswith("dW") or used in self._scope.noisy_lets for used in _names_in(node)):
+        if any(used.startswith("dW") or used in self._scope.noisy_lets for used in names_in(node)):
             self._scope.noisy_lets[name] = cache(build)
         else:
             self._scope.values[name] = build(())
@@ -187,43 +230,32 @@ class Declarations:
         self._scope.values[name] = np.array(self._scope.number(step, EPS))
 
 
-def _by_name(statements: Sequence[Statement]) -> dict[str, Statement]:
-    named: dict[str, Statement] = {}
-    for statement in statements:
-        token, is_clock = statement.tree.children[0], statement.tree.data == "clock"
-        name = "eps" if is_clock else name_of(token)
-        if is_reserved(name) and not is_clock:
-            cure = hints.CLOCK if name in ("dt", "eps") else "choose another name"
-            raise ModelError(f"'{name[:60]}' is reserved", statement.place(token), cure)
-        if name in named:
-            what = "the clock" if is_clock else f"'{name[:60]}'"
-            message = f"{what} is already declared on line {named[name].first_line}"
-            raise ModelError(message, statement.place(token), "remove or rename one of them")
-        named[name] = statement
-    return named
+def _wall(reader: Expressions, name: str, interval: Node, word: Node) -> tuple[bool, Wall]:
+    """Whether a state is a whole number, and its kind of wall."""
+    is_whole = interval is not None and interval.data != "interval"
+    wall: Any = (word or ("clipped" if is_whole else "mirrored")).lower()
+    if wall not in get_args(Wall):
+        cure = did_you_mean(wall, get_args(Wall)) or "write 'clipped', 'periodic' or nothing"
+        raise reader.error(word, f"unknown kind of wall '{wall[:60]}'", cure)
+    if word and not interval:
+        raise reader.error(word, f"a {wall} state needs a range", f"write: state {name} in [0, 1] {wall} = 0")
+    return is_whole, wall
 
 
-def _override_statements(
-    overrides: Mapping[str, str], declared: Mapping[str, Statement]
-) -> dict[str, list[tuple[Node, Statement]]]:
-    """For each name: the indices, if any, and the assignment."""
-    settable = {"eps", *(name for name, s in declared.items() if s.tree.data in ("state", "param", "const"))}
-    parsed: dict[str, list[tuple[Node, Statement]]] = {}
-    for target, value in overrides.items():
-        statement = Statement("--set", 1, (f"{target}={value}".replace("\n", " "),), start="policy")
-        if len(statement.tree.children) > 1:
-            raise ModelError("--set takes one assignment", statement.place(), "repeat --set for more")
-        token, indices = statement.tree.children[0].children[0].children
-        if (name := name_of(token)) not in settable:
-            message = f"'{name}' is not a parameter, a constant, a state or eps"
-            cure = hints.CLOCK if name == "dt" else did_you_mean(name, settable)
-            raise ModelError(message, statement.place(token), cure)
-        parsed.setdefault(name, []).append((indices, statement))
-    return parsed
+def _started(state: State, value: sp.Expr | None) -> State:
+    """With no value, the stand-in is 0, or if the range excludes that, its middle or its one end."""
+    if value is not None:
+        return replace(state, start=value)
+    ends = [end for end in (state.low, state.high) if math.isfinite(value_of(end))]
+    holds_zero = value_of(state.low) <= 0 <= value_of(state.high)
+    return replace(state, start=sp.S.Zero if holds_zero else sp.Add(*ends) / len(ends), has_start=False)
 
 
-def _names_in(tree: Node) -> Iterator[str]:
-    return (name_of(node.children[0]) for node in lark.Tree.find_data(tree, "name"))
+def _require_usable(state: State, reader: Expressions, interval: Node) -> None:
+    if state.wall == "periodic" and not _is_bounded(state):
+        name = state.name.partition("[")[0]
+        raise reader.error(interval, f"the periodic state '{name}' needs a finite range")
+    _require_inside(state, state.start, "start value")
 
 
 def _choices(reader: Expressions, domain: Node) -> tuple[sp.Expr, ...]:

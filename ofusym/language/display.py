@@ -42,12 +42,19 @@ def latex(model: Model) -> str:
 
     lines = []
     for state, equation in zip(model.states, model.equations, strict=True):
+        if state.role == "input":
+            continue
         parts = [rf"\left({show(numeric(equation.drift))}\right) dt"]
         for draw, scale in equation.noise.items():
             factor = show(numeric(scale))
             factor = rf"\left({factor}\right)" if scale.is_Add or factor.startswith("-") else factor
             parts.append(rf"{'' if factor == '1' else factor}\, {show(sp.Symbol(model.draws[draw]))}")
         lines.append(rf"d\,{show(state.symbol)} &= {' + '.join(parts)}")
+    laws = [(show(sensor.symbol), sensor.law) for sensor in model.sensors]
+    laws += [(f"{show(state.symbol)}(0)", state.prior) for state in model.states if state.prior]
+    for label, law in laws:
+        mean, deviation = (show(numeric(part.expression)) for part in (law.mean, law.deviation))
+        lines.append(rf"{label} &\sim \mathrm{{normal}}\left({mean}, {deviation}\right)")
     for label, formula in (("reward", model.reward), ("lyapunov", model.lyapunov)):
         if formula:
             lines.append(rf"\mathrm{{{label}}} &= {show(numeric(formula.expression))}")
@@ -56,7 +63,8 @@ def latex(model: Model) -> str:
             span = rf"\left\{{{show(state.low)}, \ldots, {show(state.last)}\right\}}"
             lines.append(rf"{show(state.symbol)} &\in {span}\ \mathrm{{{state.wall}}}")
         elif (state.low, state.high) != (-sp.oo, sp.oo):
-            lines.append(rf"{within(state)}\ \mathrm{{{state.wall}}}")
+            word = "input" if state.role == "input" else state.wall
+            lines.append(rf"{within(state)}\ \mathrm{{{word}}}")
     for action in model.actions:
         choices = [show(_decimal(choice)) for choice in action.choices or ()]
         listed = ", ".join(choices if len(choices) < 8 else [*choices[:2], r"\ldots", choices[-1]])

@@ -11,7 +11,7 @@ from ofusym.language import limits, terms
 from ofusym.language.calculus import Degree, Differentiator, Substitution
 from ofusym.language.expressions import Expressions, name_of
 from ofusym.language.model import Action, Equation, Formula, State
-from ofusym.language.scope import DT, EPS, Scope
+from ofusym.language.scope import DT, EPS, STATES, Scope
 from ofusym.language.syntax import Node, Statement
 from ofusym.language.terms import Term
 
@@ -31,13 +31,19 @@ def equations(
             if symbol in assigned:
                 message = f"'{symbol.name}' already has an equation on line {assigned[symbol][1].first_line}"
                 raise ModelError(message, statement.place(target))
+            if scope.declared["sensor"]:
+                kinds = (*STATES, "action", "parameter", "dt", "noise")
+                scope.allow(term.expression, kinds, "an equation", statement.place(node))
             assigned[symbol] = term, statement
     for state in states:
-        if state.symbol not in assigned:
+        if state.symbol not in assigned and state.role != "input":
             cure = f"add 'd({state.name}) = ...' or 'next({state.name}) = ...'"
             raise ModelError(f"state '{state.name}' has no equation", state.place, cure)
     splitter = _Splitter(scope)
     split = {symbol: splitter.split(symbol, *pair) for symbol, pair in assigned.items()}
+    for state in states:
+        if state.role == "input":
+            split[state.symbol] = Equation(False, sp.S.Zero, state.symbol, {}, (), (), state.place)
     # A whole number cannot pass through the values between, so it is held during a step, as with `next`.
     return tuple(
         replace(split[state.symbol], is_differential=False) if state.is_whole else split[state.symbol]
@@ -98,9 +104,11 @@ def _assignments(
 ) -> Iterator[tuple[sp.Symbol, Term]]:
     """Pair each entry of `x` or `x[0]` with its entry of the right-hand side."""
     scope, (token, indices) = reader.scope, target.children
-    known = scope.declared[kind]
+    known = scope.declared[kind] + (scope.declared["hidden state"] if kind == "state" else [])
     if (name := name_of(token)) not in known:
         cure = did_you_mean(name, known) or f"the model's {kind}s are: {', '.join(known) or 'none'}"
+        if name in scope.declared["input"]:
+            cure = "an input is given from outside the model"
         raise reader.error(token, f"'{name[:60]}' is not one of the {kind}s", cure)
     entries = scope.values[name] if indices is None else reader.select(scope.values[name], indices)
     values = reader.fit(reader.build(node, entries.shape), entries.shape, node)
@@ -115,7 +123,7 @@ def _require_finite(term: Term, place: Place) -> None:
 
 
 def formula(
-    scope: Scope, statements: Sequence[Statement], what: str, banned: tuple[str, ...]
+    scope: Scope, statements: Sequence[Statement], what: str, kinds: tuple[str, ...]
 ) -> Formula | None:
     """The one reward or Lyapunov function, if there is any."""
     if not statements:
@@ -127,7 +135,7 @@ def formula(
     reader = Expressions(scope, statement)
     term = reader.fit(reader.build(node), (), node).item()
     _require_finite(term, reader.place(node))
-    scope.forbid(term.expression, banned, what, reader.place(node))
+    scope.allow(term.expression, kinds, what, reader.place(node))
     sign = -1 if keyword and keyword[0].type == "COST" else 1
     return Formula(sign * term.expression, term.requirements, statement.place())
 
@@ -142,7 +150,9 @@ def feedback(scope: Scope, policy: str, actions: Sequence[Action]) -> tuple[Form
         for symbol, term in _assignments(reader, target, node, "action"):
             if symbol in assigned:
                 raise reader.error(target, f"'{symbol.name}' is set twice")
-            scope.forbid(term.expression, ("action", "dt", "noise"), "a policy", reader.place(node))
+            scope.allow(
+                term.expression, ("state", "input", "sensor", "parameter"), "a policy", reader.place(node)
+            )
             assigned[symbol] = term, node
     formulas = []
     for action in actions:

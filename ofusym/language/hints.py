@@ -7,12 +7,15 @@ from ofusym.errors import did_you_mean
 from ofusym.language.functions import FUNCTION_NAMES
 
 KEYWORDS = (
-    *("state", "action", "param", "const", "let", "clock"),
+    *("state", "hidden", "input", "sensor", "action", "param", "const", "let", "clock"),
     *("d", "next", "reward", "cost", "limit", "lyapunov"),
 )
 CLOCK = "the time step is set by a line such as 'clock fixed(0.05)', or by --set eps=0.05"
 _FORMS = {
     "state": "state x = 0, or state x in [0, 1] clipped = 0, or state n in {0..20} = 0",
+    "hidden": "hidden x ~ normal(20, 0.5), or hidden x = 20, or hidden x in [0, 10] clipped",
+    "input": "input w = 8, or input w in [0, 30] = 8, or input w interpolated = 8",
+    "sensor": "sensor y ~ normal(x, 0.1)",
     "action": "action u in [-1, 1], or action u in {-1, 0, 1}, or action n in {0..40}",
     "param": "param k in [0.5, 2] = 1.2",
     "const": "const g = 9.81",
@@ -33,7 +36,9 @@ _STARTS = {
     r"[-+*/]": _CONTINUED,
     r"[^,=(\[]*,[^=]*$": "this looks like a log; a model is an .ofu file, and comes first in a command",
     r"d\w+\s*/\s*dt|\w+'|.*=.*\b(dt|dW)\b": f"write an equation as {_FORMS['d']}, or {_FORMS['next']}",
-    r"(control|input)\b": "did you mean 'action'?",
+    r"control\b": "did you mean 'action'?",
+    r"(output|measure|observ)": "did you mean 'sensor'?",
+    r"(disturbance|exogenous)\b": "write 'input' if it is measured, and 'hidden' if it is not",
     r"(constraint|subject|require)\b": "did you mean 'limit'?",
     r"(maximi|minimi|objective)": "write 'reward = ...' or 'cost = ...'",
 }
@@ -41,6 +46,7 @@ _INTRUDERS = {
     r"(if|else)\b|\?": "write where(a < b, p, q)",
     r"(and|or)\b|&|\|\|": "a condition is a comparison or a chain of them, as in where(0 < x < 1, p, q)",
     r"\|": "write abs(x)",
+    r"~": "only 'hidden' and 'sensor' take a law, as in sensor y ~ normal(x, 0.1)",
     r"%": "there is no remainder; a 'periodic' state wraps around",
     r"\.[A-Za-z]": "write a function's bare name, as in exp(x)",
 }
@@ -78,6 +84,8 @@ def for_intruder(before: str, rest: str, keyword: str | None, follows_operand: b
         return _COMMENT
     if rest.startswith(("==", "!=")) and keyword != "limit":
         return "compare with <, <=, > or >="
+    if rest.startswith(("interpolated", "clipped", "mirrored", "periodic")):
+        return _form(keyword)
     if follows_operand and re.match(r"(?!in\b)[\w(]", rest):
         return "an operator is missing: write 2*x, not 2x"
     if before[-1:].isdigit() and re.match(r",\d", rest):

@@ -18,7 +18,7 @@ from ofusym.language.declarations import DECLARING, Declarations
 from ofusym.language.equations import equations, feedback, formula
 from ofusym.language.model import Model, Source
 from ofusym.language.progressions import require_whole
-from ofusym.language.scope import EPS, Scope
+from ofusym.language.scope import EPS, STATES, Scope
 from ofusym.language.syntax import Statement, statements
 
 
@@ -74,7 +74,7 @@ def from_source(source: Source) -> Model:
     scope = Scope()
     declared = Declarations(scope, of_kind(*DECLARING), source.overrides)
     moves = equations(scope, of_kind("equation"), declared.states, declared.has_clock)
-    if not declared.states:
+    if all(state.role == "input" for state in declared.states):
         raise ModelError("the model has no state", Place(source.file, 1), "declare one: state x = 0")
     model = ParsedModel(
         source=source,
@@ -86,9 +86,10 @@ def from_source(source: Source) -> Model:
         eps=EPS,
         numbers=MappingProxyType(scope.numbers),
         equations=moves,
-        reward=formula(scope, of_kind("objective"), "the reward", ("dt", "noise")),
-        lyapunov=formula(scope, of_kind("lyapunov"), "lyapunov", ("action", "parameter", "dt", "noise")),
+        reward=formula(scope, of_kind("objective"), "the reward", (*STATES, "action", "parameter")),
+        lyapunov=formula(scope, of_kind("lyapunov"), "lyapunov", STATES),
         constraints=constraints(scope, of_kind("limit")),
+        sensors=declared.sensors,
         feedback=None if source.policy is None else feedback(scope, source.policy, declared.actions),
     )
     require_whole(model)

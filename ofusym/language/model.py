@@ -18,6 +18,7 @@ from ofusym.language.calculus import value_of
 
 Clock = Literal["fixed", "euler", "poisson"]
 Wall = Literal["mirrored", "clipped", "periodic"]
+Role = Literal["state", "hidden", "input"]
 Demand = Literal["nonzero", "positive", "nonnegative"]
 
 
@@ -34,9 +35,15 @@ class Variable:
 
 @dataclass(frozen=True)
 class State(Variable):
+    """An input is a state whose equation keeps it still: only the world outside the model changes it."""
+
     wall: Wall  # what happens at a finite end
-    start: sp.Expr
+    start: sp.Expr  # a constant: for a `prior` that has parameters, its mean at the middle of their ranges
     is_whole: bool = False
+    role: Role = "state"
+    has_start: bool = True  # if not, `start` is only a stand-in
+    prior: "Normal | None" = None  # of a hidden state whose start is declared
+    is_interpolated: bool = False
 
     @property
     def last(self) -> sp.Expr:
@@ -75,6 +82,20 @@ class Formula:
 
 
 @dataclass(frozen=True)
+class Normal:
+    mean: Formula
+    deviation: Formula
+
+
+@dataclass(frozen=True)
+class Sensor:
+    name: str
+    symbol: sp.Symbol  # only a policy may use it
+    law: Normal
+    place: Place
+
+
+@dataclass(frozen=True)
 class Equation:
     """How one state moves."""
 
@@ -100,7 +121,7 @@ class Source:
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     source: Source
-    states: tuple[State, ...]
+    states: tuple[State, ...]  # those that are seen, then the hidden ones, then the inputs
     actions: tuple[Action, ...]
     parameters: tuple[Parameter, ...]
     draws: tuple[str, ...]  # the names of the independent noises
@@ -111,8 +132,31 @@ class Model:
     reward: Formula | None
     lyapunov: Formula | None
     constraints: tuple[Formula, ...] = ()  # from `limit`: allowed actions keep each at or above zero
+    sensors: tuple[Sensor, ...] = ()
     # From `with_policy`: a formula for each action, already kept inside the action's range.
     feedback: tuple[Formula, ...] | None = None
+
+    def with_role(self, role: Role) -> tuple[State, ...]:
+        return tuple(state for state in self.states if state.role == role)
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether what is observed differs from the states."""
+        return bool(self.sensors or self.with_role("hidden"))
+
+    def refuse(self, command: str, *statements: str) -> None:
+        """For a command that cannot take these kinds of statement."""
+        found = [(state.role, state.place) for state in self.states]
+        for kind, place in [*found, *(("sensor", sensor.place) for sensor in self.sensors)]:
+            if kind in statements:
+                raise ModelError(f"{command} does not take models with '{kind}'", place)
+
+    def require_input_values(self) -> None:
+        for state in self.with_role("input"):
+            if not state.has_start:
+                name = state.name.partition("[")[0]
+                cure = f"write '= value' after it, or pass --set {name}=VALUE"
+                raise ModelError(f"input '{name}' has no value", state.place, cure)
 
     def truth(self) -> np.ndarray:
         """The parameters that the simulated plant runs on."""

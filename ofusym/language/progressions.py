@@ -166,7 +166,8 @@ def _steady_movers(model: Model) -> Iterable[tuple[State, sp.Expr]]:
     flowing = [s.symbol for s, equation in pairs if equation.is_differential and model.clock == "fixed"]
     degree = Degree(flowing)
     for state, equation in pairs:
-        if not (equation.noise or (equation.is_differential and degree(equation.drift))):
+        is_steady = not (equation.noise or (equation.is_differential and degree(equation.drift)))
+        if is_steady and state.role == "state":
             yield state, equation.mean
 
 

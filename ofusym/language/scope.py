@@ -1,6 +1,7 @@
 """What the names of a model stand for, and the bookkeeping that bounds its size."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from ofusym.language.syntax import too_deep
 from ofusym.language.terms import Term
 
 Shape = tuple[int, ...]
+STATES = ("state", "hidden state", "input")  # the kinds of variable that describe the plant
 DT, EPS, PI = sp.symbols("dt eps pi")
 
 
@@ -54,7 +56,7 @@ class Scope:
         # A `let` that holds noise is built where it is used, since the use gives dW its length.
         self.noisy_lets: dict[str, Callable[[Shape], np.ndarray]] = {}
         self.kinds: dict[sp.Symbol, str] = {DT: "dt"}
-        self.declared: dict[str, list[str]] = {"state": [], "action": [], "parameter": []}
+        self.declared: dict[str, list[str]] = defaultdict(list)
         self.numbers: dict[sp.Symbol, sp.Expr] = {}
         self.draws: dict[str, sp.Symbol] = {}
         self.nesting = 0
@@ -135,18 +137,21 @@ class Scope:
 
     def exact(self, expression: sp.Expr, place: Place) -> sp.Expr:
         """The exact value of a constant expression."""
-        self.forbid(expression, ("state", "action", "parameter", "dt", "noise"), "a constant", place)
+        self.allow(expression, (), "a constant", place)
         exact = self._exact(expression)
         self.admit(Term(exact.xreplace({sp.pi: PI})), place, may_be_unused=False)
         if any(max(abs(r.p), r.q).bit_length() > limits.EXACT_BITS for r in exact.atoms(sp.Rational)):
             raise ModelError(f"this number needs more than the limit of {limits.EXACT_BITS} bits", place)
         return exact
 
-    def forbid(self, expression: sp.Expr, kinds: tuple[str, ...], what: str, place: Place) -> None:
+    def allow(self, expression: sp.Expr, kinds: tuple[str, ...], what: str, place: Place) -> None:
+        """Refuse an expression that holds a variable of any other kind."""
         if self.extent(expression).is_constant:
             return
         for symbol in sorted(expression.free_symbols, key=lambda symbol: symbol.name):
-            if (kind := self.kinds.get(symbol)) in kinds:
+            if (kind := self.kinds.get(symbol)) and kind not in kinds:
                 culprit = "dt" if kind == "dt" else f"the {kind} '{symbol.name}'"
                 cure = "use 'let' for an expression that varies" if what == "a constant" else None
+                if kind == "sensor" and not cure:
+                    cure = "only a policy sees a reading; use what the sensor measures"
                 raise ModelError(f"{what} cannot depend on {culprit}", place, cure)

@@ -1,5 +1,6 @@
 """From a user's log to transitions. pandas is imported only for files, dates and text."""
 
+from ofusym.logs.inputs import read_inputs
 from ofusym.logs.reading import Log, read_log
 
-__all__ = ["Log", "read_log"]
+__all__ = ["Log", "read_inputs", "read_log"]

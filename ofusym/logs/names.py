@@ -40,7 +40,7 @@ class Wanted:
 
     @classmethod
     def of(cls, system: System, time: str | None, column: Mapping[str, str] | None) -> "Wanted":
-        names = [*system.states.names, *system.actions.names]
+        names = [*system.visible.names, *system.actions.names]
         headers = {name: name for name in names}
         bookkeeping = {TIME: unused_name("time", names), RUN: unused_name("run", names)}
         given = {} if time is None else {TIME: str(time)}
@@ -50,8 +50,10 @@ class Wanted:
             if not entries and f"<{name}>" in bookkeeping:
                 given.setdefault(f"<{name}>", str(header))
             elif not entries:
-                cure = did_you_mean(str(name), names) or f"the states and actions are: {listed(names)}"
-                raise ModelError(f"--column names {name!r}, which is no state or action", cure=cure)
+                cure = did_you_mean(str(name), names) or f"a log of this model holds: {listed(names)}"
+                raise ModelError(
+                    f"--column names {name!r}, which is no state, sensor, input or action", cure=cure
+                )
         taken = set(map(plain, headers.values()))
         defaults = {key: h for key, h in bookkeeping.items() if key not in given and h not in taken}
         return cls({**headers, **defaults, **given}, frozenset(defaults))
@@ -66,7 +68,7 @@ class Wanted:
         bare = [None if header in claimed else plain(without_unit(header)) for header in exact]
         for key, wanted in self.headers.items():
             tiers: list[tuple[Sequence[str | None], str]] = [(exact, wanted.strip()), (loose, plain(wanted))]
-            if key not in self.optional:
+            if key not in self.optional or key not in (TIME, RUN):
                 tiers.append((bare, plain(wanted)))
             by_tier = ([i for i, name in enumerate(names) if name == sought] for names, sought in tiers)
             matches = next(filter(None, by_tier), [])

@@ -44,17 +44,20 @@ def read_log(
     time_unit: str | None = None,
 ) -> Log:
     """Read a path, a data frame or a mapping of columns. `column` maps the model's names to the log's."""
-    wanted = Wanted.of(system, time, column)
-    if isinstance(log, str | os.PathLike):
-        from ofusym.logs.delimited import from_file
-
-        with from_file(log, wanted) as table:
-            columns = columns_of(table, wanted)
-    else:
-        columns = columns_of(from_memory(log), wanted)
+    columns = read_columns(log, Wanted.of(system, time, column))
     with np.errstate(invalid="ignore", over="ignore"):
         scale = clock.time_scale(system, columns, time_unit)
-        return _Pairing(system, columns, Timeline(system, columns, scale)).log(scale is not None)
+        timeline = Timeline(system, columns, scale, [*system.visible.names, *system.actions.names], False)
+        return _Pairing(system, columns, timeline).log(scale is not None)
+
+
+def read_columns(log: Any, wanted: Wanted) -> Columns:
+    if not isinstance(log, str | os.PathLike):
+        return columns_of(from_memory(log), wanted)
+    from ofusym.logs.delimited import from_file
+
+    with from_file(log, wanted) as table:
+        return columns_of(table, wanted)
 
 
 class _Pairing:

@@ -21,6 +21,14 @@ def filled_down(values: np.ndarray, is_source: np.ndarray) -> np.ndarray:
     return values[np.maximum.accumulate(np.where(is_source, np.arange(len(values)), 0))]
 
 
+def completed(values: np.ndarray, times: np.ndarray, is_interpolated: bool) -> np.ndarray:
+    """An input on every row. Before its first entry, that one stands."""
+    is_written = np.isfinite(values)
+    if is_interpolated:
+        return np.where(is_written, values, np.interp(times, times[is_written], values[is_written]))
+    return values[np.maximum.accumulate(np.where(is_written, np.arange(len(values)), is_written.argmax()))]
+
+
 def held(action: np.ndarray, is_same_run: np.ndarray) -> np.ndarray | None:
     """The action on every row, if it was written only when it changed. The last row of a run needs none."""
     if not np.isnan(action[:-1]).any():

@@ -19,15 +19,22 @@ _SEPARATE_RUNS = "if the log holds several plants or recordings, tell them apart
 
 
 class Timeline:
-    """Rearranges the values of `columns`. `scale` is the units of the stamps in one of the model's time."""
+    """Rearranges the values of `columns`. `scale` is the units of the stamps in one of the model's time.
 
-    def __init__(self, system: System, columns: Columns, scale: float | None) -> None:
+    If `allows_holes`, every moment at which anything was written stays a row.
+    """
+
+    def __init__(
+        self, system: System, columns: Columns, scale: float | None, variables: list[str], allows_holes: bool
+    ) -> None:
         self._system, self._columns, self._origin = system, columns, columns.origin
         self._values, self._warn = columns.values, columns.warnings.append
-        self._variables = [*system.states.names, *system.actions.names]
+        self._variables = variables
         self.rows = np.arange(len(self._values[self._variables[0]]))
         self._label_runs()
-        if sparse.is_scattered([self._values[name] for name in self._variables]):
+        if allows_holes:
+            self._merge_readings()
+        elif sparse.is_scattered([self._values[name] for name in self._variables]):
             self._gather_readings()
         self._skip_empty_rows()
         if len(self.rows) < 2:
@@ -69,6 +76,26 @@ class Timeline:
         filled = np.flatnonzero(~is_empty)
         is_skipped = TIME in self._values or (np.diff(filled) > 1).all()
         self._select(filled if is_skipped else slice(filled[0], filled[-1] + 1))
+
+    def _merge_readings(self) -> None:
+        """Where variables have rows of their own, put those in order, and join the ones of one moment."""
+        values, times = self._values, self._values.get(TIME)
+        written = [~np.isnan(values[name]) for name in self._variables]
+        if times is None or all(map(np.all, written)) or not ((np.diff(times) <= 0) & self.is_same_run).any():
+            return
+        runs = values.get(RUN, np.zeros(len(times)))
+        by_run = np.argsort(runs, kind="stable")
+        is_ordered = True  # each variable by itself; if not, sorting would hide a fault or a midnight
+        for is_written in written:
+            own = by_run[is_written[by_run]]
+            is_ordered &= not ((np.diff(times[own]) <= 0) & (np.diff(runs[own]) == 0)).any()
+        if is_ordered:
+            self._select(np.lexsort((times, runs)))
+        firsts = np.flatnonzero(np.append(True, (np.diff(values[TIME]) != 0) | ~self.is_same_run))
+        if all(np.add.reduceat(~np.isnan(values[name]), firsts).max() <= 1 for name in self._variables):
+            merged = {name: np.fmax.reduceat(values[name], firsts) for name in self._variables}
+            self._select(firsts)
+            values.update(merged)
 
     def _gather_readings(self) -> None:
         """Keep the rows of the first state, and bring the other variables to them."""
@@ -173,7 +200,7 @@ class Timeline:
         """Whether rows that share a stamp come from different plants, each like the row a stamp later."""
         if not 1 < (lag := round(rows_a_stamp)) < len(self.rows):
             return False
-        states = (self._values[name] for name in self._system.states.names)
+        states = (self._values[name] for name in self._variables if name not in self._system.actions.names)
         moves = ((abs(x[lag:] - x[:-lag]), abs(np.diff(x))) for x in states)
         return any(
             far[np.isfinite(far)].sum() < _NEARER * near[np.isfinite(near)].sum() for far, near in moves

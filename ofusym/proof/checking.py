@@ -34,6 +34,7 @@ def check(
     the result's `status`. What is not settled within `timeout` seconds is undecided. `horizon` and
     `delta` are for the radius.
     """
+    model.refuse("check", "hidden", "sensor", "input")
     required = _required(require)
     _validate(timeout, horizon, delta)
     with budget.within(timeout), np.errstate(all="ignore"):

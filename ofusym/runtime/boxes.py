@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.runtime.lattice import Lattice
-from ofusym.runtime.walls import PERIODIC
+from ofusym.runtime.walls import FREE, PERIODIC
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +25,36 @@ class States(Box):
     start: np.ndarray
     is_whole: np.ndarray  # declared so
     lattices: tuple[Lattice | None, ...]  # for each state that keeps to evenly spaced values, declared or not
+    # Those that are seen come first. An input's range is no wall, but what plans must cover.
+    hidden: range
+    inputs: range
+    is_interpolated: np.ndarray
+    has_start: np.ndarray  # if not, `start` is only a stand-in
 
     @cached_property
     def whole(self) -> list[int]:
         return np.flatnonzero(self.is_whole).tolist()
+
+    def visible(self, sensors: tuple[str, ...]) -> "States":
+        """What a controller or a log sees: the sensors' readings stand in place of the hidden states."""
+        first, end, count = self.hidden.start, self.hidden.stop, len(sensors)
+
+        def spliced(values: np.ndarray, fill: float) -> np.ndarray:
+            return np.concatenate([values[:first], np.full(count, fill, values.dtype), values[end:]])
+
+        return States(
+            names=(*self.names[:first], *sensors, *self.names[end:]),
+            low=spliced(self.low, -np.inf),
+            high=spliced(self.high, np.inf),
+            walls=spliced(self.walls, FREE),
+            start=spliced(self.start, np.nan),
+            is_whole=spliced(self.is_whole, False),
+            lattices=(*self.lattices[:first], *[None] * count, *self.lattices[end:]),
+            hidden=range(first, first),
+            inputs=range(first + count, first + count + len(self.inputs)),
+            is_interpolated=spliced(self.is_interpolated, False),
+            has_start=spliced(self.has_start, False),
+        )
 
     @property
     def last(self) -> np.ndarray:

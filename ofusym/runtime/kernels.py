@@ -5,7 +5,9 @@ triangle of noise @ noise.T) or "reward" (a scalar), followed by any derivatives
 axis: "drift/parameters", "reward/actions/actions". Kernels compute only the entries that can be non-zero.
 
 The equations also have "limit", a vector that allowed actions keep at or above zero, and "ridge": the same,
-followed by whatever is zero on a kink that runs across several continuous actions.
+followed by whatever is zero on a kink that runs across several continuous actions. "reading" and
+"reading_noise" are the sensors' means and deviations; "start" and "start_noise" are those of the hidden
+states whose start is declared.
 """
 
 from collections.abc import Hashable, Mapping

@@ -12,6 +12,7 @@ class Rows(NamedTuple):
     """The first row of each part of a step, in a table or a tile. The states come first, from row 0.
 
     A record ends before `draws`. A kernel that reads records writes its outputs from there on.
+    Records for a filter have one more row after the duration, which marks where runs begin.
     """
 
     actions: int
@@ -21,9 +22,10 @@ class Rows(NamedTuple):
     end: int
 
     @classmethod
-    def of(cls, states: int, actions: int, draws: int) -> "Rows":
+    def of(cls, states: int, actions: int, draws: int, marks_runs: bool = False) -> "Rows":
         duration = 2 * states + actions
-        return cls(states, states + actions, duration, duration + 1, duration + 1 + draws)
+        first_draw = duration + 1 + marks_runs
+        return cls(states, states + actions, duration, first_draw, first_draw + draws)
 
     def tile(self) -> np.ndarray:
         """With room for the reward, which takes the place of the first draw."""
@@ -39,7 +41,9 @@ class Records:
 
     @classmethod
     def empty(cls, rows: Rows, size: int) -> "Records":
-        return cls(np.empty((rows.draws, size)), rows)
+        records = cls(np.empty((rows.draws, size)), rows)
+        records.begins[:] = 0.0
+        return records
 
     @classmethod
     def of(cls, rows: Rows, states: Any, actions: Any, next_states: Any, durations: Any) -> "Records":
@@ -67,6 +71,11 @@ class Records:
     @property
     def durations(self) -> np.ndarray:
         return self.table[self.rows.duration]
+
+    @property
+    def begins(self) -> np.ndarray:
+        """A row that is positive where a run begins, so that a filter starts afresh. Others have no row."""
+        return self.table[self.rows.duration + 1 : self.rows.draws]
 
     def take(self, columns: slice | np.ndarray) -> "Records":
         return Records(doubles(self.table[:, columns]), self.rows)

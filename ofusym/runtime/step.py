@@ -46,7 +46,10 @@ class Step(Code, Protocol):
         """
 
     def sampler(self, theta: np.ndarray, is_sequential: bool) -> Sampler:
-        """If `is_sequential`, lane k + 1 starts where lane k ends, and `move` is a stepping loop."""
+        """If `is_sequential`, lane k + 1 starts where lane k ends, and `move` is a stepping loop.
+
+        The rows of the inputs are not carried so: the caller fills them in every lane.
+        """
 
     def texts(self) -> list[str]:
         """The generated functions behind it, for people to read."""

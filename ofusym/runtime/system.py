@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from ofusym.runtime import walls
 from ofusym.runtime.boxes import Actions, Box, States
 from ofusym.runtime.constraints import Constraints
 from ofusym.runtime.kernels import Code
+from ofusym.runtime.records import Rows
+from ofusym.runtime.sensing import Formula
 from ofusym.runtime.step import Equations, Step
 
 __all__ = ["Actions", "Box", "States", "System"]
@@ -27,7 +31,52 @@ class System:
     equations: Equations
     step: Step
     _find_linear_quadratic_form: Callable[[], Code | None]
+    _find_ramped: Callable[[], "System | None"]
     constraints: Constraints | None = None
+    sensors: tuple[str, ...] = ()
+    formula: Formula | None = None  # the model's own policy, if it has to wait for the sensors
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether what is observed differs from the states."""
+        return bool(self.sensors or self.states.hidden)
+
+    @cached_property
+    def visible(self) -> States:
+        """The seen states, the sensors and the inputs: the "states" of records and of a controller's tile."""
+        return self.states.visible(self.sensors) if self.is_filtered else self.states
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Of the records that logs and agents hold."""
+        if not self.is_filtered:
+            return self.step.rows
+        return Rows.of(len(self.visible), len(self.actions), 0, marks_runs=True)
+
+    @cached_property
+    def ramped(self) -> "System | None":
+        """The same with a last action for each interpolated input, which is its slope through the step."""
+        return self._find_ramped()
+
+    def start(self, theta: np.ndarray, draws: Any = 0.0, states: np.ndarray | None = None) -> np.ndarray:
+        """The first state, from a standard normal draw for each entry. `states` gives the known ones."""
+        box = self.states
+        start = (box.start if states is None else states).copy()
+        if len(declared := self.equations.entries("start")[:, 0]):
+            point = start, np.zeros(len(self.actions)), theta
+            mean, deviation = (self.equations.value(name, *point) for name in ("start", "start_noise"))
+            drawn = walls.applied((mean + deviation * draws)[:, None], box.walls, box.low, box.high)
+            start[declared] = drawn[declared, 0]
+        return start
+
+    def observed(self, states: np.ndarray, draws: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """What is visible of some states, one a column, given a standard normal draw for each sensor."""
+        readings = draws
+        if self.sensors:
+            idle = np.zeros((len(self.actions), states.shape[1]))
+            means, deviations = self.equations.kernel("reading", "reading_noise")(states, idle, theta)
+            readings = means + deviations * draws
+        return np.concatenate([states[: self.states.hidden.start], readings, states[self.states.inputs]])
 
     @property
     def is_followed(self) -> bool:
@@ -54,7 +103,7 @@ class System:
         """Of that form, with no bound on a state or on an action that is used."""
         is_bounded = np.isfinite([self.actions.low, self.actions.high]).any(axis=0)
         return (
-            bool(np.isinf([self.states.low, self.states.high]).all())
+            bool(np.isinf([self.states.low, self.states.high])[:, : self.states.inputs.start].all())
             and not (self.states.is_whole.any() or self.constraints)
             and not (is_bounded.any() and (is_bounded & ~self.unused_actions).any())
             and self.linear_quadratic_form is not None

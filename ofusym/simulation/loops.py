@@ -39,14 +39,15 @@ def advance_one(
 ) -> tuple[int, float]:
     """Fill records along one run, stopping after a state that is not finite.
 
-    With no law, their actions are read. Returns the number of sound steps, and `total` plus their rewards.
+    `start` holds the states but for the inputs, which are read from the table.
+    With no law, so are the actions. Returns the number of sound steps, and `total` plus their rewards.
     """
     steps, draws = len(rewards), noise.shape[1]
     for first in range(0, steps, LANES):
         count = min(LANES, steps - first)
         for i in range(len(start)):
             tile[i, 0] = table[rows.next_states + i, first - 1] if first else start[i]
-        load(tile, rows.actions, table[rows.actions : rows.next_states], first, count)
+        load(tile, len(start), table[len(start) : rows.next_states], first, count)
         for j in range(draws):
             _gather(at(tile, (rows.draws + j) * LANES), at(noise, first * draws + j), draws, count)
         call(sampler.move, count, tile, sampler.theta, sampler.move_numbers, law, law_data)
@@ -84,10 +85,10 @@ def advance_many(
     """
     lanes, draws, paid = len(totals), rows.end - rows.draws, at(tile, rows.draws * LANES)
     for step in range(steps):
-        if law:
-            call(law, lanes, tile, law_data)
         for j in range(draws):
             _gather(at(paid, j * LANES), at(noise, step * draws + j), noise.shape[1], lanes)
+        if law:
+            call(law, lanes, tile, law_data)
         call(sampler.move, lanes, tile, sampler.theta, sampler.move_numbers)
         call(sampler.reward, lanes, tile, sampler.theta, sampler.reward_numbers)
         for i in range(rows.actions):

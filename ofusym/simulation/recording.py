@@ -51,11 +51,11 @@ class Thinner:
 
 
 class LogWriter:
-    """One row for each event, then one for the state that a run ends in."""
+    """One row for each event, then one for what is visible when a run ends."""
 
     def __init__(self, file: TextIO, system: System) -> None:
         self._writer, self._actions = csv.writer(file, lineterminator="\n"), len(system.actions)
-        names = [*system.states.names, *system.actions.names]
+        names = [*system.visible.names, *system.actions.names]
         run, time, reward = (unused_name(name, names) for name in ("run", "time", "reward"))
         self._writer.writerow([run, time, *names, reward])
 
@@ -70,7 +70,8 @@ class LogWriter:
 def least_bytes(system: System, schedule: Schedule) -> float:
     """A low estimate of a log's size. A number takes four characters or more, and 18 if noise moves it."""
     noisy = len(np.unique(system.step.entries("noise")[:, 0]))
-    row = 2 + 4 * (2 + len(system.states) + len(system.actions)) + 12 * noisy
+    noisy = len(system.sensors) if system.is_filtered else noisy
+    row = 2 + 4 * (2 + len(system.visible) + len(system.actions)) + 12 * noisy
     return row * schedule.runs * schedule.horizon / schedule.eps
 
 

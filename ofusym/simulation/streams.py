@@ -21,6 +21,7 @@ class Purpose(IntEnum):
     CLOCK = 1
     WAITS = 2
     POLICY = 3
+    START = 4
 
 
 @dataclass(frozen=True)

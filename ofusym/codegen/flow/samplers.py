@@ -75,6 +75,7 @@ class Samplers:
         data = sampling.Sampling(
             flow=flow,
             duration=self._duration,
+            carried=len(equations.carried),
             quick=first_try.sampler(theta, is_sequential).move if first_try else 0,
             feedback=equations.writer.routine(feedback).address
             if equations.feedback and not first_try

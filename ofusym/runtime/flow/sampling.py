@@ -15,6 +15,7 @@ from ofusym.runtime.tiles import LANES, at, call
 class Sampling(Struct):
     flow: Flow
     duration: float
+    carried: int  # the states before the inputs
     quick: int  # the address of generated code that makes the steps that have a closed form, or 0
     feedback: int  # the address of a kernel that fills the actions, or 0
     draws: Integers  # for each state, the row of its draw
@@ -72,7 +73,7 @@ def _run(count: int, tile: Any, theta: Any, sampling: Any, law: int, law_data: A
     work = laid_out(at(memory, 0), sampling.flow, np.int64(1), theta, np.int64(0))
     moved, lane = at(tile, sampling.flow.next_row * LANES), np.int64(0)
     while lane < count:
-        for i in range(sampling.flow.states if lane else 0):
+        for i in range(sampling.carried if lane else 0):
             tile[i * LANES + lane] = moved[i * LANES + lane - 1]
         if sampling.quick:
             call(sampling.quick, count - lane, at(tile, lane), theta, sampling.flow.numbers, law, law_data)

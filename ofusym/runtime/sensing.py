@@ -1,0 +1,59 @@
+"""The control law that stands between a plant and a controller that may see only its sensors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ofusym.runtime.jit import Routine
+from ofusym.runtime.structs import DOUBLES, INTEGER, Doubles, Struct
+from ofusym.runtime.tiles import LANES, at, call, copy
+
+
+class Formula(NamedTuple):
+    """A kernel that fills the actions from what is visible."""
+
+    routine: Routine
+    numbers: np.ndarray
+
+
+class Sensing(Struct):
+    seen: int  # these five are counts
+    hidden: int
+    sensors: int
+    inputs: int
+    actions: int
+    first_draw: int  # the row of the first sensor's, in the plant's tile
+    read: int  # the address of the kernel of "reading" and "reading_noise", or 0
+    theta: Doubles
+    numbers: Doubles
+    readings: Doubles  # its tile
+    shown: Doubles  # the controller's tile
+    law: int  # one of these two addresses is 0
+    formula: int
+    data: Doubles  # the law's, or the formula's numbers
+
+
+def _sense(count: int, tile: Any, sensing: Any) -> None:
+    shown, readings, seen, sensors = sensing.shown, sensing.readings, sensing.seen, sensing.sensors
+    states, visible = seen + sensing.hidden + sensing.inputs, seen + sensors + sensing.inputs
+    for row in range(states):
+        copy(at(readings, row * LANES), at(tile, row * LANES), count)
+        if not seen <= row < seen + sensing.hidden:
+            place = row if row < seen else row + visible - states
+            copy(at(shown, place * LANES), at(tile, row * LANES), count)
+    if sensors:
+        call(sensing.read, count, readings, sensing.theta, sensing.numbers)
+    for j in range(sensors):
+        mean = at(readings, (states + sensing.actions + j) * LANES)
+        deviation, draw = at(mean, sensors * LANES), at(tile, (sensing.first_draw + j) * LANES)
+        for lane in range(count):
+            shown[(seen + j) * LANES + lane] = mean[lane] + deviation[lane] * draw[lane]
+    if sensing.law:
+        call(sensing.law, count, shown, sensing.data)
+    else:
+        call(sensing.formula, count, shown, sensing.theta, sensing.data)
+    for j in range(sensing.actions):
+        copy(at(tile, (states + j) * LANES), at(shown, (visible + j) * LANES), count)
+
+
+sense = Routine(_sense, INTEGER, DOUBLES, Sensing.type)

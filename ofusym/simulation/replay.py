@@ -1,0 +1,37 @@
+"""The course of a plant's inputs, as a log recorded it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """After its last row has lasted one usual step, it starts over."""
+
+    times: np.ndarray  # increasing from 0, in the model's unit
+    values: np.ndarray  # a row for each input
+    is_interpolated: np.ndarray
+    period: float
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def length(self) -> float:
+        return float(self.times[-1])
+
+    def at(self, steps: np.ndarray, eps: float) -> np.ndarray:
+        """The inputs at the start of these steps, one a column."""
+        slack = 1e-6 * eps  # so that rounding does not put a step just before its own row
+        times = (steps * eps + slack) % self.period
+        values = self.values[:, self.times.searchsorted(times, "right") - 1]
+        for i in np.flatnonzero(self.is_interpolated):
+            values[i] = np.interp(times - slack, self.times, self.values[i])
+        return values
+
+    def notes(self, horizon: float) -> tuple[str, ...]:
+        if horizon <= self.period * (1 + 1e-9):
+            return self.warnings
+        return (
+            *self.warnings,
+            f"the inputs last {self.period:g}, less than the horizon, and so are repeated",
+        )
