@@ -17,7 +17,7 @@ from ofusym.agents.strategy import Strategy
 from ofusym.arrays import prefixed, within
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
-from ofusym.estimation.online import ChangeWatch, Estimator
+from ofusym.estimation.online import ChangeWatch, Estimator, Review
 from ofusym.files import PathLike
 from ofusym.language import Model
 from ofusym.language.loading import from_source
@@ -65,6 +65,7 @@ class Agent:
 
             self._learner.study(read_log(system, log, time, column, time_unit).records)
         self._watch, self._earlier = ChangeWatch(self._learner.estimator), _Counts(0, 0, 0)
+        self._review = Review(self._learner.estimator)
         self.changes: tuple[int, ...] = ()  # the steps by which the plant was seen to have changed
 
     def act(self, state: Any) -> np.ndarray:
@@ -95,12 +96,14 @@ class Agent:
         )
         self._replan_if_due()
         estimator = learner.estimator
-        doubts = estimator.doubted.readings
+        doubts, events = estimator.doubted.readings, estimator.events
         learner.observe(self._step)
         is_doubted = estimator.doubted.readings > doubts
         if is_doubted:
             message = "a step was set aside: no plausible theta explains it, or the model is undefined there"
             warnings.warn(message, stacklevel=2)
+        if estimator.events > events and self._review.after(estimator, self._step):
+            warnings.warn(f"the model does not fit the latest steps: {self._review.fault}", stacklevel=2)
         if successor := self._watch.after(estimator, self._step, is_doubted):
             self._start_again(successor)
 
@@ -112,6 +115,7 @@ class Agent:
         self.changes = (*self.changes, since)
         self._view, self._has_warned = None, False
         learner.start_again(successor)
+        self._review.start_again()
         warnings.warn(
             f"the plant changed by step {self.changes[-1]:,}, so it is being learned again", stacklevel=3
         )
@@ -145,7 +149,7 @@ class Agent:
     @property
     def contradiction(self) -> str | None:
         """Why no theta in range explains the data, or None while one does."""
-        return self._now().belief.contradiction
+        return self._now().belief.contradiction or self._review.fault
 
     @property
     def events(self) -> int:
@@ -175,7 +179,8 @@ class Agent:
         """Write the model and all that was learned. A failed write leaves an earlier file as it was."""
         header = {"model": asdict(self.model.source), **self._settings}
         header |= {"changes": self.changes, "before_last_change": self._earlier._asdict()}
-        saving.write(path, header, self._learner.arrays() | prefixed("watch", self._watch.arrays()))
+        watches = prefixed("watch", self._watch.arrays()) | prefixed("review", self._review.arrays())
+        saving.write(path, header, self._learner.arrays() | watches)
 
     @classmethod
     def load(cls, path: PathLike, agent: Strategy | None = None) -> "Agent":
@@ -188,6 +193,7 @@ class Agent:
             loaded = cls(model, header["seed"], agent or header["agent"], header["delta"], header["equation"])
             loaded._learner.restore(arrays)
             loaded._watch.restore(loaded._watch.arrays() | within(arrays, "watch"))
+            loaded._review.restore(loaded._review.arrays() | within(arrays, "review"))
             loaded._earlier = loaded._earlier._replace(**header.get("before_last_change", {}))
             loaded.changes = tuple(header.get("changes", ()))
         return loaded

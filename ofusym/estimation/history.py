@@ -1,12 +1,14 @@
 """What is kept of the records, which is all that the loss needs of them."""
 
+import math
 from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
 
-from ofusym.arrays import stored_array
+from ofusym.arrays import prefixed, stored_array, within
 from ofusym.estimation.condensing import condensed
+from ofusym.estimation.forgetting import Forgotten, after, forget
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import GRADIENT, LOSS
 from ofusym.estimation.loss import Loss, Sample
@@ -15,10 +17,16 @@ from ofusym.runtime.tiles import doubles
 
 # Records that may wait before they are condensed, so that doing so costs little for each.
 _WAITING = 4096
+# Up to so many records, the loss is exact. With fewer, forgetting would cost more than it saves in passes.
+MOST_RECORDS = 2**16
 
 
 class History(Protocol):
     likelihood: Likelihood
+
+    @property
+    def room(self) -> float:
+        """For more records, before `forget` is due."""
 
     def begin(self, theta: np.ndarray, sums: np.ndarray) -> None:
         """An episode starts. The caller will add its records to `sums`, at `theta`."""
@@ -27,6 +35,9 @@ class History(Protocol):
 
     def add_apart(self, columns: np.ndarray, theta: np.ndarray) -> None:
         """Records that the episode's sums leave out, and that `theta` explains."""
+
+    def forget(self, best: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> None:
+        """Make room. The loss stays exact at `best`, and care is taken over the way to the `rivals`."""
 
     def sums_at(self, theta: np.ndarray) -> np.ndarray: ...
 
@@ -48,6 +59,8 @@ class History(Protocol):
 class SufficientSums:
     """For a loss that is quadratic in theta, which its sums at one point fix everywhere."""
 
+    room = math.inf
+
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood, self._theta = likelihood, likelihood.low
         self._earlier = self._latest = np.zeros((likelihood.parts, likelihood.width))
@@ -60,6 +73,9 @@ class SufficientSums:
 
     def add_apart(self, columns: np.ndarray, theta: np.ndarray) -> None:
         self.begin(theta, self.likelihood.sums(columns, theta[None])[0])
+
+    def forget(self, best: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> None:
+        """It never lacks room."""
 
     def sums_at(self, theta: np.ndarray) -> np.ndarray:
         sums = self._earlier + self._latest
@@ -94,6 +110,11 @@ class StoredRecords:
         self._table = np.empty((likelihood.system.step.rows.draws, 0)) if table is None else table
         self._size, self._starts = self._table.shape[1], [0]
         self._known: tuple[tuple[int, bytes], np.ndarray] | None = None
+        self._forgotten: Forgotten | None = None
+
+    @property
+    def room(self) -> float:
+        return MOST_RECORDS - self._size
 
     def begin(self, theta: np.ndarray, sums: np.ndarray) -> None:
         self._starts.append(self._size)
@@ -102,14 +123,25 @@ class StoredRecords:
         end = self._size + columns.shape[1]
         if end > self._table.shape[1]:
             # Room that is never written to takes no memory, so growing fourfold only saves copies.
-            kept, self._table = self._table[:, : self._size], np.empty((len(columns), 4 * end))
+            kept, self._table = (
+                self._table[:, : self._size],
+                np.empty((len(columns), max(end, min(4 * end, MOST_RECORDS)))),
+            )
             self._table[:, : self._size] = kept
         self._table[:, self._size : end], self._size = columns, end
 
     def add_apart(self, columns: np.ndarray, theta: np.ndarray) -> None:
         self.add(columns)
 
+    def forget(self, best: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> None:
+        self._forgotten, whole = forget(self.likelihood, self.sample(), best, rivals, rng)
+        self._table, self._size, self._known = doubles(self._table[:, :MOST_RECORDS]), whole.shape[1], None
+        self._table[:, : self._size], self._starts = whole, [0, self._size]
+
     def sample(self) -> Sample:
+        return after(self._forgotten, self._kept()) if self._forgotten else self._kept()
+
+    def _kept(self) -> Sample:
         return Sample(self._table, (*self._starts, self._size))
 
     def sums_at(self, theta: np.ndarray) -> np.ndarray:
@@ -139,7 +171,8 @@ class StoredRecords:
         return np.empty(0)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {"records": self._table[:, : self._size], "episode_starts": np.array(self._starts)}
+        kept = {"records": self._table[:, : self._size], "episode_starts": np.array(self._starts)}
+        return kept | prefixed("forgotten", self._forgotten.arrays() if self._forgotten else {})
 
     def restore(self, arrays: Mapping[str, np.ndarray], theta: np.ndarray, sums: np.ndarray) -> None:
         self._table = stored_array(arrays, "records", (len(self._table), None))
@@ -147,10 +180,12 @@ class StoredRecords:
         self._starts = stored_array(arrays, "episode_starts", (None,)).astype(int).tolist()
         if not self._starts or (np.diff([0, *self._starts, self._size]) < 0).any():
             raise ValueError("its episodes are out of order")
+        if forgotten := within(arrays, "forgotten"):
+            self._forgotten = Forgotten.restored(forgotten, self.likelihood)
 
 
 class CondensedRecords(StoredRecords):
-    """For steps that are linear in the states and the actions. Its size is bounded if durations repeat."""
+    """For steps that are linear in the states and the actions. It forgets nothing if durations repeat."""
 
     def __init__(self, likelihood: Likelihood, table: np.ndarray | None = None) -> None:
         super().__init__(likelihood, table)
@@ -174,7 +209,11 @@ class CondensedRecords(StoredRecords):
             self._starts, self._size = [0, len(earlier[1])], len(self._first_weights)
             self._table[:, : self._size] = np.hstack([earlier[0], latest[0]])
 
-    def sample(self) -> Sample:
+    def forget(self, best: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> None:
+        super().forget(best, rivals, rng)
+        self._first_weights, self._sample = np.empty(0), None
+
+    def _kept(self) -> Sample:
         if self._sample is None:
             table, weights = self._condensed(0, self._size)
             self._sample = Sample(

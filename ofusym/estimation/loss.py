@@ -33,6 +33,11 @@ class Sample:
     def sums(self, likelihood: Likelihood, thetas: np.ndarray, **options: Any) -> np.ndarray:
         return likelihood.sums(self.table, thetas, range(self.size), weights=self.weights, **options)
 
+    def misfit(self, likelihood: Likelihood, theta: np.ndarray) -> float:
+        """Half the sum of the squared scores."""
+        anything = np.full(likelihood.parts, np.inf)
+        return likelihood.gauge(self.table, theta, anything, self.size, self.weights).misfit
+
     def thinned(self) -> "Sample":
         """A small weighted sample. Stretches get equal shares: a short one may be the only experiment."""
         if self.size <= SMALL_SAMPLE:

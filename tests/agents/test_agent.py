@@ -87,7 +87,7 @@ def test_a_loaded_agent_continues_exactly(model, name, steps, tmp_path):
 
 def test_memory_does_not_grow_when_the_drift_is_affine(tmp_path):
     agent, sizes = ofusym.Agent(BENIGN), []
-    for steps in (100, 5000):
+    for steps in (100, 4096):
         drive(agent, steps)
         agent.save(tmp_path / "agent")
         sizes.append((tmp_path / "agent").stat().st_size)

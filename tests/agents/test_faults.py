@@ -72,3 +72,26 @@ def test_a_step_at_which_only_the_estimate_is_undefined_refutes_it():
     )
     run = ofusym.learn(model, horizon=500).agents.ofu.runs[0]
     assert run.covered and run.estimate.c == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_misfit_is_reported_for_as_long_as_it_lasts(tmp_path):
+    agent, rng, temp, gust = ofusym.Agent(ofusym.parse(ROOM)), np.random.default_rng(0), 21.0, 0.0
+    reports = []
+    for step in range(25_000):
+        heat, memory = agent.act([temp])[0], 0.15 if 4096 <= step < 16_384 else 0.0
+        gust = memory * gust + np.sqrt(1 - memory**2) * rng.standard_normal()
+        before, temp = temp, temp + 0.05 * (0.3 * (8 - temp) + 6 * heat) + 0.5 * 0.05**0.5 * gust
+        agent.observe([before], [heat], [temp])
+        if step == 10_000:
+            agent.save(tmp_path / "agent")
+            agent = ofusym.Agent.load(tmp_path / "agent")
+        if step % 2048 == 0:
+            reports.append(agent.contradiction)
+    assert [bool(report) for report in reports] == [False] * 4 + [True] * 6 + [False] * 3
+    assert "correlated (+0.1" in reports[4] and not agent.changes
+
+
+def test_a_plant_with_less_noise_than_its_model_is_no_misfit():
+    agent = ofusym.Agent(ofusym.parse(ROOM))
+    drive(agent, 1100, noise=0.0)
+    assert agent.contradiction is None

@@ -56,7 +56,7 @@ def faults(
         else np.sort(np.random.default_rng(0).choice(size, _SAMPLED_ROWS, replace=False))
     )
     inputs = (*likelihood.system.states.names, *likelihood.system.actions.names)
-    shapes = _shapes(records.table[: len(inputs), rows])
+    shapes = _shapes(records.table[: len(inputs)].take(rows, axis=1))
     changes = _past_changes(records.actions, rows)
     each = standard._replace(chance=standard.chance / max(1, len(equations)))
     for residuals, used in zip(equations, uses, strict=True):
@@ -74,7 +74,8 @@ def faults(
 
 def _past_changes(actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """For each delay and each action, how it differed then from now, as unit vectors."""
-    changes = np.array([actions[:, np.maximum(rows - delay, 0)] - actions[:, rows] for delay in _DELAYS])
+    now = actions.take(rows, axis=1)
+    changes = np.array([actions.take(rows - delay, axis=1, mode="clip") - now for delay in _DELAYS])
     return changes / np.maximum(np.linalg.norm(changes, axis=2, keepdims=True), 1e-300)
 
 

@@ -10,10 +10,7 @@ def half_squares(region: ConfidenceSet) -> float:
     likelihood, sample = region.loss.likelihood, region.quick.sample
     if likelihood.is_gaussian or sample is None:
         return region.limit - region.slack
-    anything = np.full(likelihood.parts, np.inf)
-    return likelihood.gauge(
-        sample.table, region.basins[0].theta, anything, sample.size, sample.weights
-    ).misfit
+    return sample.misfit(likelihood, region.basins[0].theta)
 
 
 def contradiction_in(region: ConfidenceSet, squares: float, terms: int, surprise: float) -> str | None:

@@ -34,7 +34,7 @@ from ofusym.estimation.online.screening import (
 )
 from ofusym.estimation.optimise.descent import Minimum
 from ofusym.estimation.optimise.reweighting import find_optimum
-from ofusym.estimation.optimise.search import ROUTINE, spread_over
+from ofusym.estimation.optimise.search import ROUTINE, polished, spread_over
 from ofusym.estimation.quadratic import Expansion, inverse_root
 from ofusym.estimation.shear import SHARP, Shear, shear_for
 from ofusym.runtime.jit import for_types_of
@@ -49,7 +49,7 @@ _PLAUSIBLE, _NOISE_LEVELS = 64, 8
 _FAR = 1e7
 # The chance, in all, that is predicted for such records where the model's own density is used otherwise.
 _FAR_CHANCE = 1e-6
-_SEARCH, _PREDICTION, _SCREENING = 10, 11, 12  # purposes of random streams
+_SEARCH, _PREDICTION, _SCREENING, _FORGETTING = 10, 11, 12, 14  # purposes of random streams
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,9 +112,13 @@ class Estimator:
             if self.doubted.is_sequel(records, first):
                 first += 1
                 continue
+            if self._history.room <= 0:
+                self._forget()
             last = size
             if size > first + 1:
-                last = first + int(min(size - first, last_event - self.events, likelihood.stride))
+                last = first + int(
+                    min(size - first, last_event - self.events, likelihood.stride, self._history.room)
+                )
             end, outcome = self._absorb(likelihood.address, table, first, last, *self._accounts)
             self._history.add(table if end - first == size else table[:, first:end])
             self.events += end - first
@@ -136,6 +140,16 @@ class Estimator:
     def successor(self) -> "Estimator":
         """One that has seen nothing."""
         return Estimator(copy.copy(self.likelihood), self.delta, self._seed)  # each has its own coordinates
+
+    def _forget(self) -> None:
+        region, rng = self.belief().likelihood_set, self.rng(_FORGETTING)
+        if self.episode.first_event < _UNSETTLED_EVENTS and not self.likelihood.is_gaussian:
+            self._settle(self.events)  # its prediction needs the records
+        best = polished(
+            region.loss.plus(region.prior.quadratic, region.prior.centre), region.basins[0].theta, rng
+        ).theta
+        self._history.forget(best, region.rivals(best, rng), rng)
+        self.episode = self.episode._replace(basins=np.vstack([best, *(b.theta for b in region.basins[1:])]))
 
     def _shear(self, records: Records, first: int) -> bool:
         """The first record shows the level of the states, and so which slopes will repeat others."""
@@ -189,9 +203,10 @@ class Estimator:
         if not len(self._plausible):
             region = self.belief().likelihood_set
             members = region.members(_PLAUSIBLE, self.rng(_SCREENING))
-            noisier = self._noisier(region.basins[0].theta, self.rng(_SCREENING))
-            noisier = noisier[region.quick.values(noisier) <= region.limit]
-            self._plausible = np.vstack([*(basin.theta for basin in region.basins), *members, *noisier])
+            best, rng = region.basins[0], self.rng(_SCREENING)
+            near = np.vstack([self._noisier(best.theta, rng), region.rivals(best.theta, rng)])
+            near = near[region.quick.values(near) <= region.limit]
+            self._plausible = np.vstack([*(basin.theta for basin in region.basins), *members, *near])
         return self._plausible
 
     def _noisier(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -215,11 +230,15 @@ class Estimator:
 
     def _add_as_episode(self, record: np.ndarray, theta: np.ndarray, own_loss: float) -> None:
         """The estimate is of no use for this record, so it is an episode to itself."""
-        loss = self.episode.predictive_loss + self._episode_predictive_loss() + own_loss
-        self._open(self._budgets._replace(sums=np.zeros_like(self._budgets.sums)))
+        self._settle(self.events + 1, own_loss)
         self._history.add_apart(record, theta)
         self._history.begin(theta, self._budgets.sums)
-        self.episode = self.episode._replace(first_event=self.events + 1, predictive_loss=loss)
+
+    def _settle(self, first_event: int, more_loss: float = 0.0) -> None:
+        """Close the account of what was predicted so far, and go on with the same budgets."""
+        loss = self.episode.predictive_loss + self._episode_predictive_loss() + more_loss
+        self._open(self._budgets._replace(sums=np.zeros_like(self._budgets.sums)))
+        self.episode = self.episode._replace(first_event=first_event, predictive_loss=loss)
 
     def episode_expansion(self) -> Expansion:
         """The loss of this episode's records, at the estimate that it began with."""

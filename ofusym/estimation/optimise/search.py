@@ -75,6 +75,12 @@ def minima(
     return basins
 
 
+def polished(loss: Loss, start: np.ndarray, rng: np.random.Generator) -> Minimum:
+    """The very bottom of one basin, which a routine search only comes near."""
+    best = THOROUGH._replace(tolerance=1e-6).descend(loss, start)
+    return _zoom(loss, best, rng, THOROUGH) if loss.likelihood.is_kinked else best
+
+
 def _height(minimum: Minimum) -> float:
     return minimum.at.loss
 
