@@ -106,13 +106,14 @@ def _telling(
     steps, shares = likelihood.steps, np.zeros(len(weights))
     errors, variances = steps.residuals(table, best, likelihood.stride)
     precisions = 1 / np.where(variances > 0, variances, table[likelihood.system.step.rows.duration])
+    scales = precisions * weights
     with np.errstate(all="ignore"):
         for rival in rivals:
             shifts, spreads = steps.residuals(table, rival, likelihood.stride)
-            divergences = (shifts - errors) ** 2
+            divergences = np.square(np.subtract(shifts, errors, out=shifts), out=shifts)
             if steps.has_unknown_noise:
                 divergences += 0.5 * (spreads - variances) ** 2 * precisions
-            divergences *= precisions * weights
+            divergences *= scales
             for row, total in zip(divergences, divergences.sum(axis=1), strict=True):
                 if 0 < total < np.inf:
                     shares += row / total

@@ -1,5 +1,6 @@
 """What the data say about theta at one moment."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -14,7 +15,7 @@ from ofusym.estimation.optimise.search import spread_over
 from ofusym.estimation.quadratic import ROUNDING, Expansion
 
 _TOLERANCE = 1e-3
-_RIVALS, _NEARER_RIVALS = 4, 10
+_RIVALS, _NEARER_RIVALS = 3, 10
 
 
 def prior(likelihood: Likelihood) -> Loss:
@@ -23,6 +24,17 @@ def prior(likelihood: Likelihood) -> Loss:
     # Plain least squares has no scale to weigh a prior against, so there it only breaks ties.
     strength = 1e-9 if likelihood.is_unweighted else 12.0
     return Loss(likelihood, (low + high) / 2, Expansion(0.0, 0 * low, np.diag(strength / (high - low) ** 2)))
+
+
+def rivals(likelihood: Likelihood, basins: Sequence[Minimum], rng: np.random.Generator) -> np.ndarray:
+    """Points that the data can just tell from the first basin, and the other basins."""
+    best, size = basins[0], likelihood.parameters
+    steps = rng.standard_normal((_RIVALS, size))
+    if likelihood.is_kinked:  # no curvature tells how near a jump is, so close in from both sides
+        closer = np.geomspace(0.3, 1e-7, _NEARER_RIVALS)[:, None] * rng.choice([-1, 1], size)
+        steps = np.vstack([steps, closer, -closer])
+    points = np.vstack([best.theta + steps @ best.spread, *(basin.theta for basin in basins[1:])])
+    return np.clip(points, likelihood.low, likelihood.high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,17 +90,6 @@ class ConfidenceSet:
         found = [pool[self.quick.values(pool) <= self.limit] for pool in pools]
         share = -(-count // len(pools))
         return np.concatenate([pool[:share] for pool in found] + [pool[share:] for pool in found])[:count]
-
-    def rivals(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Points that the data can just tell from the best fit `theta`, and the other basins."""
-        spread, size = self.basins[0].spread, len(theta)
-        steps = rng.standard_normal((_RIVALS, size)) @ spread
-        if (
-            self.loss.likelihood.is_kinked
-        ):  # no curvature tells how near a jump is, so close in from both sides
-            closer = np.geomspace(0.3, 1e-7, _NEARER_RIVALS)[:, None] * rng.choice([-1, 1], size) @ spread
-            steps = np.vstack([steps, closer, -closer])
-        return np.clip(np.vstack([theta + steps, *(b.theta for b in self.basins[1:])]), self.low, self.high)
 
     def _valley_points(self, count: int, radius: float, rng: np.random.Generator) -> np.ndarray:
         """A curved valley is too thin to hit by chance: move one parameter, and let the others settle."""

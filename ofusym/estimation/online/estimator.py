@@ -22,7 +22,8 @@ from ofusym.arrays import stored_array
 from ofusym.estimation.history import history_for
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS
-from ofusym.estimation.online.belief import Belief, ConfidenceSet, prior
+from ofusym.estimation.loss import Loss, Sample
+from ofusym.estimation.online.belief import Belief, ConfidenceSet, prior, rivals
 from ofusym.estimation.online.budgets import DUE, SURPRISED, UNDEFINED, Budgets, absorb
 from ofusym.estimation.online.contradiction import contradiction_in, half_squares
 from ofusym.estimation.online.screening import (
@@ -142,14 +143,24 @@ class Estimator:
         return Estimator(copy.copy(self.likelihood), self.delta, self._seed)  # each has its own coordinates
 
     def _forget(self) -> None:
-        region, rng = self.belief().likelihood_set, self.rng(_FORGETTING)
-        if self.episode.first_event < _UNSETTLED_EVENTS and not self.likelihood.is_gaussian:
+        """The basins are those that the last re-plan found, on at least half of the records as a rule."""
+        likelihood, rng = self.likelihood, self.rng(_FORGETTING)
+        if self.episode.first_event < _UNSETTLED_EVENTS and not likelihood.is_gaussian:
             self._settle(self.events)  # its prediction needs the records
-        best = polished(
-            region.loss.plus(region.prior.quadratic, region.prior.centre), region.basins[0].theta, rng
-        ).theta
-        self._history.forget(best, region.rivals(best, rng), rng)
-        self.episode = self.episode._replace(basins=np.vstack([best, *(b.theta for b in region.basins[1:])]))
+        loss = self._penalised(self._history.loss(self._budgets.prices[0, :, COUNT], self.episode.basins[0]))
+        basins = polished(loss, self.episode.basins, rng)
+        self._history.forget(basins[0].theta, rivals(likelihood, basins, rng), rng)
+        self.episode = self.episode._replace(basins=np.array([basin.theta for basin in basins]))
+
+    def best_for(self, records: Records) -> np.ndarray:
+        """The fit to these records alone that is nearest the estimate."""
+        sample, weights = Sample(records.table, (records.size,)), self._budgets.prices[0, :, COUNT]
+        loss = self._penalised(Loss.over(self.likelihood, sample, weights))
+        return ROUTINE.descend(loss, self.episode.basins[0]).theta
+
+    def _penalised(self, loss: Loss) -> Loss:
+        penalty = prior(self.likelihood)
+        return loss.plus(penalty.quadratic, penalty.centre)
 
     def _shear(self, records: Records, first: int) -> bool:
         """The first record shows the level of the states, and so which slopes will repeat others."""
@@ -204,7 +215,7 @@ class Estimator:
             region = self.belief().likelihood_set
             members = region.members(_PLAUSIBLE, self.rng(_SCREENING))
             best, rng = region.basins[0], self.rng(_SCREENING)
-            near = np.vstack([self._noisier(best.theta, rng), region.rivals(best.theta, rng)])
+            near = np.vstack([self._noisier(best.theta, rng), rivals(self.likelihood, region.basins, rng)])
             near = near[region.quick.values(near) <= region.limit]
             self._plausible = np.vstack([*(basin.theta for basin in region.basins), *members, *near])
         return self._plausible

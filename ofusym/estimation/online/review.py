@@ -81,7 +81,7 @@ class Review:
 
 
 def _fault(estimator: Estimator, records: Records, standard: Standard) -> str | None:
-    """One that shows at the episode's estimate, and still does at the best fit, which takes time to find."""
+    """One that shows at the estimate, and still does at these records' own, which takes time to find."""
     likelihood = estimator.likelihood
 
     def fault_at(theta: np.ndarray) -> str | None:
@@ -92,7 +92,7 @@ def _fault(estimator: Estimator, records: Records, standard: Standard) -> str | 
     if likelihood.is_unweighted or not likelihood.parameters:
         return None
     with np.errstate(all="ignore"):
-        return fault_at(estimator.episode.basins[0]) and fault_at(estimator.belief().estimate)
+        return fault_at(estimator.episode.basins[0]) and fault_at(estimator.best_for(records))
 
 
 def _topped_up(equation: Residuals, records: Records, rng: np.random.Generator) -> Residuals:

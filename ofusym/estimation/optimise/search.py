@@ -75,10 +75,12 @@ def minima(
     return basins
 
 
-def polished(loss: Loss, start: np.ndarray, rng: np.random.Generator) -> Minimum:
-    """The very bottom of one basin, which a routine search only comes near."""
-    best = THOROUGH._replace(tolerance=1e-6).descend(loss, start)
-    return _zoom(loss, best, rng, THOROUGH) if loss.likelihood.is_kinked else best
+def polished(loss: Loss, starts: np.ndarray, rng: np.random.Generator) -> list[Minimum]:
+    """The very bottoms of known basins, which a routine search only comes near. The best is first."""
+    basins = _distinct([THOROUGH._replace(tolerance=1e-4).descend(loss, start) for start in starts])
+    if loss.likelihood.is_kinked:
+        basins[0] = _zoom(loss, basins[0], rng, THOROUGH)
+    return basins
 
 
 def _height(minimum: Minimum) -> float:
