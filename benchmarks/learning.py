@@ -12,6 +12,7 @@ import ofusym
 from benchmarks.timing import Row, best_of
 
 MODELS = Path(__file__).with_name("models")
+_PLANT_SECONDS = 1e-4  # a step of the plant takes this long, so that the calls span many re-plans
 
 
 def measure() -> Iterator[Row]:
@@ -38,6 +39,24 @@ def measure() -> Iterator[Row]:
         ours = _act_and_observe(ofusym.parse(text))
         detail = f"{ours * 1e6:.1f} µs; step {step * 1e6:.1f} µs"
         yield Row(f"{name}: act + observe / Pendulum-v1 step", ours / step, detail=detail, at_most=1)
+
+    times, plans = _times_of_act(ofusym.parse(pendulum), deadline=0.01)
+    detail = f"median {np.median(times) * 1e3:.2f} ms; {plans} plans"
+    yield Row("pendulum, deadline=0.01: slowest of 100,000 act", times.max() * 1e3, "ms", detail, at_most=10)
+
+
+def _times_of_act(model: ofusym.Model, deadline: float) -> tuple[np.ndarray, int]:
+    """The wall time of each call, and the plans that were made meanwhile."""
+    agent, plant, times = ofusym.Agent(model, deadline=deadline), ofusym.make_env(model), np.empty(100_000)
+    state, _ = plant.reset(seed=0)
+    for step in range(len(times)):
+        start = time.perf_counter()
+        action = agent.act(state)
+        times[step] = time.perf_counter() - start
+        before, state = state, plant.step(action)[0]
+        agent.observe(before, action, state)
+        time.sleep(_PLANT_SECONDS)
+    return times, agent.replans
 
 
 def _act_and_observe(model: ofusym.Model) -> float:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -121,8 +121,10 @@ class Writer:
         return recorder.tape()
 
 
-# Like compiled code, a tape is kept for good, since its address may outlive the model.
-_interpreted = cache(Interpreted)
+@cache
+def _interpreted(tape: Tape) -> Routine:
+    """Like compiled code, a tape is kept for good, since its address may outlive the model."""
+    return _with_recipe(Interpreted(tape), _interpreted, tape)
 
 
 @cache
@@ -133,7 +135,14 @@ def _loaded(function: str) -> Routine:
     sys.modules[module.__name__] = module
     setattr(module, SOURCE, source)
     exec(compile(source, "<generated>", "exec"), vars(module))
-    return next(value for value in vars(module).values() if isinstance(value, Routine))
+    routine = next(value for value in vars(module).values() if isinstance(value, Routine))
+    return _with_recipe(routine, _loaded, function)
+
+
+def _with_recipe(routine: Any, maker: Any, argument: Any) -> Routine:
+    """Generated code has no name by which another process could find it."""
+    routine.recipe = maker, (argument,)
+    return routine
 
 
 def imports_for(code: str) -> str:

@@ -11,8 +11,9 @@ import numpy as np
 from ofusym.errors import ModelError, Place
 from ofusym.runtime import projection
 from ofusym.runtime.boxes import Actions
-from ofusym.runtime.jit import Routine
+from ofusym.runtime.jit import ROUTINES, Routine
 from ofusym.runtime.kernels import Code
+from ofusym.runtime.structs import Struct
 from ofusym.runtime.tiles import LANES, Controller, doubles
 
 MOST_COMBINATIONS = 100_000  # of the finite actions in limits; all may be tried in one step
@@ -84,6 +85,13 @@ class Constraints:
         """The same policy, kept within the limits. It must have no memory, which runs would share."""
         assert not policy.memory
         return replace(self._controller(law=policy.law.address, data=policy.data), regions=policy.regions)
+
+    @staticmethod
+    def before(kept: Controller) -> Controller:
+        """The reverse of `after`."""
+        chain = Struct.behind(kept.data)
+        assert isinstance(chain, projection.Chain)
+        return replace(kept, law=ROUTINES[chain.law], data=chain.data)
 
     def after_formula(self, theta: np.ndarray) -> Controller:
         """For the model's own policy, or with none for the actions that the tile already holds."""

@@ -58,7 +58,7 @@ def _tree_of(function: Any) -> ast.FunctionDef:
 @cache
 def _functions_in(source: str) -> dict[int, ast.FunctionDef]:
     found = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
-    return {(node.decorator_list or [node])[0].lineno: node for node in found}
+    return {min([node.lineno, *(line.lineno for line in node.decorator_list)]): node for node in found}
 
 
 class _Body:

@@ -1,0 +1,155 @@
+"""The learner of a real plant, with what watches over it: false readings, a misfit, a change of the plant."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ofusym.agents.learner import Learner
+from ofusym.agents.situation import Situation
+from ofusym.agents.strategy import Strategy
+from ofusym.arrays import prefixed, within
+from ofusym.estimation.online import Belief, ChangeWatch, Estimator, Review, Watch
+from ofusym.estimation.online.screening import tolerances
+from ofusym.planning import planner_for
+from ofusym.results import ByName
+from ofusym.runtime.records import Records
+from ofusym.runtime.system import System
+from ofusym.runtime.tiles import Controller
+
+
+class Settings(NamedTuple):
+    seed: int
+    strategy: Strategy
+    delta: float
+    equation: str
+
+
+class _Counts(NamedTuple):
+    events: int
+    set_aside: int
+    replans: int
+
+
+class Supervisor:
+    """What its user should be warned of is left in `notices`."""
+
+    def __init__(self, system: System, settings: Settings, log: Records | None = None) -> None:
+        seed, strategy, delta, equation = settings
+        self.learner = Learner(system, planner_for(system, equation), strategy, delta, (seed, 0))
+        if log is not None:
+            self.learner.study(log)
+        self._watch, self._review = ChangeWatch(self.learner.estimator), Review(self.learner.estimator)
+        self._step, self._earlier = Records.empty(system.rows, 1), _Counts(0, 0, 0)
+        self._view: Situation | None = None
+        self._belief: Belief | None = None  # the latest
+        self._has_warned = False
+        self.changes: tuple[int, ...] = ()
+        self.notices: list[str] = []
+
+    def policy(self) -> Controller | np.ndarray:
+        if self.learner.estimator.is_due:
+            self._heed(self.learner.replan())
+        return self.learner.policy()
+
+    def believed(self, observation: list[float]) -> list[float]:
+        return self.learner.estimator.doubted.believed(observation)
+
+    def observe(self, step: Sequence[float]) -> None:
+        """One column of records."""
+        learner, estimator = self.learner, self.learner.estimator
+        if estimator.is_due:
+            self._heed(learner.replan())
+        self._step.table[:, 0] = step
+        doubts, events = estimator.doubted.readings, estimator.events
+        learner.observe(self._step)
+        if is_doubted := estimator.doubted.readings > doubts:
+            self.notices.append(
+                "a step was set aside: no plausible theta explains it, or the model is undefined there"
+            )
+        if estimator.events > events and self._review.after(estimator, self._step):
+            self.notices.append(f"the model does not fit the latest steps: {self._review.fault}")
+        if successor := self._watch.after(estimator, self._step, is_doubted):
+            self._start_again(successor)
+
+    def catch_up(self, steps: np.ndarray) -> None:
+        """Steps that are already past, one a row. A plan made among them would never be played."""
+        was_due = False
+        for step in steps:
+            if (estimator := self.learner.estimator).is_due:
+                was_due = True
+                estimator.begin(estimator.belief(), Watch(events=2 * estimator.events, information=1.0))
+            self.observe(step)
+        self.learner.estimator.is_due |= was_due
+
+    def _start_again(self, successor: Estimator) -> None:
+        since = self.events + self.set_aside - successor.events - successor.doubted.steps
+        set_aside = self._earlier.set_aside + self._watch.set_aside_before_trial
+        self._earlier = _Counts(since - set_aside, set_aside, self.replans)
+        self.changes = (*self.changes, since)
+        self._view, self._has_warned = None, False
+        self.learner.start_again(successor)
+        self._review.start_again()
+        self.notices.append(f"the plant changed by step {since:,}, so it is being learned again")
+
+    def _heed(self, situation: Situation) -> Situation:
+        self._belief = situation.belief
+        if (reason := situation.belief.contradiction) and not self._has_warned:
+            self._has_warned = True
+            self.notices.append(
+                f"the data contradict every theta in range: {reason}; keeping to the best estimate"
+            )
+        return situation
+
+    def _now(self) -> Situation:
+        if self._view is None or self._view.events != self.learner.estimator.events:
+            self._view = self.learner.situation()
+        return self._heed(self._view)
+
+    @property
+    def yardstick(self) -> tuple[np.ndarray, np.ndarray]:
+        """A recent estimate, and the losses there that would be a surprise."""
+        belief, likelihood = self._belief or self._now().belief, self.learner.estimator.likelihood
+        return belief.estimate, tolerances(likelihood, belief.part_weights, belief.misfit)
+
+    def ask(self, question: str) -> Any:
+        """The attribute of that name."""
+        return getattr(self, question)
+
+    @property
+    def estimate(self) -> ByName[float]:
+        return self.learner.estimates(self._now())
+
+    @property
+    def interval(self) -> ByName[tuple[float, float]]:
+        return self.learner.intervals(self._now())
+
+    @property
+    def contradiction(self) -> str | None:
+        return self._now().belief.contradiction or self._review.fault
+
+    @property
+    def events(self) -> int:
+        return self._earlier.events + self.learner.estimator.events
+
+    @property
+    def set_aside(self) -> int:
+        return self._earlier.set_aside + self.learner.estimator.doubted.steps
+
+    @property
+    def replans(self) -> int:
+        return self._earlier.replans + self.learner.replans
+
+    @property
+    def learned(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Its part of a saved agent's header, and the arrays."""
+        watches = prefixed("watch", self._watch.arrays()) | prefixed("review", self._review.arrays())
+        header = {"changes": self.changes, "before_last_change": self._earlier._asdict()}
+        return header, self.learner.arrays() | watches
+
+    def restore(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        self.learner.restore(arrays)
+        self._watch.restore(self._watch.arrays() | within(arrays, "watch"))
+        self._review.restore(self._review.arrays() | within(arrays, "review"))
+        self._earlier = self._earlier._replace(**header.get("before_last_change", {}))
+        self.changes = tuple(header.get("changes", ()))
