@@ -75,11 +75,11 @@ def test_a_step_at_which_only_the_estimate_is_undefined_refutes_it():
 
 
 def test_a_misfit_is_reported_for_as_long_as_it_lasts(tmp_path):
-    agent, rng, temp, gust = ofusym.Agent(ofusym.parse(ROOM)), np.random.default_rng(0), 21.0, 0.0
-    reports = []
+    agent, rng, temp = ofusym.Agent(ofusym.parse(ROOM)), np.random.default_rng(0), 21.0
+    draws, reports = rng.standard_normal(25_000), []
     for step in range(25_000):
-        heat, memory = agent.act([temp])[0], 0.25 if 4096 <= step < 16_384 else 0.0
-        gust = memory * gust + np.sqrt(1 - memory**2) * rng.standard_normal()
+        heat, echo = agent.act([temp])[0], 0.15 if 4096 <= step < 16_384 else 0.0
+        gust = draws[step] + echo * draws[step - 4]
         before, temp = temp, temp + 0.05 * (0.3 * (8 - temp) + 6 * heat) + 0.5 * 0.05**0.5 * gust
         agent.observe([before], [heat], [temp])
         if step == 10_000:
@@ -88,7 +88,7 @@ def test_a_misfit_is_reported_for_as_long_as_it_lasts(tmp_path):
         if step % 2048 == 0:
             reports.append(agent.contradiction)
     assert [bool(report) for report in reports] == [False] * 4 + [True] * 6 + [False] * 3
-    assert "correlated (+0." in reports[4] and not agent.changes
+    assert "at lag 4" in reports[4] and not agent.changes
 
 
 def test_a_plant_with_less_noise_than_its_model_is_no_misfit():
