@@ -2,22 +2,32 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
+import sympy as sp
 
 from ofusym.errors import ModelError, did_you_mean
 from ofusym.language import Model, with_policy
 from ofusym.proof import budget
-from ofusym.proof.conditions import lipschitz
-from ofusym.proof.conditions.noise import noise
-from ofusym.proof.relaxation import within_model
+from ofusym.proof.judge import Judge
+from ofusym.proof.observation import not_covered, reads_sensors
 from ofusym.proof.report import CONDITIONS, THEOREM, Check, conclude
-from ofusym.proof.steps import Steps, steps_of
-from ofusym.proof.system import System
 from ofusym.proof.verdicts import Verdict, first_failure, proved, undecided
 from ofusym.results import ByName
 
 TIMEOUT, HORIZON, DELTA = 20.0, 10_000.0, 0.05
+# Each takes at most this share of the time that is left, so that a hard one cannot starve the rest.
+_SHARES = {
+    "noise": 0.25,
+    "reward_bounded": 0.25,
+    "reward_lipschitz": 0.25,
+    "dynamics_lipschitz": 0.5,
+    "contraction": 0.75,
+    "drift": 0.6,
+    "limit_drift": 0.9,
+}
+_IF_SEEN = "the regret theorem's five conditions hold, but it needs every state to be seen exactly"
 
 
 def check(
@@ -34,41 +44,47 @@ def check(
     the result's `status`. What is not settled within `timeout` seconds is undecided. `horizon` and
     `delta` are for the radius.
     """
-    model.refuse("check", "hidden", "sensor", "input")
     required = _required(require)
     _validate(timeout, horizon, delta)
     with budget.within(timeout), np.errstate(all="ignore"):
-        system = System(model if policy is None else with_policy(model, policy))
-        steps = steps_of(system)
-        conditions = _decide(system, steps, required)
-        defined = within_model(_attempt(steps.defined, 1), system.model)
-        walls_stretch, reach = steps.walls_stretch(), None
+        written = model if policy is None else with_policy(model, policy)
+        judge = Judge(written)
+        conditions = _decide(judge, required)
+        defined, walls_stretch, reach = (
+            _attempt(lambda: judge("defined"), 1),
+            judge.steps.walls_stretch(),
+            None,
+        )
+        has_known_start = all(state.role != "hidden" for state in model.states)
         with budget.optional():
-            reach = None if model.constraints and system.model.feedback else steps.radius(horizon, delta)
-    conclusion = conclude(conditions, defined, steps.success, bool(system.actions), walls_stretch)
-    if system.model.feedback:
-        conclusion = f"under this policy: {conclusion}"
+            if has_known_start and not reads_sensors(written):
+                reach = judge.steps.radius(horizon, delta)
+    success = _IF_SEEN if model.is_filtered else judge.steps.success
+    conclusion = conclude(conditions, defined, success, _free(written), walls_stretch)
+    if written.feedback:
+        readings = ", with exact readings" if reads_sensors(written) else ""
+        conclusion = f"under this policy{readings}: {conclusion}"
     status = (first_failure(conditions[name] for name in required) or proved("")).status
-    return Check(conditions, conclusion, status, required, system.model.source.policy, reach, horizon, delta)
+    gaps = tuple(not_covered(written))
+    return Check(conditions, conclusion, status, required, written.source.policy, reach, horizon, delta, gaps)
 
 
-def _decide(system: System, steps: Steps, required: tuple[str, ...]) -> ByName[Verdict]:
-    # Each takes at most this share of the time that is left, so that a hard one cannot starve the rest.
-    plan: dict[str, tuple[Callable[[], Verdict], float]] = {
-        "noise": (lambda: noise(system), 0.25),
-        "reward_bounded": (lambda: lipschitz.reward_bounded(system), 0.25),
-        "reward_lipschitz": (lambda: lipschitz.reward_lipschitz(system), 0.25),
-        "dynamics_lipschitz": (lambda: lipschitz.dynamics_lipschitz(system), 0.5),
-        "contraction": (steps.decide_contraction, 0.75),
-        "drift": (steps.drift, 0.6),
-        "limit_drift": (steps.limit_drift, 0.9),
-    }
-    verdicts = {name: _attempt(*task) for name, task in plan.items()}
+def _free(model: Model) -> str:
+    inputs = model.with_role("input")
+    parts = ["actions (--policy checks a closed loop)"] if model.actions and not model.feedback else []
+    if inputs:
+        is_unbounded = any(state.low is -sp.oo or state.high is sp.oo for state in inputs)
+        parts.append("inputs (give each a range)" if is_unbounded else "inputs")
+    return " and ".join(parts)
+
+
+def _decide(judge: Judge, required: tuple[str, ...]) -> ByName[Verdict]:
+    verdicts = {name: _attempt(partial(judge, name), share) for name, share in _SHARES.items()}
     late = undecided(str(budget.OutOfTime()))
-    for name in sorted(plan, key=lambda name: name not in required):
+    for name in sorted(_SHARES, key=lambda name: name not in required):
         if verdicts[name] == late:
-            verdicts[name] = _attempt(plan[name][0], 0.95)
-    return ByName({name: within_model(verdicts[name], system.model, name) for name in CONDITIONS})
+            verdicts[name] = _attempt(partial(judge, name), 0.95)
+    return ByName({name: verdicts[name] for name in CONDITIONS})
 
 
 def _attempt(decide: Callable[[], Verdict], share: float) -> Verdict:

@@ -101,6 +101,12 @@ class Formulas:
         self.named, self.expressions = named, list(named.values())
 
     @lazy
+    def symbols(self) -> set[sp.Symbol]:
+        needs = [need for _, need in self._requirements]
+        guards = [margin for need in needs for margin, _ in need.guards]
+        return set(symbols(*self.expressions, *(need.expression for need in needs), *guards))
+
+    @lazy
     def _doubts(self) -> list[tuple[str, Requirement]]:
         space = self._domain.space
         return [(name, need) for name, need in self._requirements if not signs.holds(need, space, space.box)]

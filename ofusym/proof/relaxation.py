@@ -1,4 +1,4 @@
-"""The prover lets a whole-number state take any real value in its range, and ignores limits on the actions.
+"""The prover lets a whole-number state take any real value in its range.
 
 What is proved for those holds for the model too. A counterexample must be one that the model has.
 """
@@ -10,11 +10,7 @@ from ofusym.proof.verdicts import Verdict, Witness, undecided
 _BY_SLOPES = "dynamics_lipschitz", "reward_lipschitz", "contraction", "limit_drift"
 
 
-def within_model(verdict: Verdict, model: Model, condition: str = "") -> Verdict:
-    if model.constraints and model.feedback:
-        return undecided("the limits can change the policy's actions; check the model without the policy")
-    if model.constraints and verdict.is_refuted:
-        return undecided(f"it fails if the limits are ignored: {verdict.reason}")
+def within_whole_numbers(verdict: Verdict, model: Model, condition: str = "") -> Verdict:
     witness = None if condition in _BY_SLOPES else verdict.witness
     if verdict.is_refuted and (name := _fractional(witness, model)):
         return undecided(f"it fails if {name} may be any real number, which it is not: {verdict.reason}")

@@ -23,6 +23,7 @@ class Check:
     radius: float | None
     horizon: float
     delta: float
+    not_covered: tuple[str, ...] = ()  # parts of the model that no verdict speaks of
 
     def notes(self) -> list[str]:
         """What follows from the verdicts, and what to try."""
@@ -34,6 +35,7 @@ class Check:
                 f"With probability {1 - self.delta:.10g}, every state stays within {self.radius:g} "
                 f"of its start until time {self.horizon:g}."
             )
+        notes += [f"The verdicts do not cover {part}." for part in self.not_covered]
         by_line: dict[str, list[str]] = {}
         for name, verdict in self.conditions.items():
             if verdict.lyapunov:
@@ -68,12 +70,12 @@ def conclude(
     conditions: Mapping[str, Verdict],
     defined: Verdict,
     success: str,
-    has_free_actions: bool,
+    free: str,
     walls_stretch: bool,
 ) -> str:
     """`defined` is the verdict on whether the drift and the noise exist everywhere.
 
-    `success` is what the theorem's five conditions amount to.
+    `success` is what the theorem's five conditions amount to, and `free` says what may be at its worst.
     """
     failed = [name for name in THEOREM if conditions[name].is_refuted]
     unknown = [name for name in THEOREM if conditions[name].status == "undecided"]
@@ -101,6 +103,5 @@ def conclude(
     if drift.is_refuted and (limit.is_proved or limit.lyapunov):
         return f"stable in continuous time, but {verb} from far out at this step size; {standing}"
     if drift.diverges:
-        cure = " under the worst actions (--policy checks a closed loop)" if has_free_actions else ""
-        return f"can diverge{cure}; {standing}"
+        return f"can diverge{f' under the worst {free}' if free else ''}; {standing}"
     return f"not shown to be stable; {standing}"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import sympy as sp
 
-from ofusym.language.model import Formula, Model, Requirement
+from ofusym.language.model import Action, Formula, Model, Requirement
 from ofusym.proof.arithmetic.algebra import Rewrite, symbols
 from ofusym.proof.arithmetic.evaluation import constant_range
 from ofusym.proof.arithmetic.space import Axis, Space
@@ -15,6 +15,11 @@ from ofusym.proof.verdicts import Verdict, first_failure
 Written = Mapping[str, tuple[sp.Expr, Iterable[Requirement]]]
 
 
+def free_actions(model: Model) -> tuple[Action, ...]:
+    """A policy sets the first ones."""
+    return model.actions[len(model.feedback or ()) :]
+
+
 class System:
     def __init__(self, model: Model, copies: Mapping[sp.Symbol, sp.Symbol] | None = None) -> None:
         self.model = model
@@ -22,7 +27,7 @@ class System:
         self.copies = copies or {}
         self.states = [state.symbol for state in model.states]
         self.start = {state.symbol: state.start for state in model.states}
-        self.actions = [] if model.feedback else [action.symbol for action in model.actions]
+        self.actions = [action.symbol for action in free_actions(model)]
         self.eps = model.numbers[model.eps]
         # What contracts at a step does so, at the same rate, at every shorter one.
         self.step = constant_range(self.eps).high
@@ -33,7 +38,7 @@ class System:
     def space(self) -> Space:
         model = self.model
         axes = {state.symbol: Axis(state.low, state.high) for state in model.states}
-        axes |= {a.symbol: Axis(a.low, a.high, a.choices) for a in model.actions if not model.feedback}
+        axes |= {a.symbol: Axis(a.low, a.high, a.choices) for a in free_actions(model)}
         return Space(axes | {p.symbol: Axis(p.low, p.high) for p in model.parameters})
 
     @lazy
@@ -122,6 +127,12 @@ class System:
     @lazy
     def reward(self) -> Formulas | None:
         return self._single("the reward", self.model.reward)
+
+    @lazy
+    def slacks(self) -> Formulas:
+        """Those of the limits."""
+        limits = enumerate(self.model.constraints, 1)
+        return self._formulas({f"limit {k}": (limit.expression, limit.requirements) for k, limit in limits})
 
     @lazy
     def lyapunov(self) -> Formulas | None:

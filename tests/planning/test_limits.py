@@ -125,11 +125,6 @@ def test_a_state_with_no_allowed_action_is_named():
             attempt()
 
 
-def test_check_does_not_refute_with_an_action_that_a_limit_forbids():
-    model = ofusym.parse("state x\naction u\nlimit -1 <= u <= 1\nnext(x) = x/2 + dW\nreward = u")
-    assert ofusym.check(model).conditions["reward_bounded"].status == "undecided"
-
-
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -9,7 +9,7 @@ from dataclasses import replace
 import sympy as sp
 
 from ofusym.language.calculus import Substitution
-from ofusym.language.model import Action, Equation, Model, Requirement
+from ofusym.language.model import Action, Equation, Model
 from ofusym.proof.arithmetic.algebra import Rewrite, symbols
 from ofusym.proof.arithmetic.evaluation import constant_range
 from ofusym.proof.budget import tick
@@ -17,8 +17,9 @@ from ofusym.proof.lazy import lazy
 from ofusym.proof.matrices.family import Matrix, jacobian
 from ofusym.proof.matrices.loops import Loop
 from ofusym.proof.matrices.shapes import Growth
+from ofusym.proof.observation import read
 from ofusym.proof.regularity import Domain, Formulas
-from ofusym.proof.system import System
+from ofusym.proof.system import System, free_actions
 from ofusym.proof.verdicts import Verdict, first_failure, undecided
 
 
@@ -130,24 +131,18 @@ def _with_copies(model: Model, copies: dict[sp.Symbol, sp.Symbol], flowing: list
     ]
     return replace(
         model,
-        actions=(*(() if model.feedback else model.actions), *held),
+        actions=(*free_actions(model), *held),
         equations=tuple(_read(e, in_flow if e.is_differential else in_jump) for e in model.equations),
         feedback=None,
     )
 
 
-def _read(equation: Equation, read: Substitution) -> Equation:
-    def needs(requirements: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
-        return tuple(
-            Requirement(read(r.expression), r.demand, tuple((read(m), side) for m, side in r.guards))
-            for r in requirements
-        )
-
+def _read(equation: Equation, values: Substitution) -> Equation:
     tick()
     return replace(
         equation,
-        drift=read(equation.drift),
-        noise={draw: read(scale) for draw, scale in equation.noise.items()},
-        requirements=needs(equation.requirements),
-        noise_requirements=needs(equation.noise_requirements),
+        drift=values(equation.drift),
+        noise={draw: values(scale) for draw, scale in equation.noise.items()},
+        requirements=read(equation.requirements, values),
+        noise_requirements=read(equation.noise_requirements, values),
     )
