@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import sympy as sp
 
 from ofusym.codegen.euler import EulerStep
+from ofusym.codegen.filter import filter_of
 from ofusym.codegen.flow.moments import Moments
 from ofusym.codegen.flow.step import FlowStep
 from ofusym.codegen.polynomial import LinearQuadraticForm
@@ -80,6 +81,7 @@ def compile_model(model: Model) -> System:
         step=step,
         _find_linear_quadratic_form=LinearQuadraticForm(model, equations),
         _find_ramped=lambda: compile_model(other) if (other := ramped(model)) else None,
+        _find_filter=partial(filter_of, model),
         constraints=_constraints(model, equations, actions) if model.constraints else None,
         sensors=tuple(sensor.name for sensor in model.sensors),
         formula=_formula(model, equations) if model.is_filtered and equations.policy else None,

@@ -14,7 +14,7 @@ from ofusym.language import functions as fn
 from ofusym.language.calculus import Differentiator, Partials
 
 # At a base of zero the textbook forms give 0*inf, though sqrt(k*x) and x^n do not move with k or n there.
-_AT_ZERO: dict[type, Partials] = {
+AT_ZERO: dict[type, Partials] = {
     fn.Sqrt: lambda x: (fn.Where(x, 1 / (2 * fn.Sqrt(x)), 0),),
     fn.Power: lambda b, e: tuple(fn.Where(b, slope, 0) for slope in fn.Power.partials(b, e)),
 }
@@ -81,7 +81,7 @@ class Quantities:
 
     def _derivative(self, parent: Quantity, group: str) -> Quantity:
         position = {symbol: index for index, symbol in enumerate(self.groups[group])}
-        gradient = Differentiator(position, _AT_ZERO if group == "parameters" else None)
+        gradient = Differentiator(position, AT_ZERO if group == "parameters" else None)
         entries = {
             (*index, position[symbol]): slope
             for index, expression in parent.entries.items()

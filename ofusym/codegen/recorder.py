@@ -55,6 +55,9 @@ class Recorder:
             self._known[node] = self._compute(node)
         return self._known[node]
 
+    def define(self, symbol: sp.Symbol, expression: sp.Expr) -> None:
+        self._known[symbol] = self.value(expression)
+
     def store(self, row: int, value: int) -> None:
         value = self._spread(value)
         self._program.append((STORE, row, (value,)))

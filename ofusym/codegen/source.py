@@ -50,6 +50,8 @@ class Program:
     carried: Sequence[sp.Symbol] = ()
     # Unless this is positive, the first output is NaN, and a stepping loop stops there.
     slack: sp.Expr = sp.S.One
+    # Intermediate values, in order, which have no rows.
+    values: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
 
     @property
     def checked(self) -> list[Output]:
@@ -60,7 +62,11 @@ class Program:
 
     @property
     def expressions(self) -> list[sp.Expr]:
-        return [*self.defined.values(), *(output.expression for output in self.checked)]
+        return [
+            *self.values.values(),
+            *self.defined.values(),
+            *(output.expression for output in self.checked),
+        ]
 
 
 class Writer:
@@ -92,6 +98,8 @@ class Writer:
         unread = {*program.carried, *program.defined}
         body += [f"{names[x]} = {_cell(row)}" for x, row in rows.items() if x in used and x not in unread]
         show = Printer(names, rows, program.expressions, body)
+        for symbol, expression in program.values.items():
+            show.define(symbol, expression)
         for symbol, expression in program.defined.items():
             show.define(symbol, expression)
             body.append(f"{_cell(rows[symbol])} = {names[symbol]}")
@@ -112,6 +120,8 @@ class Writer:
 
     def _tape(self, program: Program) -> Tape:
         recorder = Recorder(self._parameters, self._numbers, program.inputs, program.expressions)
+        for symbol, expression in program.values.items():
+            recorder.define(symbol, expression)
         for symbol, expression in program.defined.items():
             recorder.store(program.inputs[symbol], recorder.value(expression))
         for row, expression, _ in program.checked:

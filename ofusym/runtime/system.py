@@ -10,6 +10,7 @@ import numpy as np
 from ofusym.runtime import walls
 from ofusym.runtime.boxes import Actions, Box, States
 from ofusym.runtime.constraints import Constraints
+from ofusym.runtime.filtering import Filter
 from ofusym.runtime.kernels import Code
 from ofusym.runtime.records import Rows
 from ofusym.runtime.sensing import Formula
@@ -32,6 +33,7 @@ class System:
     step: Step
     _find_linear_quadratic_form: Callable[[], Code | None]
     _find_ramped: Callable[[], "System | None"]
+    _find_filter: Callable[[bool], Filter]
     constraints: Constraints | None = None
     sensors: tuple[str, ...] = ()
     formula: Formula | None = None  # the model's own policy, if it has to wait for the sensors
@@ -58,6 +60,15 @@ class System:
         """The same with a last action for each interpolated input, which is its slope through the step."""
         return self._find_ramped()
 
+    @cached_property
+    def filter(self) -> Filter:
+        return self._find_filter(False)
+
+    @cached_property
+    def free_run(self) -> Filter:
+        """One with no noise, which the readings correct only in its unknown starts."""
+        return self._find_filter(True)
+
     def start(self, theta: np.ndarray, draws: Any = 0.0, states: np.ndarray | None = None) -> np.ndarray:
         """The first state, from a standard normal draw for each entry. `states` gives the known ones."""
         box = self.states
@@ -82,6 +93,10 @@ class System:
     def is_followed(self) -> bool:
         """Whether the step follows the equations as they change, and so differs from Euler's."""
         return self.step is not self.equations
+
+    def parameters_in(self, *quantities: str) -> np.ndarray:
+        """For each parameter, whether it occurs in any of these."""
+        return np.vstack([self.equations.mentions(name, "parameters") for name in quantities]).sum(axis=0) > 0
 
     @cached_property
     def has_additive_noise(self) -> bool:

@@ -15,6 +15,7 @@ import sympy as sp
 
 from ofusym.codegen.quantities import nodes
 from ofusym.language import functions as fn
+from ofusym.language.calculus import Partials
 
 # With no variance a secant still needs a width; this one keeps half of its slope's digits.
 _RELATIVE_WIDTH, _LEAST_VARIANCE = sp.Rational(1, 10**8), sp.Rational(1, 10**60)
@@ -45,14 +46,14 @@ class Closure:
     def _average(self, node: sp.Expr, parts: list[Averaged]) -> Averaged:
         noisy = [part for part in parts if any((i, i) in self._covariance for i in part.slopes)]
         if node.is_Add:
-            return Averaged(sp.Add(*(part.mean for part in parts)), _combined(*((1, part) for part in parts)))
+            return Averaged(sp.Add(*(part.mean for part in parts)), combined(*((1, part) for part in parts)))
         if node.is_Mul:
             return reduce(self._product, parts)
         if isinstance(node, fn.Where):
             has_poles = any(_may_be_undefined(part) and self(part).slopes for part in nodes(node.args[1:]))
             return self._blend(*parts) if parts[0] in noisy and not has_poles else _choice(*parts)
         if not noisy or type(node) in fn.WALLS.values():
-            return _tangent(node, parts)
+            return tangent(node, parts)
         if isinstance(node, fn.Max | fn.Min):
             return self._extreme(node, *parts)
         if isinstance(node, fn.Abs):
@@ -64,7 +65,7 @@ class Closure:
         if isinstance(node, fn.Power) and parts[1] in noisy:
             return self(fn.Exp(node.args[1] * fn.Log(node.args[0])))
         # An angle jumps by a turn, and no secant may cross that.
-        return _tangent(node, parts) if isinstance(node, fn.Atan2) else self._secant(node, parts)
+        return tangent(node, parts) if isinstance(node, fn.Atan2) else self._secant(node, parts)
 
     def _between(self, first: Averaged, second: Averaged) -> sp.Expr:
         """Their covariance."""
@@ -88,12 +89,12 @@ class Closure:
 
     def _product(self, first: Averaged, second: Averaged) -> Averaged:
         mean = first.mean * second.mean + self._between(first, second)
-        return Averaged(mean, _combined((second.mean, first), (first.mean, second)))
+        return Averaged(mean, combined((second.mean, first), (first.mean, second)))
 
     def _power(self, base: Averaged, k: int) -> Averaged:
         x, variance = base.mean, self._between(base, base)
         slope = k * x ** (k - 1) + (3 * math.comb(k, 3) * x ** (k - 3) * variance if k > 2 else 0)
-        return Averaged(x**k + math.comb(k, 2) * x ** (k - 2) * variance, _combined((slope, base)))
+        return Averaged(x**k + math.comb(k, 2) * x ** (k - 2) * variance, combined((slope, base)))
 
     def _secant(self, node: sp.Expr, parts: list[Averaged]) -> Averaged:
         """Only the first argument is noisy. The two points keep within the function's domain."""
@@ -107,8 +108,8 @@ class Closure:
         elif isinstance(node, fn.Asin | fn.Acos):
             below, above = fn.Max(below, -1), fn.Min(above, 1)
         low, high = node.func(below, *others), node.func(above, *others)
-        rest = _tangent(node, [Averaged(x, {}), *parts[1:]])
-        return Averaged((low + high) / 2, _combined(((high - low) / (2 * width), parts[0]), (1, rest)))
+        rest = tangent(node, [Averaged(x, {}), *parts[1:]])
+        return Averaged((low + high) / 2, combined(((high - low) / (2 * width), parts[0]), (1, rest)))
 
     def _smoothed(self, margin: Averaged) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
         """The chance that it is positive, its density at zero, and E max(margin, 0) - max(E margin, 0).
@@ -125,21 +126,21 @@ class Closure:
 
     def _extreme(self, node: sp.Expr, first: Averaged, second: Averaged) -> Averaged:
         sign = 1 if isinstance(node, fn.Max) else -1
-        lead = Averaged(sign * (first.mean - second.mean), _combined((sign, first), (-sign, second)))
+        lead = Averaged(sign * (first.mean - second.mean), combined((sign, first), (-sign, second)))
         chance, _, excess = self._smoothed(lead)
         return Averaged(
             node.func(first.mean, second.mean) + sign * excess,
-            _combined((chance, first), (1 - chance, second)),
+            combined((chance, first), (1 - chance, second)),
         )
 
     def _blend(self, margin: Averaged, above: Averaged, below: Averaged) -> Averaged:
         chance, density, _ = self._smoothed(margin)
-        jump = Averaged(above.mean - below.mean, _combined((1, above), (-1, below)))
+        jump = Averaged(above.mean - below.mean, combined((1, above), (-1, below)))
         mean = chance * above.mean + (1 - chance) * below.mean + density * self._between(margin, jump)
-        return Averaged(mean, _combined((chance, above), (1 - chance, below), (density * jump.mean, margin)))
+        return Averaged(mean, combined((chance, above), (1 - chance, below), (density * jump.mean, margin)))
 
 
-def _combined(*terms: tuple[sp.Expr | int, Averaged]) -> Slopes:
+def combined(*terms: tuple[sp.Expr | int, Averaged]) -> Slopes:
     found = defaultdict(list)
     for weight, part in terms:
         for state, slope in part.slopes.items():
@@ -147,10 +148,15 @@ def _combined(*terms: tuple[sp.Expr | int, Averaged]) -> Slopes:
     return {state: sp.Add(*parts) for state, parts in found.items()}
 
 
-def _tangent(node: sp.Expr, parts: list[Averaged]) -> Averaged:
+def tangent(node: sp.Expr, parts: list[Averaged], rules: Mapping[type, Partials] | None = None) -> Averaged:
+    """`rules` replaces the partial derivatives of chosen functions."""
     means = [part.mean for part in parts]
-    partials = (node.exp * means[0] ** (node.exp - 1), 0) if node.is_Pow else type(node).partials(*means)
-    return Averaged(node.func(*means), _combined(*zip(partials, parts, strict=True)))
+    partials: tuple[sp.Expr | int, ...]
+    if node.is_Pow:
+        partials = node.exp * means[0] ** (node.exp - 1), 0
+    else:
+        partials = (rules or {}).get(type(node), type(node).partials)(*means)
+    return Averaged(node.func(*means), combined(*zip(partials, parts, strict=True)))
 
 
 def _choice(margin: Averaged, above: Averaged, below: Averaged) -> Averaged:

@@ -55,7 +55,7 @@ def faults(
         if size <= _SAMPLED_ROWS
         else np.sort(np.random.default_rng(0).choice(size, _SAMPLED_ROWS, replace=False))
     )
-    inputs = (*likelihood.system.states.names, *likelihood.system.actions.names)
+    inputs = (*likelihood.system.visible.names, *likelihood.system.actions.names)
     shapes = _shapes(records.table[: len(inputs)].take(rows, axis=1))
     changes = _past_changes(records.actions, rows)
     each = standard._replace(chance=standard.chance / max(1, len(equations)))
@@ -96,7 +96,7 @@ def _delayed(
 
 
 def _correlated_in_time(residuals: Residuals, standard: Standard) -> str | None:
-    scores, count = residuals.scores, residuals.count
+    scores, count = residuals.scores[residuals.scores != 0], residuals.count  # a sensor may skip rows
     correlations = autocorrelation(scores, _LAGS)
     limit = standard.limit(_CORRELATION, len(_LAGS), count)
     cause = "the model may lack a state, such as a sensor's lag, or the readings may be noisy or rounded"
@@ -105,7 +105,7 @@ def _correlated_in_time(residuals: Residuals, standard: Standard) -> str | None:
         found = f"{correlations[lag]:+.2f} at lag {_LAGS[lag]}"
         return f"the residuals of {residuals.name!r} are correlated ({found}): {cause}"
     # A slow disturbance shows little at any one lag, but adds up.
-    blocks = min(math.isqrt(count), 200)
+    blocks = min(math.isqrt(len(scores)), 200)
     sums = scores[: len(scores) // blocks * blocks].reshape(blocks, -1).sum(axis=1)
     ratio = sums @ sums / (scores @ scores)
     if ratio > 1 + standard.least * _WANDERING and chdtrc(blocks, blocks * ratio) < standard.chance:
@@ -139,6 +139,9 @@ def _shapes(inputs: np.ndarray) -> np.ndarray:
         centred -= centred.mean(axis=1, keepdims=True)
         return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-300)
 
+    if (is_missing := np.isnan(inputs)).any():
+        means = np.nansum(inputs, axis=1) / np.maximum((~is_missing).sum(axis=1), 1)
+        inputs = np.where(is_missing, means[:, None], inputs)
     slope = np.clip(standard(inputs) * math.sqrt(inputs.shape[1]), -3, 3)
     return np.array([standard(slope), standard(slope * slope), standard(slope * (slope * slope - 2))])
 

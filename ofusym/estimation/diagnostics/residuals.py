@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.likelihood.innovations import Innovations
 from ofusym.estimation.likelihood.steps import Equation
 from ofusym.estimation.likelihood.walls import rank
 from ofusym.runtime.records import Records
@@ -22,10 +23,10 @@ _ROUNDED = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """Those of one equation."""
+    """Those of one equation, or of one sensor."""
 
     name: str
-    state: int
+    state: int  # its row among the visible ones
     scores: np.ndarray  # 0 where the transition has none
     count: int  # of the transitions that have one
     stated_noise: float  # NaN if it varies, and 0 if the equation has none
@@ -33,12 +34,25 @@ class Residuals:
     errors: np.ndarray
 
 
-def residuals(likelihood: Likelihood, records: Records, theta: np.ndarray) -> list[Residuals]:
+def residuals(
+    likelihood: Likelihood, records: Records, theta: np.ndarray, carry: np.ndarray | None = None
+) -> list[Residuals]:
+    """A filter goes on from a row of a `carry`, if there is one."""
     steps = likelihood.steps
+    if isinstance(steps, Innovations):
+        readings = zip(steps.states.tolist(), *steps.residuals(records.table, theta, carry=carry), strict=True)
+        return [_of_reading(likelihood.system, *reading) for reading in readings]
     found = steps.residuals(records.table, theta, likelihood.stride)
     rows = zip(steps.states.tolist(), steps.equations, *found, strict=True)
     stated = _stated_noise(likelihood.system, theta)
     return [_of_equation(likelihood, records, stated, *row) for row in rows]
+
+
+def _of_reading(system: System, row: int, errors: np.ndarray, variances: np.ndarray) -> Residuals:
+    scores = errors / np.sqrt(variances)
+    is_lacking = ~np.isfinite(scores)
+    scores[is_lacking] = errors[is_lacking] = 0.0
+    return Residuals(system.visible.names[row], row, scores, int((~is_lacking).sum()), np.nan, 0.0, errors)
 
 
 def _stated_noise(system: System, theta: np.ndarray) -> np.ndarray:

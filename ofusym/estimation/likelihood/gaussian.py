@@ -19,6 +19,7 @@ class GaussianSteps:
     """`is_unweighted` ignores the model's noise and walls, which gives plain least squares."""
 
     def __init__(self, system: System, is_unweighted: bool) -> None:
+        self._first_slope, system = system.rows.next_states, system.ramped or system
         self._system, step, box = system, system.step, system.states
         pairs = step.entries("covariance")[: 0 if is_unweighted else None]
         self._is_noisy = np.isin(np.arange(len(box)), pairs)
@@ -131,6 +132,8 @@ class GaussianSteps:
             slopes=slopes,
             tile=self._tile,
             record_rows=step.rows.draws,
+            first_slope_row=self._first_slope,
+            ramps=np.flatnonzero(self._system.states.is_interpolated),
             duration_row=step.rows.duration,
             first_next_row=step.rows.next_states,
             size=len(self.equations),

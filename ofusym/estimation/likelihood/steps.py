@@ -60,6 +60,8 @@ class Steps(Struct):
     slopes: Call
     tile: Doubles
     record_rows: int
+    first_slope_row: int  # from here to the next states, the tile has rows that the records lack:
+    ramps: Integers  # the slopes of these interpolated inputs
     duration_row: int
     first_next_row: int
     size: int

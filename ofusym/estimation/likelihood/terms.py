@@ -22,11 +22,19 @@ def _fill(
     steps: Any, records: Any, stride: int, count: int, theta: Any, has_slopes: bool, is_fixed: bool
 ) -> None:
     """Each equation's residual and variance, given the equations before it."""
-    for row in range(steps.record_rows):
-        copy(at(steps.tile, row * LANES), at(records, row * stride), count)
+    ramps, duration = steps.first_next_row - steps.first_slope_row, at(steps.tile, steps.duration_row * LANES)
+    for row in range(steps.record_rows - ramps):
+        place = row if row < steps.first_slope_row else row + ramps
+        copy(at(steps.tile, place * LANES), at(records, row * stride), count)
+    for k in range(ramps):
+        slope, now = (
+            at(steps.tile, (steps.first_slope_row + k) * LANES),
+            at(steps.tile, steps.ramps[k] * LANES),
+        )
+        for lane in range(count):
+            slope[lane] = (now[steps.first_next_row * LANES + lane] - now[lane]) / duration[lane]
     moments = steps.slopes if has_slopes else steps.values
     call(moments.kernel, count, steps.tile, theta, moments.numbers)
-    duration = at(steps.tile, steps.duration_row * LANES)
     for k in range(steps.all_moments if has_slopes else steps.value_moments):
         multiply(steps.moments[k].target, duration, steps.moments[k].source, count)
     for i in range(steps.size):

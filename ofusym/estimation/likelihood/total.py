@@ -8,7 +8,9 @@ import numpy as np
 
 from ofusym.errors import ModelError, Place
 from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS, Batch, Channel, Channels, add_sums
+from ofusym.estimation.likelihood.coordinates import Coordinates
 from ofusym.estimation.likelihood.gaussian import GaussianSteps
+from ofusym.estimation.likelihood.innovations import Innovations
 from ofusym.estimation.quadratic import Expansion
 from ofusym.estimation.shear import Shear
 from ofusym.runtime.jit import Routine
@@ -54,21 +56,27 @@ class Likelihood:
         is_unweighted: bool = False,
         noise_margin: float = _NOISE_MARGIN,
         others: Sequence[Density] = (),
+        innovations: Innovations | None = None,
     ) -> None:
+        """With `innovations`, that is the first channel, and every theta is in its coordinates."""
         require_estimable(system)
         box = system.parameters
         self.system, self.is_unweighted = system, is_unweighted
-        self.steps = steps = GaussianSteps(system, is_unweighted)
+        self.innovations = innovations or (Innovations(system) if system.is_filtered else None)
+        self.steps = steps = self.innovations or GaussianSteps(system, is_unweighted)
+        self.coordinates = innovations.coordinates if innovations else Coordinates.plain(box)
         self.parts, self.parameters, self.width = steps.parts, len(box), GRADIENT + len(box) * (1 + len(box))
         self.is_gaussian = not (others or steps.has_walls or steps.has_unknown_noise)
         self.is_quadratic = self.is_gaussian and system.step.degree("drift", "parameters") <= 1
         drift, covariance = (
             system.step.degree(name, "states", "actions") for name in ("drift", "covariance")
         )
-        self.is_linear_in_records = not (others or steps.has_walls) and drift <= 1 and covariance == 0
-        self.is_in_noise = system.equations.mentions("noise", "parameters").any(axis=0)
+        self.is_linear_in_records = (
+            not (others or self.innovations or steps.has_walls) and drift <= 1 and covariance == 0
+        )
+        self.is_in_noise = system.parameters_in("noise", "reading_noise", "start_noise")
         margin = noise_margin * (box.high - box.low) * self.is_in_noise
-        self.low, self.high = box.low + margin, box.high - margin
+        self.low, self.high = self.coordinates.of(box.low + margin), self.coordinates.of(box.high - margin)
         self.stride = LANES * (1 + _WORK_A_CALL // (LANES * steps.work))
         self._densities: list[Density] = [steps, *others]
         self.shear: Shear | None = None  # the coordinates of the information in all sums
@@ -88,7 +96,7 @@ class Likelihood:
 
     def shear_as(self, shear: Shear | None) -> bool:
         """Whether it took on these coordinates, in which earlier sums mean nothing."""
-        if not shear or len(self._densities) > 1:
+        if not shear or len(self._densities) > 1 or isinstance(self.steps, Innovations):
             return False
         self.shear = shear
         self._densities = [self.steps.sheared(shear)]
@@ -97,12 +105,17 @@ class Likelihood:
 
     @cached_property
     def is_kinked(self) -> bool:
-        return any(self.system.equations.has_kinks(quantity, "parameters") for quantity in ("drift", "noise"))
+        return any(
+            self.system.equations.has_kinks(quantity, "parameters")
+            for quantity in ("drift", "noise", "reading")
+        )
 
     @cached_property
     def nonlinear_parameters(self) -> np.ndarray:
         """Those in which the drift is not affine, even with the others held."""
         code = self.system.equations
+        if self.innovations:
+            return np.flatnonzero(self.system.parameters_in("drift", "reading", "start"))
         entries = code.entries("drift/parameters")
         in_own_slope = code.mentions("drift/parameters", "parameters")[np.arange(len(entries)), entries[:, 1]]
         if code.has_kinks("drift", "parameters"):
@@ -133,6 +146,9 @@ class Likelihood:
         span = range(table.shape[1]) if span is None else span
         sums = np.zeros((len(thetas), self.parts, self.width if slopes else GRADIENT))
         thetas = doubles(thetas if reference is None else np.concatenate([reference[None], thetas]))
+        if self.innovations and len(self._densities) == 1 and reference is None:
+            self.innovations.add_sums(table, span, weights, thetas, carry, sums)
+            return sums
         carry = self.start(thetas) if carry is None else carry
         stride = max(LANES, self.stride // max(1, len(sums)))
         for first in span[::stride]:
