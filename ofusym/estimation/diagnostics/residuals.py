@@ -40,7 +40,9 @@ def residuals(
     """A filter goes on from a row of a `carry`, if there is one."""
     steps = likelihood.steps
     if isinstance(steps, Innovations):
-        readings = zip(steps.states.tolist(), *steps.residuals(records.table, theta, carry=carry), strict=True)
+        readings = zip(
+            steps.states.tolist(), *steps.residuals(records.table, theta, carry=carry), strict=True
+        )
         return [_of_reading(likelihood.system, *reading) for reading in readings]
     found = steps.residuals(records.table, theta, likelihood.stride)
     rows = zip(steps.states.tolist(), steps.equations, *found, strict=True)

@@ -91,6 +91,8 @@ class Innovations:
             is_free=self.is_free,
             corrections=doubles(settings.corrections),
             is_corrected=len(settings.corrections) > 0,
+            history=_NOTHING,
+            is_traced=False,
             owners=np.zeros(SLOTS, np.int64),
             observed=np.zeros((own.readings, SLOTS)),
             laws=np.zeros((own.readings, LANES, 2, SLOTS)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -63,7 +63,8 @@ class Likelihood:
         box = system.parameters
         self.system, self.is_unweighted = system, is_unweighted
         self.innovations = innovations or (Innovations(system) if system.is_filtered else None)
-        self.steps = steps = self.innovations or GaussianSteps(system, is_unweighted)
+        steps: Any = self.innovations or GaussianSteps(system, is_unweighted)
+        self.steps = steps  # the first channel
         self.coordinates = innovations.coordinates if innovations else Coordinates.plain(box)
         self.parts, self.parameters, self.width = steps.parts, len(box), GRADIENT + len(box) * (1 + len(box))
         self.is_gaussian = not (others or steps.has_walls or steps.has_unknown_noise)
