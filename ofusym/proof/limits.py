@@ -92,7 +92,9 @@ def with_actions_pinned(system: System, limited: Collection[sp.Symbol]) -> Itera
     points, modest = space.typical_points(limited), {u: space.axes[u].typical()[1] for u in limited}
     for u in space.in_order(limited)[:_MOVED_ACTIONS]:
         points += [modest | {u: value} for value in space.axes[u].typical()[2:]]
-    for point in [each for k, each in enumerate(points) if each not in points[:k]]:
+    for k, point in enumerate(points):
+        if point in points[:k]:
+            continue
         actions = tuple(_pinned(a, point[a.symbol]) if a.symbol in point else a for a in model.actions)
         yield System(replace(model, actions=actions))
 
