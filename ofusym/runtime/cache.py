@@ -35,7 +35,7 @@ _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_V
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Generated modules have no file; each keeps its text under this name.
 SOURCE = "__source__"
-_FRAMEWORK = __file__, str(Path(__file__).with_name("jit.py"))
+_FRAMEWORK = __file__, *(str(Path(__file__).with_name(name)) for name in ("jit.py", "compiling.py"))
 _sources: WeakKeyDictionary[Callable[..., Any], str] = WeakKeyDictionary()
 
 

@@ -8,6 +8,7 @@ import numba
 from numba import types
 
 from ofusym.runtime.cache import ContentCache
+from ofusym.runtime.compiling import Compiler
 
 _DOUBLES = types.CPointer(types.float64)
 _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -16,7 +17,7 @@ ROUTINES: dict[int, "Routine"] = {}
 
 
 def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(error_model="numpy", **options)(function)
+    dispatcher = numba.njit(error_model="numpy", pipeline_class=Compiler, **options)(function)
     dispatcher._cache = ContentCache(function)
     return dispatcher
 
