@@ -17,6 +17,7 @@ from ofusym.proof.arithmetic.evaluation import Enclosure, constant_range, to_sym
 from ofusym.proof.arithmetic.intervals import INF, LIMIT, ZERO, Interval, between, exactly
 from ofusym.proof.arithmetic.series import LINEAR, Tail
 from ofusym.proof.arithmetic.slopes import Slopes
+from ofusym.proof.arithmetic.space import Point
 from ofusym.proof.system import System
 from ofusym.proof.verdicts import Witness
 
@@ -89,7 +90,8 @@ def _pinned(action: Action, value: sp.Expr) -> Action:
 def with_actions_pinned(system: System, limited: Collection[sp.Symbol]) -> Iterator[System]:
     """At typical values, and with one at a time at either end of its range."""
     space, model = system.space, system.model
-    points, modest = space.typical_points(limited), {u: space.axes[u].typical()[1] for u in limited}
+    points: list[Point] = space.typical_points(limited)
+    modest = {u: space.axes[u].typical()[1] for u in limited}
     for u in space.in_order(limited)[:_MOVED_ACTIONS]:
         points += [modest | {u: value} for value in space.axes[u].typical()[2:]]
     for k, point in enumerate(points):
