@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,11 @@ from ofusym import options as checks
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
 from ofusym.language import Model
+from ofusym.runtime.arguments import Vector
 from ofusym.runtime.jit import for_types_of
 from ofusym.runtime.system import Actions, States
 from ofusym.simulation.loops import advance_many
+from ofusym.simulation.replay import Replay
 
 try:
     from gymnasium import Env, spaces
@@ -26,40 +29,59 @@ except ModuleNotFoundError:
 _SAME_CHOICE = 1e-6
 
 
-def make_env(model: Model, horizon: float | None = None, render_mode: None = None) -> "ModelEnv":
+def make_env(
+    model: Model,
+    horizon: float | None = None,
+    render_mode: None = None,
+    inputs: Any = None,
+    time: str | None = None,
+    column: Mapping[str, str] | None = None,
+    time_unit: str | None = None,
+) -> "ModelEnv":
     """An episode is truncated after `horizon`, in model time, and terminates only if the plant diverges.
 
     Continuous actions form a Box. A finite set is indexed, in increasing order, by a Discrete space,
     and several by a MultiDiscrete one. A mix of the two kinds is a Dict by name. Integers are those
     indices. Floats, which policies and agents give, are the actions' own values.
     Observations are doubles, unless every state is declared whole: then they are integers, in a MultiDiscrete
-    space if their ranges are finite.
+    space if their ranges are finite. They hold the seen states and the sensors; the info holds the rest.
+    `inputs` is a log to replay them from, as for `simulate`.
     """
     if Env is object:
         raise ModuleNotFoundError("make_env needs Gymnasium: pip install gymnasium", name="gymnasium")
     if render_mode is not None:
         raise ModelError(f"a model cannot be drawn, so render_mode must be None, not {render_mode!r}")
-    return ModelEnv(model, horizon)
+    if inputs is not None and not isinstance(inputs, Replay):
+        from ofusym.logs import read_inputs
+
+        inputs = read_inputs(compile_model(model), inputs, time, column, time_unit)
+    return ModelEnv(model, inputs.length if inputs and horizon is None else horizon, inputs)
 
 
 class ModelEnv(Env):
-    def __init__(self, model: Model, horizon: float | None = None) -> None:
+    def __init__(self, model: Model, horizon: float | None = None, replay: Replay | None = None) -> None:
         model.require_reward()
-        model.refuse("make_env", "hidden", "sensor", "input")
-        self.model, self._horizon = model, horizon
+        if replay is None:
+            model.require_input_values()
+        self.model, self._horizon, self._replay = model, horizon, replay
         self._system = system = compile_model(model)
         steps = None if horizon is None else max(1, round(checks.positive("horizon", horizon) / system.eps))
         self._last_event, self._is_seeded = steps or math.inf, False
-        self.observation_space = _observation_space(system.states)
+        self.observation_space = _observation_space(system.visible)
         self._observed = self.observation_space.dtype
         self.action_space = _action_space(system.actions)
-        options = {"model": model, "horizon": horizon}
+        options = {"model": model, "horizon": horizon, "inputs": replay}
         self.spec = EnvSpec("ofusym/Model-v0", "ofusym:make_env", max_episode_steps=steps, kwargs=options)
-        rows = system.step.rows
-        tile, self._draws, self._paid = rows.tile(), np.zeros((1, system.draws)), np.zeros(1)
-        self._state, self._action = tile[: rows.actions, 0], tile[rows.actions : rows.next_states, 0]
-        sampler = system.step.sampler(model.truth(), is_sequential=False)
-        projection = system.constraints and system.constraints.after_formula(model.truth())
+        self._theta, step = model.truth(), ((replay and system.ramped) or system).step
+        rows, slopes = step.rows, step.rows.actions + len(system.actions)
+        tile, self._draws, self._paid = rows.tile(), np.zeros((1, rows.end - rows.draws)), np.zeros(1)
+        self._state, self._action, self._slopes = np.split(
+            tile[: rows.next_states, 0], [rows.actions, slopes]
+        )
+        self._is_plain = not (system.is_filtered or system.states.inputs)
+        self._inputs = Vector.of(system.states, system.states.inputs)
+        sampler = step.sampler(self._theta, is_sequential=False)
+        projection = system.constraints and system.constraints.after_formula(self._theta)
         law = (projection.law.address, projection.data) if projection else (0, np.empty(0))
         arguments = sampler, rows, tile, *law, self._draws, 1, np.ones(1, int), self._paid
         self._advance = partial(for_types_of(advance_many, *arguments), *arguments)
@@ -70,15 +92,50 @@ class ModelEnv(Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Start at the model's start values, or at `options["state"]`."""
+        """Start at the model's start values, or at `options["state"]` and `options["inputs"]`."""
         super().reset(seed=seed)
         self._is_seeded |= seed is not None
-        start = np.array((options or {}).get("state", self._system.states.start), dtype=float).ravel()
-        if not self._system.states.holds(start):
-            names = ", ".join(self._system.states.names)
-            raise ModelError(f"the start state needs one value in range for each of: {names}")
+        system, states, options = self._system, self._system.states, options or {}
+        start, first = states.start.copy(), states.inputs.start
+        if "state" in options:
+            given = np.array(options["state"], dtype=float).ravel()
+            if not states.holds(
+                np.append(given, start[first:].clip(states.low[first:], states.last[first:]))
+            ):
+                names = ", ".join(states.names[:first])
+                raise ModelError(f"the start state needs one value in range for each of: {names}")
+            start[:first] = given
+        if self._replay or "inputs" in options:
+            start[first:] = self._inputs.checked("inputs", options.get("inputs", self._replayed(0)))
+        if states.hidden and "state" not in options:
+            start = system.start(self._theta, self.np_random.standard_normal(len(start)), start)
         self._state[:], self._events = start, 0
-        return start.astype(self._observed), {}
+        info: dict[str, Any] = {}
+        return self._observation(info), info
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """Those of the coming step. If set, they hold until a replay or a reset changes them."""
+        return self._state[self._system.states.inputs.start :].copy()
+
+    @inputs.setter
+    def inputs(self, values: Any) -> None:
+        self._state[self._system.states.inputs.start :] = self._inputs.checked("inputs", values)
+
+    def _replayed(self, step: int) -> np.ndarray:
+        return self._replay.at(np.array([step]), self._system.eps)[:, 0] if self._replay else self.inputs
+
+    def _observation(self, info: dict[str, Any]) -> np.ndarray:
+        """The info gets the inputs, and all the states if some are not seen."""
+        if self._is_plain:
+            return self._state.astype(self._observed)
+        system, draws = self._system, self.np_random.standard_normal((len(self._system.sensors), 1))
+        if system.states.inputs:
+            info["inputs"] = self.inputs
+        if system.is_filtered:
+            info["state"] = self._state[: system.states.inputs.start].copy()
+        visible = system.observed(self._state[:, None], draws, self._theta)
+        return visible[: system.visible.inputs.start, 0].astype(self._observed)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Pays eps*reward at the state before the move. A continuous action is clipped to its range.
@@ -89,8 +146,12 @@ class ModelEnv(Env):
             self._action[:] = self._decoded(action)
         self.np_random.standard_normal(out=self._draws)
         before, self._paid[0] = self._state.copy(), 0.0
+        if self._replay:
+            coming = self._replayed(self._events + 1)
+            changes = (coming - self.inputs)[self._replay.is_interpolated]
+            self._slopes[:] = changes[: len(self._slopes)] / self._system.eps
         self._advance()
-        info = {}
+        info: dict[str, Any] = {}
         if constraints := self._system.constraints:
             if math.isnan(self._action[0]):
                 self._state[:] = before
@@ -100,8 +161,10 @@ class ModelEnv(Env):
         self._events += 1
         if not math.isfinite(paid):
             self._state[:] = before
-            return before.astype(self._observed), 0.0, True, False, {"diverged": True}
-        return self._state.astype(self._observed), paid, False, self._events >= self._last_event, info
+            return self._observation(info := {"diverged": True}), 0.0, True, False, info
+        if self._replay:
+            self.inputs = coming
+        return self._observation(info), paid, False, self._events >= self._last_event, info
 
     def render(self) -> None:
         """There is nothing to draw."""
@@ -126,7 +189,7 @@ class ModelEnv(Env):
         """
         is_chosen = self._is_seeded or self._np_random_seed == -1
         noise = (self._np_random, self._np_random_seed) if is_chosen else (None, None)
-        return ModelEnv, (self.model, self._horizon), (self._state.copy(), self._events, *noise)
+        return ModelEnv, (self.model, self._horizon, self._replay), (self._state.copy(), self._events, *noise)
 
     def __setstate__(self, saved: tuple[np.ndarray, int, np.random.Generator | None, int | None]) -> None:
         self._state[:], self._events, self._np_random, self._np_random_seed = saved
@@ -150,12 +213,13 @@ def _value(entry: Any, low: float, high: float, choices: Any) -> float:
 
 
 def _observation_space(states: States) -> Any:
-    if not states.is_whole.all():
-        return spaces.Box(states.low, states.last, dtype=np.float64)
-    if np.isfinite(states.last - states.low).all():
-        return spaces.MultiDiscrete(states.last - states.low + 1, start=states.low)
+    low, last, is_whole = (part[: states.inputs.start] for part in (states.low, states.last, states.is_whole))
+    if not is_whole.all():
+        return spaces.Box(low, last, dtype=np.float64)
+    if np.isfinite(last - low).all():
+        return spaces.MultiDiscrete(last - low + 1, start=low)
     # Gymnasium mangles an infinite end of an integer Box. Doubles stop counting at this one.
-    low, high = np.clip([states.low, states.last], -(2**53), 2**53).astype(np.int64)
+    low, high = np.clip([low, last], -(2**53), 2**53).astype(np.int64)
     return spaces.Box(low, high, dtype=np.int64)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from ofusym.simulation.plant import Plant, describe_break, describe_fault, side_
 from ofusym.simulation.recording import LogWriter, Thinner, Trajectory, draw_trajectories, least_bytes
 from ofusym.simulation.replay import Replay
 from ofusym.simulation.streams import Purpose, Schedule, Timestamps, random_actions
+
+if TYPE_CHECKING:
+    from ofusym.planning import Plan
 
 _RECORDED_POINTS = 1_000_000
 _PLOTTED_RUNS, _PLOTTED_POINTS = 5, 4_000
@@ -120,6 +123,15 @@ def simulate(
     return _summary(results, schedule, job.warnings)
 
 
+def optimal_plan(model: Model, tol: float, replay: Replay | None) -> "Plan":
+    """It covers only the inputs that a run will meet."""
+    from ofusym.planning import solve
+
+    states = (system := compile_model(model)).states
+    cover = replay.cover(system) if replay else {k: (states.start[k], states.start[k]) for k in states.inputs}
+    return solve(model, tol=tol, ranges={states.names[k]: ends for k, ends in cover.items()})
+
+
 class _Job:
     def __init__(
         self,
@@ -140,9 +152,7 @@ class _Job:
         self.log: LogWriter | None = None
         self.warnings = replay.notes(schedule.horizon) if replay else ()
         if policy == "optimal" and self.system.actions:
-            from ofusym.planning import solve
-
-            plan = solve(model, tol=tol)
+            plan = optimal_plan(model, tol, replay)
             self._controller = plan.controller
             if not plan.converged:
                 self.warnings += (f"the policy may not be optimal: {plan.reason}",)

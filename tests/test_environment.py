@@ -110,3 +110,32 @@ def test_without_gymnasium(monkeypatch):
     monkeypatch.setattr(environment, "Env", object)
     with pytest.raises(ImportError, match="pip install gymnasium"):
         env()
+
+
+@pytest.mark.filterwarnings("ignore:.*WARN")
+def test_sensors_are_observed_and_inputs_are_set_or_replayed():
+    model = ofusym.parse("""
+        hidden x = 0
+        input  w interpolated = 1
+        action u
+        clock  fixed(1)
+        d(x) = (w + u)*dt
+        sensor y ~ normal(2*x, 0.5)
+        cost = (x - w)^2
+    """)
+    env = ofusym.make_env(model)
+    check_env(env, skip_render_check=True)
+    observation, info = env.reset(seed=0)
+    assert observation.shape == (1,) and (info["inputs"], info["state"]) == (1, 0)
+    env.inputs = [3.0]
+    steps = [env.step([-3.0 if step else 0.0]) for step in range(400)]
+    assert (steps[0][1], steps[-1][4]["state"]) == (-9, 3)
+    readings = [step[0] for step in steps]
+    assert (np.mean(readings), np.std(readings)) == pytest.approx((6, 0.5), abs=0.08)
+
+    env = copy.deepcopy(ofusym.make_env(model, inputs={"time": [0, 2, 4], "w": [0, 4, 4]}))
+    env.reset(seed=0)
+    steps = [env.step([0.0]) for _ in range(4)]
+    assert np.ravel([step[4]["inputs"] for step in steps]) == pytest.approx([2, 4, 4, 4])
+    assert np.ravel([step[4]["state"] for step in steps]) == pytest.approx([1, 4, 8, 12])
+    assert [step[3] for step in steps] == [False, False, False, True]

@@ -11,10 +11,8 @@ import numpy as np
 
 from ofusym import options
 from ofusym.agents import saving
-from ofusym.agents.arguments import Vector
 from ofusym.agents.catalogue import STRATEGIES, strategy_for
 from ofusym.agents.learner import require_learnable
-from ofusym.agents.pilot import Pilot
 from ofusym.agents.strategy import Strategy
 from ofusym.agents.supervisor import Settings, Supervisor
 from ofusym.codegen import compile_model
@@ -23,7 +21,9 @@ from ofusym.files import PathLike
 from ofusym.language import Model
 from ofusym.language.loading import from_source
 from ofusym.language.model import Source
+from ofusym.planning.pilot import Pilot
 from ofusym.results import ByName
+from ofusym.runtime.arguments import Vector
 
 if TYPE_CHECKING:
     from ofusym.agents.background import Background
@@ -52,7 +52,10 @@ class Agent:
         self.model, self._system = model, (system := compile_model(model))
         require_learnable(model, system)
         self._settings = Settings(options.whole("seed", seed, 0), strategy_for(agent), delta, equation)
-        self._state, self._action, self._pilot = Vector(system.states), Vector(system.actions), Pilot(system)
+        self._pilot, self._action = Pilot(system), Vector.of(system.actions, range(len(system.actions)))
+        inputs, self._is_filtered = system.states.inputs, system.is_filtered
+        self._inputs = system.states.start[inputs].tolist() if system.states.has_start[inputs].all() else None
+        self._latest, self._begins = system.visible.start.tolist(), True  # what was last seen
         deadline, records = _checked_deadline(deadline), None
         if log is not None:
             from ofusym.logs import read_log
@@ -69,27 +72,70 @@ class Agent:
             self._supervisor = background.Background(supervisor, self.model.source, self._settings, deadline)
             weakref.finalize(self, self._supervisor.close)
 
-    def act(self, state: Any) -> np.ndarray:
-        """The action for a state. Both are 1-D, in the order of declaration."""
-        supervisor = self._supervisor
-        point = supervisor.believed(self._state.checked("state", state))
-        action = self._pilot.action(supervisor.policy(), point)
+    def act(self, state: Any, inputs: Any = None) -> np.ndarray:
+        """The action for an observation: the seen states, then the sensors. All are 1-D, as declared.
+
+        The `inputs` hold until others are given.
+        """
+        supervisor, seen = self._supervisor, self._pilot.observation.checked("state", state)
+        if inputs is not None or self._inputs != []:
+            self._inputs = self._given(inputs)
+            supervisor.cover(self._inputs)
+            seen += self._inputs
+        self._latest = seen = supervisor.believed(seen)
+        policy: Any = supervisor.policy()
+        if self._is_filtered and self._begins and not isinstance(policy, np.ndarray):
+            policy.restart()
+        action = self._pilot.action(policy, seen)
         if supervisor.notices and self._deadline is None:  # a warning may block, on a full pipe
             self._warn()
         return action
 
-    def observe(self, state: Any, action: Any, next_state: Any, dt: float | None = None) -> None:
-        """Learn from one step, whoever chose the action. `dt` is the time it took, if the clock is fixed."""
-        system, supervisor = self._system, self._supervisor
+    def observe(
+        self,
+        state: Any,
+        action: Any,
+        next_state: Any,
+        dt: float | None = None,
+        inputs: Any = None,
+        next_inputs: Any = None,
+    ) -> None:
+        """Learn from one step, whoever chose the action. `dt` is the time it took, if the clock is fixed.
+
+        The `inputs` are by default the last that were given. Interpolated ones move on to `next_inputs`.
+        """
+        system, supervisor, observation = self._system, self._supervisor, self._pilot.observation
         if dt is not None and (system.is_poisson or system.is_map):
             cure = "with a poisson clock or a next(...) equation, each event is one whole step"
             raise ModelError("dt is only for d(...) equations on a fixed clock", cure=cure)
-        step = self._state.checked("state", state) + self._action.checked("action", action)
-        step += self._state.checked("next_state", next_state)
-        step.append(system.eps if dt is None else options.positive("dt", dt))
+        step, chosen = observation.checked("state", state), self._action.checked("action", action)
+        after = observation.checked("next_state", next_state)
+        duration = system.eps if dt is None else options.positive("dt", dt)
+        if inputs is not None or next_inputs is not None or self._inputs != []:
+            step += (given := self._given(inputs))
+            self._inputs = (
+                given if next_inputs is None else self._pilot.inputs.checked("next_inputs", next_inputs)
+            )
+            after += self._inputs
+        step += (*chosen, *after, duration)
+        if self._is_filtered:
+            step.append(self._begins)
+        self._latest, self._begins = after, False
         supervisor.observe(step)
         if supervisor.notices:
             self._warn()
+
+    def reset(self) -> None:
+        """The plant starts anew, so the filter does too. What was learned is kept."""
+        self._begins = True
+
+    def _given(self, inputs: Any) -> list[float]:
+        if inputs is not None:
+            return self._pilot.inputs.checked("inputs", inputs)
+        if self._inputs is None:
+            names = ", ".join(self._system.states.names[self._system.states.inputs.start :][:8])
+            raise ModelError("the inputs have no values yet", cure=f"pass inputs=[{names}]")
+        return self._inputs
 
     def _warn(self, level: int = 3) -> None:
         while self._supervisor.notices:
@@ -99,6 +145,15 @@ class Agent:
         answer = self._supervisor.ask(question)
         self._warn(level=4)
         return answer
+
+    @property
+    def state(self) -> np.ndarray:
+        """The states that are seen and then the hidden ones, as they are believed to be now."""
+        states = self._system.states
+        if not self._is_filtered:
+            return np.array(self._supervisor.believed(self._latest)[: states.inputs.start])
+        filtered = getattr(self._supervisor.policy(), "states", None)
+        return (states.start if filtered is None else filtered)[: states.inputs.start].copy()
 
     @property
     def estimate(self) -> ByName[float]:
@@ -149,6 +204,7 @@ class Agent:
         (seed, strategy, delta, equation), (header, arrays) = self._settings, self._ask("learned")
         settings = {"seed": seed, "agent": strategy.name, "delta": float(delta), "equation": equation}
         header |= {"model": asdict(self.model.source), "deadline": self._deadline, **settings}
+        header |= {"inputs": self._inputs, "begins": self._begins}
         saving.write(path, header, arrays)
 
     @classmethod
@@ -167,6 +223,9 @@ class Agent:
             supervisor = loaded._supervisor
             assert isinstance(supervisor, Supervisor)
             supervisor.restore(header, arrays)
+            if header.get("inputs"):
+                loaded._inputs = loaded._pilot.inputs.checked("inputs", header["inputs"])
+            loaded._begins = bool(header.get("begins", True))
         loaded._start(supervisor, deadline)
         return loaded
 

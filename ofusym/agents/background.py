@@ -23,10 +23,11 @@ from ofusym.agents.worker import Report
 from ofusym.estimation.online.screening import Doubted
 from ofusym.language.model import Source
 from ofusym.runtime.records import Records
-from ofusym.runtime.tiles import Controller
+from ofusym.runtime.tiles import LANES, Controller
 
 _PATIENCE = 0.25  # of the deadline; the rest is for the operating system to be late in waking the caller
 _MOST_WAITING = 2**23  # numbers, or 64 MB; only a simulated plant can outrun the learner for so long
+_FEW_STEPS = 16  # for a filter to follow while `act` has to wait
 _ENDED = "the process in which the agent learns has ended"
 
 
@@ -63,7 +64,13 @@ class Background:
             raise
 
     def _rehearse(self) -> None:
-        """Whatever screening and random actions need is compiled now, and not within a deadline."""
+        """Whatever `act` and `observe` may need is compiled now, and not within a deadline."""
+        if self._system.is_filtered:
+            if isinstance(self._policy, Controller):
+                rehearsed: Any = self._policy.started()
+                rehearsed.choose(np.zeros((self._step.rows.next_states, LANES)))
+                rehearsed.witness(np.empty((0, self._step.rows.draws)), self._step.rows)
+            return
         self._step.table[:], theta = self._system.eps, self._report.yardstick[0]
         self._is_surprise(*self._report.yardstick)
         Doubted(self._likelihood).add(self._step, theta)
@@ -100,8 +107,10 @@ class Background:
     def _receive(self, report: Report, was_asked: bool) -> None:
         if isinstance(policy := report.policy, Controller):
             _ = policy.law.address  # compiled here, and not in `act`
+        followed = self._follow_backlog(policy, 0)
         with self._changed:
             if policy is not None:
+                self._follow_backlog(policy, followed, least=1)
                 self._policy, self._blind_steps = policy, 0
             if was_asked:
                 self._question, self._answer = "", report.answer
@@ -112,6 +121,18 @@ class Background:
                 bool(self._waiting),
             )
             self._changed.notify_all()
+
+    def _follow_backlog(self, policy: Any, first: int, least: int = _FEW_STEPS) -> int:
+        """Show a new plan's filter the steps since its request, but for a few. Returns where it ends."""
+        width = self._step.rows.draws
+        while getattr(policy, "memory", 0) and len(self._waiting) >= first + least * width:
+            steps = self._waiting[first:]
+            policy.witness(np.frombuffer(steps).reshape(-1, width), self._step.rows)
+            first += len(steps)
+        return first
+
+    def cover(self, inputs: Sequence[float]) -> None:
+        """The learner hears of them with the step."""
 
     def policy(self) -> Controller | np.ndarray:
         if isinstance(policy := self._policy, np.ndarray):
@@ -125,6 +146,8 @@ class Background:
                 left = self._sent_at + self._patience - time.perf_counter()
                 is_judged = self._changed.wait_for(lambda: not self._is_behind, left)
             self._is_screened, report, doubted = True, self._report, self._doubted
+            if self._system.is_filtered:
+                return observation
             if is_judged:
                 doubted.restore(report.doubted)
             elif not doubted.is_sequel(self._step, 0) and self._is_surprise(*report.yardstick):
@@ -138,6 +161,8 @@ class Background:
         self._step.table[:, 0], self._is_screened = step, False
         with self._changed:
             self._changed.wait_for(lambda: len(self._waiting) < _MOST_WAITING or self._has_ended)
+            if getattr(policy := self._policy, "memory", 0):
+                policy.witness(self._step.table.reshape(1, -1), self._step.rows)  # type: ignore[union-attr]
             if not self._has_ended:
                 self._waiting.extend(step)
                 self._sent_at = self._sent_at if self._is_behind else time.perf_counter()

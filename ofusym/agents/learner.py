@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Learner:
         delta = options.positive("delta", delta, below=1)
         self.estimator = Estimator(Likelihood(system, strategy.is_unweighted), delta, seed)
         self.plan: Solution | None = None
+        self.running: Any = None  # the plan's controller once it is asked for, with the memory of its filter
         self.replans, self.radius = 0, 0.0
 
     def replan(self) -> Situation:
@@ -41,7 +43,8 @@ class Learner:
         gives_up = situation.belief.contradiction and self.strategy.yields_to_data
         theta = situation.estimate if gives_up else self._checked(self.strategy.choose(situation))
         rule = lazily if gives_up else self.strategy.replan
-        self.plan = situation.plan(theta) or _likeliest_with_a_plan(situation)
+        plan = situation.plan(theta) or _likeliest_with_a_plan(situation)
+        self.plan, self.running = plan, self.running if plan is self.plan else None
         watch = rule(situation, self.plan.theta) if self.plan else Watch(events=1.5 * situation.events)
         self.estimator.begin(situation.belief, watch)
         self.replans += 1
@@ -53,7 +56,14 @@ class Learner:
             block, used = divmod(self.estimator.events, _BLIND_BLOCK)
             rng = self.estimator.rng(_BLIND_ACTION, block)
             return random_actions(self.system.actions, rng, _BLIND_BLOCK)[:, used:]
-        return self.plan.controller
+        if self.running is None:
+            self.running = self.plan.controller.started()
+            if self.running.memory and (moments := self.estimator.filtered(self.plan.theta)) is not None:
+                self.running = self.running.resumed(moments)
+        return self.running
+
+    def change_planner(self, planner: Planner) -> None:
+        self._planner, self.plan, self.running, self.estimator.is_due = planner, None, None, True
 
     def observe(self, records: Records, first: int = 0) -> int:
         """Take in transitions from `first` on, until the episode ends. Returns where it stopped."""
@@ -105,12 +115,17 @@ class Learner:
         named = prefixed("estimator", self.estimator.arrays()) | prefixed(
             "plan", self.plan.arrays() if self.plan else {}
         )
+        if self.running and self.running.memory:
+            named["filter"] = self.running.run.memory[:, :1].copy()
         return {**named, "replans": np.array(self.replans), "radius": np.array(self.radius)}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.estimator.restore(within(arrays, "estimator"))
         plan = within(arrays, "plan")
         self.plan = self._planner.restore(plan) if plan else None
+        if self.plan and "filter" in arrays and self.system.is_filtered:
+            fresh: Any = self.plan.controller
+            self.running = fresh.with_memory(stored_array(arrays, "filter", (fresh.memory, 1)))
         self.replans = int(stored_array(arrays, "replans", ()))
         self.radius = float(stored_array(arrays, "radius", ()))
 
@@ -132,7 +147,7 @@ def _likeliest_with_a_plan(situation: Situation) -> Solution | None:
 def require_learnable(model: Model, system: System) -> None:
     """Agents see transitions and not rewards, so a parameter must show in the dynamics."""
     model.require_reward()
-    model.refuse("learning", "hidden", "sensor", "input")
+    model.refuse("learning", "hidden", "sensor")
     require_estimable(system)
     shows = system.equations.mentions("drift", "parameters").any(axis=0)
     shows |= system.equations.mentions("noise", "parameters").any(axis=0)

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ofusym.agents.coverage import Coverage
 from ofusym.agents.learner import Learner
 from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy
-from ofusym.arrays import prefixed, within
+from ofusym.arrays import prefixed, stored_array, within
 from ofusym.estimation.online import Belief, ChangeWatch, Estimator, Review, Watch
 from ofusym.estimation.online.screening import tolerances
 from ofusym.planning import planner_for
+from ofusym.planning.adapted import is_scheduled
 from ofusym.results import ByName
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
@@ -35,10 +37,16 @@ class Supervisor:
     """What its user should be warned of is left in `notices`."""
 
     def __init__(self, system: System, settings: Settings, log: Records | None = None) -> None:
-        seed, strategy, delta, equation = settings
-        self.learner = Learner(system, planner_for(system, equation), strategy, delta, (seed, 0))
+        seed, strategy, delta, self._equation = settings
+        self.learner = Learner(
+            system, planner := planner_for(system, self._equation), strategy, delta, (seed, 0)
+        )
+        self._coverage, inputs = Coverage(system, is_scheduled(planner)), system.visible.inputs
+        self._inputs = slice(inputs.start, inputs.stop) if inputs else None
         if log is not None:
             self.learner.study(log)
+            for extreme in (np.nanmin, np.nanmax) if inputs and log.size else ():
+                self.cover(extreme(log.states[inputs], axis=1).tolist(), room=0.0)
         self._watch, self._review = ChangeWatch(self.learner.estimator), Review(self.learner.estimator)
         self._step, self._earlier = Records.empty(system.rows, 1), _Counts(0, 0, 0)
         self._view: Situation | None = None
@@ -47,22 +55,37 @@ class Supervisor:
         self.changes: tuple[int, ...] = ()
         self.notices: list[str] = []
 
+    def cover(self, inputs: Sequence[float], room: float = 0.5) -> None:
+        if self._coverage.widen(inputs, room):
+            self._change_planner()
+
+    def _change_planner(self) -> None:
+        self.learner.change_planner(
+            planner_for(self.learner.system, self._equation, cover=self._coverage.cover)
+        )
+
     def policy(self) -> Controller | np.ndarray:
         if self.learner.estimator.is_due:
             self._heed(self.learner.replan())
         return self.learner.policy()
 
     def believed(self, observation: list[float]) -> list[float]:
-        return self.learner.estimator.doubted.believed(observation)
+        """A controller's filter looks after false readings itself."""
+        learner = self.learner
+        return observation if learner.system.is_filtered else learner.estimator.doubted.believed(observation)
 
     def observe(self, step: Sequence[float]) -> None:
         """One column of records."""
         learner, estimator = self.learner, self.learner.estimator
+        if self._inputs:
+            self.cover(step[self._inputs])
         if estimator.is_due:
             self._heed(learner.replan())
         self._step.table[:, 0] = step
         doubts, events = estimator.doubted.readings, estimator.events
         learner.observe(self._step)
+        if learner.running and learner.running.memory:
+            learner.running.witness(self._step.table.reshape(1, -1), self._step.rows)
         if is_doubted := estimator.doubted.readings > doubts:
             self.notices.append(
                 "a step was set aside: no plausible theta explains it, or the model is undefined there"
@@ -75,7 +98,9 @@ class Supervisor:
     def catch_up(self, steps: np.ndarray) -> None:
         """Steps that are already past, one a row. A plan made among them would never be played."""
         was_due = False
-        for step in steps:
+        for step in map(np.ndarray.tolist, steps):
+            if self._inputs:
+                self.cover(step[self._inputs])
             if (estimator := self.learner.estimator).is_due:
                 was_due = True
                 estimator.begin(estimator.belief(), Watch(events=2 * estimator.events, information=1.0))
@@ -145,9 +170,13 @@ class Supervisor:
         """Its part of a saved agent's header, and the arrays."""
         watches = prefixed("watch", self._watch.arrays()) | prefixed("review", self._review.arrays())
         header = {"changes": self.changes, "before_last_change": self._earlier._asdict()}
-        return header, self.learner.arrays() | watches
+        cover = {"cover": np.array(self._coverage.ends)} if self._inputs else {}
+        return header, self.learner.arrays() | watches | cover
 
     def restore(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        if self._inputs:
+            self._coverage.restore(stored_array(arrays, "cover", (len(self._coverage.ends), 2)))
+            self._change_planner()
         self.learner.restore(arrays)
         self._watch.restore(self._watch.arrays() | within(arrays, "watch"))
         self._review.restore(self._review.arrays() | within(arrays, "review"))

@@ -18,6 +18,7 @@ PIPE_CLOSED = 141  # what a shell reports for SIGPIPE
 
 _SET = "Replace a true value, a constant, a start value or eps."
 _PLOT = "Save a picture: .png, .svg or .pdf.  [default: ofusym-plot.png]"
+_RANGE = "Fix the box for a state, or what the policy covers of an input."
 _TIME = "The log's time stamps.  [default: found by name, else the clock's step]"
 _UNIT = "The model's unit of time, for stamps whose own is known: s, min, h, day."
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .ofu file.", show_default=False)]
@@ -32,6 +33,7 @@ Column = Annotated[
     list[str] | None, typer.Option(metavar="NAME=COLUMN", help="Where the log keeps a variable.")
 ]
 TimeUnit = Annotated[str | None, typer.Option(metavar="UNIT", help=_UNIT)]
+Ranges = Annotated[list[str] | None, typer.Option("--range", metavar="NAME=LOW:HIGH", help=_RANGE)]
 Plot = Annotated[Path | None, typer.Option(metavar="[FILE]", help=_PLOT)]
 
 
@@ -48,6 +50,17 @@ def pairs(option: str, texts: Iterable[str] | None, form: str) -> dict[str, str]
 
 def columns(texts: Iterable[str] | None) -> dict[str, str]:
     return pairs("--column", texts, 'NAME="Column header"')
+
+
+def ranges(texts: Iterable[str] | None) -> dict[str, tuple[float, float]]:
+    found = {}
+    for name, text in pairs("--range", texts, "x=-3:3").items():
+        try:
+            low, high = map(float, text.split(":"))
+        except ValueError:
+            raise ModelError(f"cannot read the range {text!r}", cure=f"write --range {name}=-3:3") from None
+        found[name] = low, high
+    return found
 
 
 def load_model(path: Path, settings: Iterable[str] | None) -> "Model":

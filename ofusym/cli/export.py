@@ -1,9 +1,11 @@
+import math
 import zipfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ofusym.cli import common
 from ofusym.cli.common import UNSETTLED, Settings, load_model, show
 from ofusym.errors import ModelError
 
@@ -15,24 +17,25 @@ def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL|AGENT", help=_SOURCE, show_default=False)],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .c or a .csv file.", show_default=False)],
     tol: Annotated[float | None, typer.Option(help=_TOL)] = None,
+    ranges: common.Ranges = None,
     settings: Settings = None,
 ) -> None:
     """Write a controller as one C file with no dependencies, or as a table."""
     from ofusym.cli.status import working
 
     if model.suffix == ".npz" or zipfile.is_zipfile(model):
-        if settings or tol is not None:
-            raise ModelError("--set and --tol are for a model; an agent is exported as it was saved")
+        if settings or ranges or tol is not None:
+            raise ModelError("--set, --range and --tol are for a model; an agent is exported as it was saved")
         from ofusym.agents import Agent
 
         with working("exporting"):
-            Agent.load(model).export(out)
+            Agent.load(model, deadline=math.inf).export(out)
         return
     loaded = load_model(model, settings)
     from ofusym.exporting import export
 
     with working("solving") as progress:
-        plan = export(loaded, out, 1e-4 if tol is None else tol, progress)
+        plan = export(loaded, out, 1e-4 if tol is None else tol, common.ranges(ranges), progress)
     show(plan, False, plan.warnings)
     if not plan.converged:
         raise typer.Exit(UNSETTLED)

@@ -19,6 +19,7 @@ from ofusym.errors import ModelError
 from ofusym.language import Model
 from ofusym.language.calculus import value_of
 from ofusym.language.model import State, Variable
+from ofusym.language.pinning import pinned
 from ofusym.language.progressions import Progression
 from ofusym.language.ramps import ramped
 from ofusym.runtime import cache, walls
@@ -82,6 +83,8 @@ def compile_model(model: Model) -> System:
         _find_linear_quadratic_form=LinearQuadraticForm(model, equations),
         _find_ramped=lambda: compile_model(other) if (other := ramped(model)) else None,
         _find_filter=partial(filter_of, model),
+        # A schedule makes too many of these for the cache.
+        _pin=lambda start, held: compile_model.__wrapped__(pinned(model, start.tolist(), held)),
         constraints=_constraints(model, equations, actions) if model.constraints else None,
         sensors=tuple(sensor.name for sensor in model.sensors),
         formula=_formula(model, equations) if model.is_filtered and equations.policy else None,

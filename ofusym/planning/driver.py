@@ -15,6 +15,7 @@ from ofusym.figures import figure_file
 from ofusym.files import PathLike, replacing
 from ofusym.planning import output
 from ofusym.planning.effort import Effort
+from ofusym.planning.held import reference
 from ofusym.planning.interface import Pinned, Request
 from ofusym.planning.methods import planner_for
 from ofusym.planning.plan import Plan, require_drawable
@@ -42,19 +43,21 @@ def solve(
     """Solve the ergodic Hamilton-Jacobi-Bellman equation at the model's true parameters.
 
     `tol` is relative to the larger of the gain's size and the reward's standard deviation.
-    `ranges` fixes the box for some states. `out` is a CSV file for the policy, and `plot` a picture.
+    `ranges` fixes the box for some states, or what the policy covers of some inputs.
+    `out` is a CSV file for the policy, and `plot` a picture.
     After `time_limit` CPU seconds no finer grid or repair is begun. `progress` hears what is being done.
     """
     if not (isinstance(tol, Real) and 0 < tol < 1):
         raise ModelError(f"the tolerance is {tol!r}", cure="give a number between 0 and 1, such as 1e-4")
     seconds = math.inf if time_limit is None else options.positive("time limit", time_limit)
     model.require_reward()
-    model.refuse("solve", "hidden", "sensor", "input")
     theta, system = model.truth(), compile_model(model)
     request = Request(float(tol), _pinned(system, ranges or {}), Effort(seconds, progress))
+    cover = {k: ends for k, ends in request.pinned.items() if system.is_held[k]}
+    _require_inputs(model, system, cover)
     if plot is not None:
         require_drawable(system)
-    planner = planner_for(system, equation, method)
+    planner = planner_for(system, equation, method, cover)
     # The files are opened first, so that a bad path fails at once, and abandoned if there is no policy.
     with (
         suppress(_NoPolicy),
@@ -63,7 +66,7 @@ def solve(
     ):
         with np.errstate(all="ignore"):
             found = planner.optimum(theta, request)
-        plan = Plan.of(found, system, planner.method, equation)
+        plan = Plan.of(found, system, planner.method, equation, reference(system, cover))
         if found.optimum is None:
             raise _NoPolicy
         if table is not None:
@@ -71,6 +74,16 @@ def solve(
         if figure is not None:
             plan.draw(figure)
     return plan
+
+
+def _require_inputs(model: "Model", system: System, cover: Pinned) -> None:
+    """An input with a range and no value is taken at the middle."""
+    states = system.states
+    if any(
+        not states.has_start[k] and k not in cover and np.isinf(states.high - states.low)[k]
+        for k in states.inputs
+    ):
+        model.require_input_values()
 
 
 def _pinned(system: System, ranges: Mapping[str, tuple[float, float]]) -> Pinned:
@@ -86,7 +99,8 @@ def _pinned(system: System, ranges: Mapping[str, tuple[float, float]]) -> Pinned
         except (TypeError, ValueError):
             low = high = math.nan
         overlaps = np.maximum(low, states.low[axes]) < np.minimum(high, states.high[axes])
-        if not (math.isfinite(high - low) and overlaps.all()):
+        is_input = axes[0] in states.inputs  # which may have one value, and leave its declared range
+        if not (math.isfinite(high - low) and (low <= high if is_input else overlaps.all())):
             cure = "give two finite numbers, the lower first, that overlap the state's declared range"
             raise ModelError(f"cannot use {ends!r} as the range of {name!r}", cure=cure)
         found |= dict.fromkeys(axes, (low, high))

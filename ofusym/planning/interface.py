@@ -34,6 +34,11 @@ class Optimum(Protocol):
     def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray: ...
 
 
+def declared(optimum: Optimum) -> Controller:
+    """Its policy on all the states, for the inputs' declared values. That may need fewer plans."""
+    return getattr(optimum, "declared", None) or optimum.controller
+
+
 class Outcome(NamedTuple):
     gain: float
     error: float

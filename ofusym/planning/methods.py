@@ -1,23 +1,58 @@
 """Which planner serves a model. Each is imported only when it is chosen."""
 
+from functools import partial
+
 from ofusym import options
 from ofusym.errors import ModelError, Place
-from ofusym.planning.interface import EQUATIONS, Planner
+from ofusym.planning.interface import EQUATIONS, Pinned, Planner
 from ofusym.runtime.system import System
 
 METHODS = "auto", "grid", "riccati"
 
 
-def planner_for(system: System, equation: str = "jump", method: str = "auto") -> Planner:
+def planner_for(
+    system: System, equation: str = "jump", method: str = "auto", cover: Pinned | None = None
+) -> Planner:
+    """`cover` gives ranges for inputs and wandering states, in place of the declared ones."""
     options.one_of("equation", equation, EQUATIONS)
     options.one_of("method", method, METHODS)
+    if not system.is_filtered:
+        return _fully_observed(system, equation, method, cover or {})
+    if equation != "jump":
+        message = "a model with hidden states or sensors is planned by the jump equation only"
+        raise ModelError(message, Place(system.file))
+    from ofusym.planning.feedback.planner import FeedbackPlanner
+
+    inner = _predictive(system, cover or {}) if method == "auto" else None
+    return FeedbackPlanner(
+        system, cover or {}, inner or _fully_observed(system, equation, method, cover or {})
+    )
+
+
+def _fully_observed(system: System, equation: str, method: str, cover: Pinned) -> Planner:
     if method != "grid" and system.is_linear_quadratic:
         from ofusym.planning.lq.planner import RiccatiPlanner
 
-        return RiccatiPlanner(system, equation)
+        return RiccatiPlanner(system, equation, cover)
+    if system.is_filtered or system.states.inputs:
+        from ofusym.planning.scheduling.planner import ScheduledPlanner
+
+        return ScheduledPlanner(system, cover, partial(planner_for, equation=equation, method=method))
     if method == "riccati":
         cure = "it needs an affine drift, constant noise, a quadratic reward and no bounds"
         raise ModelError("the Riccati method does not apply to this model", Place(system.file), cure)
     from ofusym.planning.grid.planner import GridPlanner
 
     return GridPlanner(system, equation)
+
+
+def _predictive(system: System, cover: Pinned) -> Planner | None:
+    """Behind a filter no policy is optimal, so the one that needs no grid is taken where it can be."""
+    if system.is_linear_quadratic or not system.is_linear_quadratic_but_for_ranges:
+        return None
+    from ofusym.planning.lq.bounded import PredictivePlanner
+    from ofusym.planning.lq.planner import RiccatiPlanner
+
+    unbounded = RiccatiPlanner(system, "jump", cover)
+    on_grid = partial(_fully_observed, system, "jump", "grid", cover)
+    return PredictivePlanner(system, unbounded, on_grid) if unbounded.has_optima else None

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ofusym.errors import ModelError, Place
 from ofusym.figures import Figure
+from ofusym.planning import laws
 from ofusym.planning.grid.mesh import lattice
 from ofusym.runtime import walls
 from ofusym.runtime.system import States, System
@@ -20,31 +22,34 @@ _SHOWN_POINTS, _LOOKUP_POINTS = (401, 101, 31, 15), (4097, 201, 41, 17)
 
 def write(plan: Any, path: Path) -> None:
     """A row for each point of a lattice; with too many states for that, a row for each action's feedback."""
-    system, controller = plan.system, plan.controller
-    if (size := len(system.states)) > len(_SHOWN_POINTS):
+    system, controller, size = plan.system, plan.declared, len(plan.box)
+    if size > len(_SHOWN_POINTS):
         write_controller(system, controller, path)
         return
     box = np.column_stack([list(plan.box.values()), plan.nodes or np.zeros(size)])
     is_snapped = bool(plan.nodes) and plan.equation == "jump"
-    points = _covering(system.states, [box, *controller.regions[1:]], _SHOWN_POINTS[size - 1], is_snapped)
-    header = [*system.states.names, *system.actions.names]
+    points = _covering(system.states, [box, *controller.regions[1:]], _SHOWN_POINTS[size - 1], is_snapped).T
+    actions = controller(np.hstack([points, np.tile(plan.inputs, (len(points), 1))]).T).T
+    header = [*plan.box, *system.actions.names]
     header += [f"{name}_" if name in header else name for name in ("bias", "density")]
-    columns = points.T, controller(points).T, plan.bias(points.T), plan.density(points.T)
-    _write_rows(path, header, np.column_stack(columns).tolist())
+    _write_rows(
+        path, header, np.column_stack([points, actions, plan.bias(points), plan.density(points)]).tolist()
+    )
 
 
 def write_controller(system: System, controller: Controller, path: Path) -> None:
-    """On a lattice if it is tabulated. Otherwise it is affine, and each action has a row of coefficients."""
+    """On a lattice if it is tabulated. If it is affine, each action has a row of coefficients."""
     states, actions = system.states, system.actions.names
-    if controller.regions:
+    if controller.law is laws.affine:
+        constant = controller(np.zeros((len(states), 1)))
+        terms = np.hstack([constant, controller(np.eye(len(states))) - constant]).tolist()
+        rows = [[name, *row] for name, row in zip(actions, terms, strict=True)]
+        _write_rows(path, ["action", "1", *states.names], rows)
+    elif controller.regions and len(states) <= len(_LOOKUP_POINTS):
         points = _covering(states, controller.regions, _LOOKUP_POINTS[len(states) - 1], is_snapped=True)
         _write_rows(path, [*states.names, *actions], np.vstack([points, controller(points)]).T.tolist())
-        return
-    constant = controller(np.zeros((len(states), 1)))
-    terms = np.hstack([constant, controller(np.eye(len(states))) - constant]).tolist()
-    _write_rows(
-        path, ["action", "1", *states.names], [[a, *row] for a, row in zip(actions, terms, strict=True)]
-    )
+    else:
+        raise ModelError("no table can hold this policy", Place(system.file), "export it to a .c file")
 
 
 def _write_rows(path: Path, header: list[str], rows: list[list[Any]]) -> None:
@@ -59,7 +64,7 @@ def _covering(states: States, regions: Sequence[np.ndarray], count: int, is_snap
     A state that keeps to evenly spaced values is listed at each of them.
     """
     axes = []
-    for k, own in enumerate(states.lattices):
+    for k, own in enumerate(states.lattices[: len(regions[0])]):
         period = states.high[k] - states.low[k] if states.walls[k] == walls.PERIODIC else np.inf
         values = np.empty(0)
         for region in reversed(regions):
@@ -74,6 +79,7 @@ def _covering(states: States, regions: Sequence[np.ndarray], count: int, is_snap
         values = np.append(
             values, [x for x in ends if period < np.inf or not values.min() <= x <= values.max()]
         )
+        values = np.rint(values) if states.is_whole[k] else values
         axes.append(np.unique(own.nearest(values) if own and is_snapped else values))
     return lattice(axes)
 

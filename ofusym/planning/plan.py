@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,17 +11,20 @@ import numpy as np
 from ofusym.errors import ModelError, Place
 from ofusym.figures import Figure
 from ofusym.planning import output
-from ofusym.planning.interface import Optimum, Outcome
+from ofusym.planning.interface import Optimum, Outcome, declared
+from ofusym.planning.pilot import Pilot
 from ofusym.results import ByName, counted
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
+
+_METHODS = {"riccati": "the Riccati equation", "predictive": "predictive control", "grid": "a grid"}
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     """The best long-run reward per unit time, and the policy that earns it.
 
-    `policy`, `bias` and `density` take one state, in the order of declaration, or one state a row.
+    `policy`, `bias` and `density` take one state, or one a row: those that are seen, then the hidden ones.
     """
 
     gain: float
@@ -35,10 +39,11 @@ class Plan:
     box: ByName[tuple[float, float]]
     nodes: tuple[int, ...] | None  # along each axis of the grid
     system: System = field(repr=False)
+    inputs: np.ndarray = field(repr=False)  # at which the gain is taken
     _optimum: Optimum | None = field(repr=False)
 
     @classmethod
-    def of(cls, found: Outcome, system: System, method: str, equation: str) -> "Plan":
+    def of(cls, found: Outcome, system: System, method: str, equation: str, start: np.ndarray) -> "Plan":
         low, high = found.bounds or (found.gain - found.error, found.gain + found.error)
         return cls(
             gain=found.gain,
@@ -50,9 +55,16 @@ class Plan:
             warnings=found.warnings,
             method=method,
             equation=equation,
-            box=ByName(zip(system.states.names, map(tuple, found.box.tolist()), strict=True)),
+            box=ByName(
+                zip(
+                    system.states.names[: system.states.inputs.start],
+                    map(tuple, found.box.tolist()),
+                    strict=False,
+                )
+            ),
             nodes=found.nodes,
             system=system,
+            inputs=start[system.states.inputs],
             _optimum=found.optimum,
         )
 
@@ -66,12 +78,28 @@ class Plan:
     def controller(self) -> Controller:
         return self._found.controller
 
-    def policy(self, state: Any) -> np.ndarray:
-        """The optimal action, or one a row."""
-        actions = self.controller(states := self._columns(state))
+    @property
+    def declared(self) -> Controller:
+        """The policy on all the states, which need only serve the inputs' declared values."""
+        return declared(self._found)
+
+    def policy(self, state: Any, inputs: Any = None) -> np.ndarray:
+        """The optimal action, or one a row. The inputs are by default those that were declared."""
+        law = self.declared if inputs is None else getattr(self.controller, "policy", self.controller)
+        actions = law(states := self._columns(state, inputs))
         if self.system.constraints:
             self.system.constraints.require_allowed(states, actions)
         return actions.T if np.ndim(state) == 2 else actions[:, 0]
+
+    def start(self) -> Callable[..., np.ndarray]:
+        """For one run: a function from an observation and any inputs to the action. It holds the filter."""
+        controller, pilot = self.controller.started(), Pilot(self.system)
+
+        def act(observation: Any, inputs: Any = None) -> np.ndarray:
+            shown = pilot.visible("observation", observation, self.inputs if inputs is None else inputs)
+            return pilot.action(controller, shown, moves_on=True)
+
+        return act
 
     def bias(self, state: Any) -> Any:
         """The total extra reward from starting here; its stationary mean is zero."""
@@ -88,22 +116,19 @@ class Plan:
         if self.equation != "jump":
             raise ModelError("action gaps need the jump equation", cure='solve with equation="jump"')
         states, actions = doubles(states), doubles(actions)
-        has_rows = states.ndim == 2 and len(states) == len(self.box)
+        has_rows = states.ndim == 2 and len(states) == len(self.system.states)
         if not has_rows or actions.shape != (len(self.system.actions), states.shape[1]):
             message = "states and actions need one row for each variable and one column for each point"
             raise ModelError(message)
         return self._found.gaps(states, actions)
 
-    def _columns(self, state: Any) -> np.ndarray:
-        names = self.system.states.names
-        cure = f"pass [{', '.join(names[:8])}{', ...' if names[8:] else ''}], or an array of such rows"
-        try:
-            rows = np.array(state, dtype=float, ndmin=2)
-        except (TypeError, ValueError):
-            raise ModelError("a state must be made of numbers", cure=cure) from None
-        if rows.ndim > 2 or rows.shape[1] != len(names) or not np.isfinite(rows).all():
-            raise ModelError(f"a state of this model is {counted(len(names), 'finite number')}", cure=cure)
-        return doubles(rows.T)
+    def _columns(self, state: Any, inputs: Any = None) -> np.ndarray:
+        names, first = self.system.states.names, self.system.states.inputs.start
+        states = _rows("a state", state, names[:first])
+        given = self.inputs[None] if inputs is None else _rows("a row of inputs", inputs, names[first:])
+        if len(given) not in (1, len(states)):
+            raise ModelError(f"there are {len(states)} states, and {len(given)} rows of inputs")
+        return doubles(np.hstack([states, np.broadcast_to(given, (len(states), given.shape[1]))]).T)
 
     def draw(self, figure: Figure) -> None:
         """Plot the policy, the bias and the density of a model with one or two states."""
@@ -113,9 +138,12 @@ class Plan:
     def __str__(self) -> str:
         digits = 4
         if 0 < self.error < math.inf and math.isfinite(self.gain) and self.gain:
-            digits = int(np.clip(math.log10(abs(self.gain) / self.error) + 2, 2, 12))
+            digits = int(
+                np.clip(math.log10(abs(self.gain) / self.error) + 2, 2 + 2 * self.system.is_filtered, 12)
+            )
         error = f" ± {self.error:.1e}" if self.error < math.inf else ""
-        how = f"a grid of {' x '.join(map(str, self.nodes))} nodes" if self.nodes else "the Riccati equation"
+        how = f"a grid of {' x '.join(map(str, self.nodes))} nodes" if self.nodes else _METHODS[self.method]
+        how += ", behind a filter" if self.system.is_filtered else ""
         lines = [f"gain    {self.gain:.{digits}g}{error}"]
         if self.error < math.inf:
             lines.append("bounds  " + " to ".join(f"{end:.{digits}g}" for end in self.bounds))
@@ -130,7 +158,18 @@ class Plan:
         return f"<pre>{html.escape(str(self))}</pre>"
 
 
+def _rows(what: str, given: Any, names: tuple[str, ...]) -> np.ndarray:
+    cure = f"pass [{', '.join(names[:8])}{', ...' if names[8:] else ''}], or an array of such rows"
+    try:
+        rows = np.array(given, dtype=float, ndmin=2)
+    except (TypeError, ValueError):
+        raise ModelError(f"{what} must be made of numbers", cure=cure) from None
+    if rows.ndim > 2 or rows.shape[1] != len(names) or not np.isfinite(rows).all():
+        raise ModelError(f"{what} of this model is {counted(len(names), 'finite number')}", cure=cure)
+    return rows
+
+
 def require_drawable(system: System) -> None:
-    if len(system.states) > 2:
-        message = f"a plan can be plotted for one or two states, and this model has {len(system.states)}"
+    if (count := system.states.inputs.start) > 2:
+        message = f"a plan can be plotted for one or two states, and this model has {count}"
         raise ModelError(message, Place(system.file), "write the policy to a CSV file with --out")

@@ -34,6 +34,7 @@ class System:
     _find_linear_quadratic_form: Callable[[], Code | None]
     _find_ramped: Callable[[], "System | None"]
     _find_filter: Callable[[bool], Filter]
+    _pin: Callable[[np.ndarray, list[int]], "System"]
     constraints: Constraints | None = None
     sensors: tuple[str, ...] = ()
     formula: Formula | None = None  # the model's own policy, if it has to wait for the sensors
@@ -68,6 +69,23 @@ class System:
     def free_run(self) -> Filter:
         """One with no noise, which the readings correct only in its unknown starts."""
         return self._find_filter(True)
+
+    @cached_property
+    def is_held(self) -> np.ndarray:
+        """For each state, whether plans take it to stay as it is: an input, or a hidden one with no drift."""
+        states, code = self.states, self.equations
+        is_held = np.arange(len(states)) >= states.hidden.start
+        if states.hidden:
+            for group in ("states", "actions", "parameters"):
+                is_held &= ~code.mentions("drift", group).any(axis=1)
+            is_held &= (
+                code.value("drift", states.start, np.zeros(len(self.actions)), self.parameters.low) == 0
+            )
+        return is_held
+
+    def pinned(self, start: np.ndarray) -> "System":
+        """With the held states as constants and the others all seen, from this start."""
+        return self._pin(start, np.flatnonzero(self.is_held).tolist())
 
     def start(self, theta: np.ndarray, draws: Any = 0.0, states: np.ndarray | None = None) -> np.ndarray:
         """The first state, from a standard normal draw for each entry. `states` gives the known ones."""
@@ -114,12 +132,20 @@ class System:
         return self._find_linear_quadratic_form()
 
     @cached_property
-    def is_linear_quadratic(self) -> bool:
-        """Of that form, with no bound on a state or on an action that is used."""
-        is_bounded = np.isfinite([self.actions.low, self.actions.high]).any(axis=0)
+    def is_linear_quadratic_but_for_ranges(self) -> bool:
+        """Of that form, with no bound on a state that moves, and no finite set for an action that is used."""
+        states, is_finite = self.states, [choices is not None for choices in self.actions.choices]
+        is_free = np.isinf([states.low, states.high]).all(axis=0) & ~states.is_whole
         return (
-            bool(np.isinf([self.states.low, self.states.high])[:, : self.states.inputs.start].all())
-            and not (self.states.is_whole.any() or self.constraints)
-            and not (is_bounded.any() and (is_bounded & ~self.unused_actions).any())
+            bool((is_free | self.is_held).all())
+            and not self.constraints
+            and not (any(is_finite) and (is_finite & ~self.unused_actions).any())
             and self.linear_quadratic_form is not None
         )
+
+    @cached_property
+    def is_linear_quadratic(self) -> bool:
+        """And with no bound on an action that is used."""
+        is_bounded = np.isfinite([self.actions.low, self.actions.high]).any(axis=0)
+        is_limited = is_bounded.any() and (is_bounded & ~self.unused_actions).any()
+        return not is_limited and self.is_linear_quadratic_but_for_ranges

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ofusym.runtime.system import System
+
 
 @dataclass(frozen=True, eq=False)
 class Replay:
@@ -27,6 +29,10 @@ class Replay:
         for i in np.flatnonzero(self.is_interpolated):
             values[i] = np.interp(times - slack, self.times, self.values[i])
         return values
+
+    def cover(self, system: System) -> dict[int, tuple[float, float]]:
+        """The extremes of each input, by its place among the states."""
+        return {k: (row.min(), row.max()) for k, row in zip(system.states.inputs, self.values, strict=True)}
 
     def notes(self, horizon: float) -> tuple[str, ...]:
         if horizon <= self.period * (1 + 1e-9):

@@ -95,7 +95,9 @@ class Unit:
             if isinstance(value, Struct):
                 code = self._initialiser(value)
             elif isinstance(value, np.ndarray | list):
-                code = self.data(value, name).code if len(value) else "0"
+                # Doubles may stand for a struct, which only the routine that is called with them reads.
+                declared = self.kind_of(struct.type.typeof(name))
+                code = self.data(value, name).cast(declared).code if len(value) else "0"
             elif struct.type.typeof(name) == types.float64:
                 code = literal(float(value)).code
             else:

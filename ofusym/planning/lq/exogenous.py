@@ -38,11 +38,10 @@ class Exosystem:
         )
         return bool(is_in_modes and not self._spread.any())
 
-    @property
-    def second_moment(self) -> np.ndarray:
-        """The mean of w w' along a bounded run."""
-        parts = self._modes * (self._coordinates @ self._start)
-        return (parts.conj() @ self._is_steady @ parts.T).real
+    def second_moment(self, departures: np.ndarray) -> np.ndarray:
+        """The mean of w w' along bounded runs, whose starts scatter by a unit draw times each column."""
+        weights = self._coordinates @ np.column_stack([self._start, departures])
+        return (self._modes.conj() @ (self._is_steady * (weights.conj() @ weights.T)) @ self._modes.T).real
 
     def swing(self, form: np.ndarray) -> np.ndarray:
         """The quadratic form, of mean zero, that sums what is to come of w'(form)w beyond its mean."""

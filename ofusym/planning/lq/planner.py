@@ -8,13 +8,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ofusym.planning.interface import Outcome, Request
+from ofusym.planning.held import near_start, reference
+from ofusym.planning.interface import Outcome, Pinned, Request
 from ofusym.planning.lq.coefficients import Coefficients
 from ofusym.planning.lq.equations import NoOptimum
 from ofusym.planning.lq.reduction import reduce
 from ofusym.planning.lq.regulator import Regulator
 from ofusym.planning.lq.scaled import Scaled, Units, natural_units
-from ofusym.planning.lq.servo import Servo
+from ofusym.planning.lq.servo import Servo, Start
 from ofusym.planning.saved import read
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
@@ -23,12 +24,12 @@ from ofusym.runtime.tiles import Controller, doubles
 _NUDGE = 1e-7
 
 
-def _exact_optimum(system: System, coefficients: Coefficients, theta: np.ndarray) -> Servo:
+def _exact_optimum(system: System, coefficients: Coefficients, theta: np.ndarray, start: Start) -> Servo:
     """Compiles nothing for the model. Raises NoOptimum, saying why, if there is no optimal policy."""
     vector = coefficients.interpreted(theta)
     try:
         model = Scaled.of(coefficients.of_step(vector), _units_of(coefficients, vector), coefficients.eps)
-        servo = Servo(system, model, is_quick=False)
+        servo = Servo(system, model, is_quick=False, start=start)
         if math.isfinite(servo.gain + servo.error):
             return servo
     except NoOptimum:
@@ -73,12 +74,15 @@ class RiccatiSolution:
 class RiccatiPlanner:
     method = "riccati"
 
-    def __init__(self, system: System, equation: str) -> None:
-        self._system, self._coefficients = system, Coefficients(system, equation)
+    def __init__(self, system: System, equation: str, cover: Pinned) -> None:
+        self._system, self._coefficients, self._cover = system, Coefficients(system, equation), cover
+        self._start = Start(reference(system, cover), np.zeros(len(system.states)))
 
     def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
+        system, mean = self._system, reference(self._system, self._cover, theta)
+        start = Start(mean, system.equations.value("start_noise", mean, np.zeros(len(system.actions)), theta))
         try:
-            servo = _exact_optimum(self._system, self._coefficients, theta)
+            servo = _exact_optimum(system, self._coefficients, theta, start)
             box, error = servo.box, servo.error
         except np.linalg.LinAlgError as failure:
             states = self._system.states
@@ -86,15 +90,24 @@ class RiccatiPlanner:
         for axis, ends in request.pinned.items():
             box[axis] = ends
         reason = "the Riccati equation is too ill-conditioned for this tolerance"
-        return Outcome(
+        found = Outcome(
             servo.gain, error, None if servo.is_within(request.tol) else reason, box, optimum=servo
         )
+        return found._replace(warnings=near_start(system) if servo.depends_on_wandering else ())
+
+    @cached_property
+    def _generic_theta(self) -> np.ndarray:
+        """One with nothing special about it, as the centre of [-2, 2] has."""
+        box = self._system.parameters
+        return np.random.default_rng(0).uniform(box.low, box.high)
 
     @cached_property
     def _generic(self) -> np.ndarray:
-        """The coefficients at a theta with nothing special about it, as the centre of [-2, 2] has."""
-        box = self._system.parameters
-        return self._coefficients(np.random.default_rng(0).uniform(box.low, box.high))[0]
+        return self._coefficients(self._generic_theta)[0]
+
+    @property
+    def has_optima(self) -> bool:
+        return self.solve(self._generic_theta) is not None
 
     @cached_property
     def _units(self) -> Units:
@@ -137,12 +150,14 @@ class RiccatiPlanner:
         )
 
     def _reduced(self, theta: np.ndarray) -> RiccatiSolution:
-        servo = self._servo(theta)
+        servo = self.servo(theta)
         _ = servo.covariance
         return RiccatiSolution(theta, servo.gain, servo, partial(self._differences, theta, servo.gain))
 
-    def _servo(self, theta: np.ndarray) -> Servo:
-        return Servo(self._system, self._scaled(self._coefficients(theta)[0]), is_quick=True)
+    def servo(self, theta: np.ndarray) -> Servo:
+        return Servo(
+            self._system, self._scaled(self._coefficients(theta)[0]), is_quick=True, start=self._start
+        )
 
     def _differences(self, theta: np.ndarray, gain: float) -> np.ndarray:
         """The reduction's subspaces turn with theta, which the envelope theorem would miss."""
@@ -150,7 +165,7 @@ class RiccatiPlanner:
         steps = _NUDGE * (box.high - box.low) * np.where(2 * theta < box.low + box.high, 1, -1)
         for index, move in enumerate(np.diag(steps)):
             with suppress(ValueError):
-                slopes[index] = (self._servo(theta + move).gain - gain) / steps[index]
+                slopes[index] = (self.servo(theta + move).gain - gain) / steps[index]
         return slopes
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> RiccatiSolution:

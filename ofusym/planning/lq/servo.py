@@ -4,6 +4,7 @@ In the terms of `tracking`, the gain is minus tr(P SS'), less the mean cost of t
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,27 +22,43 @@ from ofusym.runtime.tiles import Controller
 _ROUNDING = 1e-13  # of the terms of a sum: some hundreds of their last bits
 
 
+class Start(NamedTuple):
+    mean: np.ndarray
+    deviation: np.ndarray
+
+
 class Servo:
     """Raises NoOptimum if no policy is best with a finite gain, and other ValueErrors if rounding wins."""
 
-    def __init__(self, system: System, model: Scaled, is_quick: bool) -> None:
+    def __init__(self, system: System, model: Scaled, is_quick: bool, start: Start) -> None:
         self._system, self._model, self._reduction = system, model, reduce(model)
         self._units = model.units.variables[: len(model.drift), None]
-        self._start = system.states.start / self._units[:, 0]
+        self._start = start.mean / self._units[:, 0]
         self._solution, self._multiplier, self._dynamics, self._to_e, self._to_w, self._lift, self._steady = (
             track(model, self._reduction, self._start, is_quick)
         )
         self._noise = self._to_e[:, :-1] @ model.spread @ self._to_e[:, :-1].T
         self._steady_cost = self._steady.T @ model.cost @ self._steady
-        self._exosystem = self._followed_from_start()
+        # What a held state's wandering costs on the way is counted, but not where it might lead.
+        is_moving = ~system.is_held
+        self._exosystem = self._followed_from_start(model.spread * np.outer(is_moving, is_moving))
         if not self._exosystem.is_bounded:
             raise NoOptimum(self._why_unbounded())
-        self._moment = self._exosystem.second_moment
+        departures = self._to_w[:, :-1] * (start.deviation / self._units[:, 0])
+        self._moment = self._exosystem.second_moment(departures)
         self._noise_cost = float(np.vdot(self._solution.curvature, self._noise))
         self.gain = 0.0 - self._noise_cost - float(np.vdot(self._steady_cost, self._moment))
 
-    def _followed_from_start(self) -> Exosystem:
-        rows, noise = self._to_w[:, :-1], self._model.spread
+    @property
+    def depends_on_wandering(self) -> bool:
+        """Whether the steady cost changes as the held states wander."""
+        rows, sizes = self._to_w[:, :-1] * self._system.is_held, np.abs(self._steady)
+        change = rows @ self._model.spread @ rows.T
+        terms = np.vdot(sizes.T @ np.abs(self._model.cost) @ sizes, np.abs(change))
+        return bool(abs(np.vdot(self._steady_cost, change)) > NEGLIGIBLE * terms)
+
+    def _followed_from_start(self, noise: np.ndarray) -> Exosystem:
+        rows = self._to_w[:, :-1]
         spread = rows @ noise @ rows.T
         # Noise may cancel, as in a conserved total, or leak in through the rounding of W.
         leak = self._reduction.precision.of_size(1).floor
@@ -83,16 +100,44 @@ class Servo:
         return float(4 * np.vdot(slopes, noise) + 2 * eps * np.vdot(p @ noise, noise @ p))
 
     @cached_property
-    def controller(self) -> Controller:
-        """An action that occurs nowhere in the model is left at its allowed value nearest to zero."""
+    def feedback(self) -> np.ndarray:
+        """The actions from (x, 1). One that occurs nowhere is left at its allowed value nearest to zero."""
         n, actions, system = len(self._start), self._system.actions, self._system
         rows = self._model.units.variables[n:, None] * self._law[n:-1]
-        rows = np.column_stack([rows[:, -1], rows[:, :-1] / self._units.T])
+        rows[:, :-1] /= self._units.T
         for index in np.flatnonzero(system.unused_actions):
             choices, rows[index] = actions.choices[index], 0
             nearest = np.clip(0, actions.low[index], actions.high[index])
-            rows[index, 0] = nearest if choices is None else choices[np.abs(choices).argmin()]
+            rows[index, -1] = nearest if choices is None else choices[np.abs(choices).argmin()]
+        return rows
+
+    @cached_property
+    def controller(self) -> Controller:
+        n, rows = len(self._start), np.roll(self.feedback, 1, axis=1)
         return Controller(laws.affine, np.concatenate([[n, len(rows)], np.zeros(n), rows.ravel()]), len(rows))
+
+    @property
+    def step(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """In the model's units: the next mean from (x, 1) and from the actions, and a departure's cost."""
+        n, model = len(self._start), self._model
+        moves = model.eps * self._units * model.drift / np.append(model.units.variables, 1)
+        actions = model.units.variables[n:]
+        own = np.delete(moves, np.s_[n:-1], axis=1) + np.eye(n, n + 1)
+        return own, moves[:, n:-1], self._solution.stiffness / np.outer(actions, actions)
+
+    @property
+    def noise(self) -> np.ndarray:
+        """The covariance of a step, in the model's units."""
+        return self._model.eps * self._model.spread * self._units * self._units.T
+
+    @property
+    def action_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The long-run mean and standard deviation of each action."""
+        n, moment = len(self._start), self._moment
+        steady, lift, units = self._steady[n:-1], self._lift[n:-1], self._model.units.variables[n:]
+        mean = steady @ moment[:, -1] / np.sqrt(moment[-1, -1])
+        squares = (steady @ moment * steady).sum(axis=1) + (lift @ self.covariance * lift).sum(axis=1)
+        return units * mean, units * np.sqrt(np.maximum(squares - mean**2, 0))
 
     def _points(self, states: np.ndarray) -> np.ndarray:
         return np.vstack([states / self._units, np.ones(states.shape[1])])

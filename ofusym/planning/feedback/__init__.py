@@ -1,0 +1,1 @@
+"""Output feedback: the policy of the fully observed model, played on the estimate of a filter."""
