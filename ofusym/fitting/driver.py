@@ -1,6 +1,11 @@
 """`fit`: read the log, minimise L, draw the intervals, then test the residuals."""
 
-from collections.abc import Mapping
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,21 +14,27 @@ from ofusym import options
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError, Place
 from ofusym.estimation.diagnostics import misfit
-from ofusym.estimation.diagnostics.residuals import Residuals, residuals
+from ofusym.estimation.diagnostics.residuals import residuals
 from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.likelihood.channel import COUNT, LOSS
 from ofusym.figures import figure_file
-from ofusym.files import PathLike
+from ofusym.files import PathLike, replacing, require_distinct
 from ofusym.fitting.diagnostics import coarseness, identifiability, remarks
+from ofusym.fitting.filtered.bias import filter_faults
+from ofusym.fitting.diagnostics.suggestions import suggestions
+from ofusym.fitting.filtered import optimum as filtered
+from ofusym.fitting.filtered.smoothing import smoothed
 from ofusym.fitting.intervals.methods import quantify
-from ofusym.fitting.optimum import Fitted, best_fit
+from ofusym.fitting.optimum import NOISE_MARGIN, Fitted, best_fit
 from ofusym.fitting.plot import draw_fit
 from ofusym.fitting.report import Fit
+from ofusym.fitting.validation import predictions
 from ofusym.language import Model
 from ofusym.logs import read_log
 from ofusym.results import ByName
+from ofusym.runtime.system import System
 
-# Slight, so that a range for the noise that is far too generous does no harm.
-_NOISE_MARGIN = 1e-11
+CRITERIA = "likelihood", "simulation"
 
 
 def fit(
@@ -34,36 +45,85 @@ def fit(
     time_unit: str | None = None,
     delta: float = 0.05,
     plot: PathLike | None = None,
+    validate: Any = None,
+    criterion: str = "likelihood",
+    out: PathLike | None = None,
 ) -> Fit:
-    """Estimate the parameters by maximum likelihood, each with an interval of level 1 - delta.
+    """Estimate the parameters, each with an interval of level 1 - delta.
 
     `log` is a CSV file, a data frame or a mapping of columns. `time` names its time column,
     `column` maps the model's names to its own, and `time_unit` is needed when the times are dates.
+    The "simulation" `criterion` minimises the error of a free run. `validate` is another log to predict,
+    and `out` a CSV file for the smoothed hidden states.
     """
-    model.refuse("fit", "hidden", "sensor", "input")
     delta, system = options.positive("delta", delta, below=1), compile_model(model)
-    is_fitted = identifiability.in_dynamics(system)
-    if not is_fitted.any():
-        cure = "declare what is unknown, and use it in an equation: param k in [0, 10]"
-        raise ModelError("no equation has a parameter to fit", Place(system.file), cure)
-    with figure_file(plot) as figure:
-        data = read_log(system, log, time, column, time_unit)
-        fitted = best_fit(Likelihood(system, noise_margin=_NOISE_MARGIN), data)
-        result, equations = _report(fitted, delta, is_fitted)
+    options.one_of("criterion", criterion, CRITERIA)
+    is_fitted = _require_parameters(system, criterion)
+    if out is not None and not system.states.hidden:
+        raise ModelError("the model has no hidden state to write", Place(system.file), "leave out --out")
+    for given in (log, validate):
+        require_distinct(
+            log=given if isinstance(given, str | os.PathLike) else None, output=out, picture=plot
+        )
+    read = partial(read_log, system, time=time, column=column, time_unit=time_unit)
+    with figure_file(plot) as figure, nullcontext() if out is None else replacing(out) as table:
+        data = read(log, as_series=criterion == "simulation")
+        other = None if validate is None else read(validate, as_series=True)
+        if criterion == "simulation" or system.is_filtered:
+            fitted = filtered.best_fit(
+                filtered.likelihood_for(system, criterion == "simulation"), data, is_fitted
+            )
+        else:
+            fitted = best_fit(Likelihood(system, noise_margin=NOISE_MARGIN), data)
+        result, fitted, theta = _report(model, fitted, delta, is_fitted)
+        predicted = predictions(system, other, theta) if other else []
+        if other:
+            notes = (f"in the log for validation, {warning}" for warning in other.warnings)
+            errors = ByName({own.name: own.errors for own in predicted})
+            result = replace(result, validation=errors, warnings=(*result.warnings, *notes))
+        states = (
+            smoothed(system, fitted.log, theta, delta) if system.states.hidden and (figure or table) else None
+        )
+        if table and states:
+            states.write(table)
         if figure:
-            draw_fit(figure, system, fitted.log.records, result, equations)
+            draw_fit(figure, system, fitted, result, states, predicted)
     return result
 
 
-def _report(fitted: Fitted, delta: float, is_fitted: np.ndarray) -> tuple[Fit, list[Residuals]]:
+def _require_parameters(system: System, criterion: str) -> np.ndarray:
+    """Those that the criterion depends on."""
+    noises = ("noise", "reading_noise", "start_noise") if criterion == "likelihood" else ()
+    is_fitted = system.parameters_in("drift", "reading", "start", *noises)
+    if not is_fitted.any():
+        cure = "declare what is unknown, and use it in an equation: param k in [0, 10]"
+        outside = "" if noises else " outside its noise"
+        raise ModelError(f"no equation has a parameter to fit{outside}", Place(system.file), cure)
+    if system.visible.inputs.start == 0:
+        cure = "add a line such as: sensor y ~ normal(x, 0.1)"
+        raise ModelError("the model has no sensor, and no state that is seen", Place(system.file), cure)
+    return is_fitted
+
+
+def _report(
+    model: Model, fitted: Fitted, delta: float, is_fitted: np.ndarray
+) -> tuple[Fit, Fitted, np.ndarray]:
+    """Also the fit after any better point that the intervals met, and theta, with no NaN."""
     log, optimum, equations = fitted
-    likelihood, theta = optimum.loss.likelihood, optimum.best.theta
-    optimum, ends, methods, rise = quantify(optimum, log.records.size, delta, is_fitted)
-    if optimum.best.theta is not theta:
+    likelihood, before = optimum.loss.likelihood, optimum.best.theta
+    system, is_free_run = likelihood.system, bool(likelihood.innovations and likelihood.steps.is_free)
+    size = sum(own.count for own in equations) if likelihood.innovations else log.records.size
+    optimum, ends, methods, rise = quantify(optimum, size, delta, is_fitted)
+    if optimum.best.theta is not before:
         equations = residuals(likelihood, log.records, optimum.best.theta)
+    fitted = scored = Fitted(log, optimum, equations)
+    theta, low, high = (_to_bounds(likelihood, values) for values in (optimum.best.theta, *ends.T))
+    is_estimated = is_fitted | system.parameters_in("noise", "reading_noise", "start_noise")
+    if is_free_run:
+        scored = filtered.with_noise_fitted(fitted, is_estimated & ~is_fitted)
+        theta = _to_bounds(scored.optimum.loss.likelihood, scored.optimum.best.theta)
     converged = optimum.best.converged and optimum.is_settled
-    faults = [*misfit.faults(likelihood, log.records, equations), *identifiability.beyond_range(optimum)]
-    faults += coarseness.too_coarse(optimum, log.records)
+    faults = list(_faults(fitted, is_free_run))
     if rise == np.inf:
         faults.append("the log is too short to estimate the noise")
     if not converged:
@@ -71,30 +131,55 @@ def _report(fitted: Fitted, delta: float, is_fitted: np.ndarray) -> tuple[Fit, l
     warnings = (
         *log.warnings,
         *(f"the intervals are not valid, because {fault}" for fault in faults),
+        *(suggestions(model, system, log.records, equations) if faults and not is_free_run else ()),
         *remarks.remarks(likelihood, log, equations),
         *identifiability.on_bounds(optimum, is_fitted),
-        *identifiability.left_open(optimum, ends, is_fitted),
+        *identifiability.left_open(optimum, high - low, is_fitted),
         *identifiability.rivals(optimum, rise),
-        *identifiability.unused(likelihood.system, is_fitted),
+        *identifiability.unused(system, is_estimated),
     )
-    names = likelihood.system.parameters.names
-    estimate, low, high = (_to_bounds(likelihood, values) for values in (optimum.best.theta, *ends.T))
+    names = system.parameters.names
     result = Fit(
-        estimate=ByName(zip(names, np.where(is_fitted, estimate, np.nan).tolist(), strict=True)),
+        estimate=ByName(zip(names, np.where(is_estimated, theta, np.nan).tolist(), strict=True)),
         interval=ByName(zip(names, zip(low.tolist(), high.tolist(), strict=True), strict=True)),
         method=ByName(zip(names, methods, strict=True)),
         intervals_valid=not faults,
         delta=delta,
+        criterion=CRITERIA[is_free_run],
+        log_likelihood=_log_likelihood(scored),
         converged=converged,
         transitions=log.records.size,
         dropped=log.dropped,
         residuals=ByName({equation.name: remarks.summary(equation) for equation in equations}),
+        validation=None,
         warnings=warnings,
     )
-    return result, equations
+    return result, fitted, theta
 
 
-def _to_bounds(likelihood: Likelihood, theta: np.ndarray) -> np.ndarray:
-    """The search keeps parameters of the noise a hair inside their ranges."""
-    box = likelihood.system.parameters
-    return np.where(theta <= likelihood.low, box.low, np.where(theta >= likelihood.high, box.high, theta))
+def _faults(fitted: Fitted, is_free_run: bool) -> Iterator[str]:
+    log, optimum, equations = fitted
+    likelihood = optimum.loss.likelihood
+    misfits = list(misfit.faults(likelihood, log.records, equations))
+    if is_free_run and misfits:
+        misfits = ["the errors of the free run are not independent noise, as they seldom are in a real plant"]
+    yield from misfits
+    yield from identifiability.beyond_range(optimum)
+    if not is_free_run:
+        yield from (filter_faults if likelihood.innovations else coarseness.too_coarse)(optimum, log.records)
+
+
+def _log_likelihood(fitted: Fitted) -> float:
+    """With the constants that the loss leaves out."""
+    _, optimum, equations = fitted
+    if optimum.loss.likelihood.innovations:
+        terms = optimum.loss.sums(optimum.best.theta[None], slopes=False)[0, COUNT]
+        return float(-optimum.best.at.loss - 0.5 * math.log(2 * math.pi) * terms)
+    loss = optimum.best.at.loss - optimum.weights[1:] @ optimum.exact_sums[:, LOSS]
+    return -float(loss) - sum(own.left_out for own in equations)
+
+
+def _to_bounds(likelihood: Likelihood, values: np.ndarray) -> np.ndarray:
+    """From the likelihood's coordinates, in which the levels of noise keep a hair inside their ranges."""
+    box, theta = likelihood.system.parameters, likelihood.coordinates.theta(values)
+    return np.where(values <= likelihood.low, box.low, np.where(values >= likelihood.high, box.high, theta))

@@ -12,17 +12,16 @@ from ofusym.estimation.likelihood.channel import COUNT
 from ofusym.estimation.optimise.reweighting import Optimum, find_optimum
 from ofusym.estimation.optimise.search import THOROUGH, spread_over
 from ofusym.estimation.shear import shear_for
-from ofusym.fitting.diagnostics.false_readings import DEVIATIONS, unbelievable, with_sequels
+from ofusym.fitting.diagnostics.false_readings import MOST_SCREENINGS, named, unbelievable, with_sequels
 from ofusym.logs import Log
 from ofusym.results import counted
 
+# Slight, so that a range for the noise that is far too generous does no harm.
+NOISE_MARGIN = 1e-11
 _TRIED_POINTS = 32
 # A noise-free equation that holds exactly is taken to fix its parameters to this share of their
 # ranges. Any finer, and rounding would swamp the directions that it leaves open.
 _RESOLUTION = 1e-6
-# Gross false readings hide lesser ones, which show once the first are gone.
-_MOST_SCREENINGS = 4
-_NAMED_ROWS = 20
 # In a curved valley, a shear suits only the fit that it was made at.
 _MOST_SHEARINGS = 5
 
@@ -36,7 +35,7 @@ class Fitted(NamedTuple):
 def best_fit(likelihood: Likelihood, log: Log) -> Fitted:
     whole = fitted = _fitted(likelihood, log, (likelihood.low + likelihood.high) / 2)
     log, equations, suspects = whole.log, whole.equations, np.empty(0, int)
-    for _ in range(_MOST_SCREENINGS):
+    for _ in range(MOST_SCREENINGS):
         before, suspects = suspects, unbelievable(log, equations, not likelihood.is_in_noise.any())
         if np.array_equal(before, suspects):
             break
@@ -45,11 +44,7 @@ def best_fit(likelihood: Likelihood, log: Log) -> Fitted:
         is_lost = with_sequels(log, suspects)
         # A transition is named by the row that it ends on, which holds the reading.
         firsts = np.flatnonzero(is_lost & ~np.append(False, is_lost[:-1]))
-        rows = ", ".join(log.origin.row(int(log.rows[index]) + 1) for index in firsts[:_NAMED_ROWS])
-        if len(firsts) > _NAMED_ROWS:
-            rows += ", and more"
-        reason = f"at {counted(len(firsts), 'reading')} over {DEVIATIONS:g} deviations out"
-        reason += f", taken to be false: {rows}"
+        reason = f"at {named(log, log.rows[firsts] + 1)}"
         fitted = _fitted(likelihood, _without(log, is_lost, reason), fitted.optimum.best.theta)
         equations = residuals(likelihood, log.records, fitted.optimum.best.theta)
     return fitted

@@ -1,4 +1,4 @@
-"""The picture of a fit: the residuals of the first few equations, and each interval within its range."""
+"""The picture of a fit: some residuals, hidden states and free runs, and each interval within its range."""
 
 from typing import Any
 
@@ -7,30 +7,71 @@ import numpy as np
 from ofusym.estimation.diagnostics.misfit import autocorrelation
 from ofusym.estimation.diagnostics.residuals import Residuals
 from ofusym.figures import Figure
+from ofusym.fitting.filtered.smoothing import Smoothed
+from ofusym.fitting.optimum import Fitted
 from ofusym.fitting.report import Fit
+from ofusym.fitting.validation import Prediction
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 
-_EQUATIONS, _PARAMETERS, _POINTS, _LAGS = 4, 16, 4000, 20
+_PANELS, _PARAMETERS, _POINTS, _LAGS = 4, 16, 4000, 20
 
 
-def draw_fit(figure: Figure, system: System, records: Records, fit: Fit, equations: list[Residuals]) -> None:
-    equations, shown = equations[:_EQUATIONS], min(len(fit.estimate), _PARAMETERS)
-    heights = [2.2] * len(equations) + [0.6 + 0.25 * shown]
+def draw_fit(
+    figure: Figure,
+    system: System,
+    fitted: Fitted,
+    fit: Fit,
+    states: Smoothed | None,
+    predicted: list[Prediction],
+) -> None:
+    equations, shown = fitted.equations[:_PANELS], min(len(fit.estimate), _PARAMETERS)
+    hidden, predicted = range(len(states.names[:_PANELS]) if states else 0), predicted[:_PANELS]
+    heights = [2.2] * len(equations) + [1.8] * (len(hidden) + len(predicted)) + [0.6 + 0.25 * shown]
     figure.set_size_inches(11, sum(heights) + 0.4)
     grid = figure.add_gridspec(len(heights), 3, height_ratios=heights, width_ratios=(2, 2, 1))
     for row, residuals in enumerate(equations):
-        _draw_equation([figure.add_subplot(grid[row, k]) for k in range(3)], records, residuals)
-    _draw_intervals(figure.add_subplot(grid[-1, :]), system, fit, shown)
+        _draw_equation(
+            [figure.add_subplot(grid[row, k]) for k in range(3)], fitted.log.records, residuals, fit
+        )
+    wide = (figure.add_subplot(grid[row, :]) for row in range(len(equations), len(heights)))
+    for i in hidden:
+        assert states
+        _draw_hidden(next(wide), states, i, fit.delta)
+    for prediction in predicted:
+        _draw_validation(next(wide), prediction)
+    _draw_intervals(next(wide), system, fit, shown)
 
 
-def _draw_equation(axes: list[Any], records: Records, residuals: Residuals) -> None:
+def _thinned(columns: np.ndarray) -> np.ndarray:
+    return columns[:: 1 + len(columns) // _POINTS]
+
+
+def _draw_hidden(axis: Any, states: Smoothed, i: int, delta: float) -> None:
+    kept = _thinned(np.arange(states.means.shape[1]))
+    label = f"{100 * (1 - delta):g}% band"
+    axis.fill_between(kept, states.lows[i, kept], states.highs[i, kept], alpha=0.3, linewidth=0, label=label)
+    axis.plot(kept, states.means[i, kept], linewidth=0.7, label="smoothed")
+    axis.set(xlabel="row", ylabel=states.names[i])
+    axis.legend(fontsize="small")
+
+
+def _draw_validation(axis: Any, prediction: Prediction) -> None:
+    kept = _thinned(np.flatnonzero(~np.isnan(prediction.logged)))
+    axis.plot(kept, prediction.logged[kept], ".", markersize=2, label="logged")
+    axis.plot(kept, prediction.free_run[kept].clip(-1e300, 1e300), linewidth=0.7, label="free run")
+    axis.set(xlabel="row of the log for validation", ylabel=prediction.name)
+    axis.legend(fontsize="small")
+
+
+def _draw_equation(axes: list[Any], records: Records, residuals: Residuals, fit: Fit) -> None:
     path, scatter, bars = axes
-    size, scores = records.size, residuals.scores
-    kept = np.union1d(np.arange(0, size, -(-size // _POINTS)), [scores.argmin(), scores.argmax()])
+    read, scores = np.flatnonzero(~np.isnan(records.next_states[residuals.state])), residuals.scores
+    size, kept = max(1, len(read)), np.union1d(_thinned(read), [scores.argmin(), scores.argmax()])
     seen = records.next_states[residuals.state, kept]
     path.plot(kept, seen, ".", markersize=2, label="logged")
-    path.plot(kept, seen - residuals.errors[kept], linewidth=0.5, label="predicted one step ahead")
+    label = "predicted one step ahead" if fit.criterion == "likelihood" else "free run"
+    path.plot(kept, seen - residuals.errors[kept], linewidth=0.5, label=label)
     path.set(xlabel="transition", ylabel=residuals.name)
     path.legend(fontsize="small")
     scatter.axhspan(-1.96, 1.96, color="0.9")
@@ -38,7 +79,7 @@ def _draw_equation(axes: list[Any], records: Records, residuals: Residuals) -> N
     scatter.set(xlabel="transition", ylabel="residual / noise")
     lags = range(1, _LAGS + 1)
     bars.axhspan(-1.96 / np.sqrt(size), 1.96 / np.sqrt(size), color="0.9")
-    bars.bar(lags, np.nan_to_num(autocorrelation(scores, lags)))
+    bars.bar(lags, np.nan_to_num(autocorrelation(scores[read], lags)))
     bars.set(xlabel="lag", ylabel="correlation")
 
 

@@ -14,16 +14,27 @@ class ResidualSummary:
 
 
 @dataclass(frozen=True)
+class Errors:
+    """Root mean squares, in the reading's own unit."""
+
+    one_step: float
+    free_run: float
+
+
+@dataclass(frozen=True)
 class Fit:
     estimate: ByName[float]  # NaN for a parameter that is in no equation
     interval: ByName[tuple[float, float]]  # each on its own, at level 1 - delta
     method: ByName[str]  # of each interval: "wald", "profile", "scan" or "range"
     intervals_valid: bool
     delta: float
+    criterion: str
+    log_likelihood: float
     converged: bool
     transitions: int
     dropped: int
-    residuals: ByName[ResidualSummary]  # for each state whose equation was fitted
+    residuals: ByName[ResidualSummary]  # for each sensor, and each state whose equation was fitted
+    validation: ByName[Errors] | None
     warnings: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -32,7 +43,16 @@ class Fit:
         count = counted(self.transitions, "transition")
         count += f", {self.dropped:,} dropped" if self.dropped else ""
         count += "" if self.converged else ", not converged"
-        return f"{table(('parameter', 'estimate', level), rows)}\n\n{count}"
+        parts = [
+            table(("parameter", "estimate", level), rows),
+            f"{count}; log-likelihood {self.log_likelihood:.2f}",
+        ]
+        if self.validation:
+            errors = [
+                (name, f"{own.one_step:.4g}", f"{own.free_run:.4g}") for name, own in self.validation.items()
+            ]
+            parts.append(table(("validation", "one-step RMSE", "free-run RMSE"), errors))
+        return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
         warnings = "".join(f"<li>{html.escape(warning)}</li>" for warning in self.warnings)

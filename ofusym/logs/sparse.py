@@ -29,6 +29,13 @@ def completed(values: np.ndarray, times: np.ndarray, is_interpolated: bool) -> n
     return values[np.maximum.accumulate(np.where(is_written, np.arange(len(values)), is_written.argmax()))]
 
 
+def input_at(stamps: np.ndarray, times: np.ndarray, values: np.ndarray, is_interpolated: bool) -> np.ndarray:
+    """An input with stamps of its own; infinite before its first."""
+    slack = _SAME_ROUND * np.median(np.diff(stamps)) if len(stamps) > 1 else 0.0
+    last = times.searchsorted(stamps + slack, "right") - 1
+    return np.where(last < 0, np.inf, np.interp(stamps, times, values) if is_interpolated else values[last])
+
+
 def held(action: np.ndarray, is_same_run: np.ndarray) -> np.ndarray | None:
     """The action on every row, if it was written only when it changed. The last row of a run needs none."""
     if not np.isnan(action[:-1]).any():

@@ -37,6 +37,10 @@ class Timeline:
         elif sparse.is_scattered([self._values[name] for name in self._variables]):
             self._gather_readings()
         self._skip_empty_rows()
+        if allows_holes and TIME in self._values and not (has_time := np.isfinite(self._values[TIME])).all():
+            first = self._row(has_time.argmin())
+            self._warn(f"skipped {counted(int((~has_time).sum()), 'row')} with no time, first at {first}")
+            self._select(has_time)
         if len(self.rows) < 2:
             message = f"the log has {len(self.rows)} rows of data, and a transition needs two"
             raise ModelError(message, Place(self._origin.file))
@@ -135,6 +139,11 @@ class Timeline:
         if note not in self._columns.warnings:
             self._warn(note)
         found = sparse.at_stamps(series[first][0], series, self._system.actions.names)
+        box = self._system.states
+        for i in (i for i in box.inputs if len(series[box.names[i]][0])):
+            found[box.names[i]] = sparse.input_at(
+                series[first][0], *series[box.names[i]], box.is_interpolated[i]
+            )
         return {name: column[order] for name, column in found.items()}
 
     def _waits(self, scale: float | None) -> np.ndarray:

@@ -35,7 +35,7 @@ class FilterRows(Struct):
     slopes: int  # of the interpolated inputs through the step; 0 holds them
     duration: int
     theta: int
-    doubt: int  # a reading is skipped if this times its squared score is over 1
+    doubts: int  # for each reading: it is skipped if this times its squared score is over 1
     origins: int  # a centre and a spread for each unknown start; they count if `has_origins` is positive
     has_origins: int
     levels: int  # in a free run, the variance to assume for each reading
@@ -88,6 +88,7 @@ class Filter(NamedTuple):
     blind: np.ndarray  # for each reading, how many of a run's first go to settle the unknown starts
     is_scored: np.ndarray  # for each reading, whether the filter can be unsure of it
     is_exact: bool  # the model is linear in all that is uncertain
+    thresholds: np.ndarray  # the parameters that move a jump which no spread smooths
     work: int  # operations in a step
 
     @property

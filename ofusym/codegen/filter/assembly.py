@@ -52,6 +52,7 @@ def filter_of(model: Model, is_free: bool) -> Filter:
         blind=_blind(variables),
         is_scored=np.array([j >= variables.seen or j in variables.simulated for j in readings], bool),
         is_exact=all(variables.is_linear_in[i] for i in variables.uncertain),
+        thresholds=variables.thresholds(),
         work=tile.work,
     )
 
@@ -117,7 +118,7 @@ class _Tile:
         self.add("slopes", moves[actions:])
         self.add("duration", [variables.duration])
         self.add("theta", parameters)
-        self.add("doubt", [variables.doubt])
+        self.add("doubts", variables.doubts)
         self.add("origins", variables.origins)
         self.add("has_origins", [variables.has_origins])
         self.add("levels", variables.levels)

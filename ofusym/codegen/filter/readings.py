@@ -164,7 +164,7 @@ class Update:
         ]
         error, own = let(error), sheet.sum([*(pulls.get(k, 0) * slope for k, slope in slopes.items()), noise])
         total = sheet.sum([own, *(sight**2 for sight in sights)])
-        excess = let(variables.doubt * error**2 - total)
+        excess = let(variables.doubts[row] * error**2 - total)
         trust = let(fn.Where(excess, 0, is_read))
         weight = let(fn.Where(own - rounding, trust / own, 0))
         gains = {k: let(pull * weight) for k, pull in pulls.items()}

@@ -10,9 +10,10 @@ from ofusym.codegen.filter.estimate import Estimate, Layout
 from ofusym.codegen.filter.tangent import Tangent
 from ofusym.codegen.flow.closure import Averaged
 from ofusym.codegen.flow.moments import Moments
-from ofusym.codegen.quantities import mentioned
+from ofusym.codegen.quantities import mentioned, nodes
 from ofusym.errors import ModelError
 from ofusym.language import Model
+from ofusym.language import functions as fn
 from ofusym.language.calculus import Degree
 
 # Each step takes the cube of this in operations, and generating them takes about a minute here.
@@ -42,7 +43,8 @@ class Variables:
         self.origins, self.levels = sp.symbols(f"#origin:{2 * len(self.unknown)}"), ()
         if is_free:
             self.levels = sp.symbols(f"#level:{self.readings}")
-        self.duration, self.doubt, self.has_origins = sp.symbols("#duration #doubt #has_origins")
+        self.doubts = sp.symbols(f"#doubt:{self.readings}")
+        self.duration, self.has_origins = sp.symbols("#duration #has_origins")
         self.defaults = [sp.Symbol(f"{state.name} default") for state in states]
 
     def _find_uncertain(self) -> None:
@@ -107,6 +109,15 @@ class Variables:
             others += [slope for (_, k), slope in quantities[name].entries.items() if k in self.uncertain]
         is_plain = [x not in self.code.walls and max(map(Degree([x]), means)) <= 1 for x in symbols]
         return np.array(is_plain) & ~mentioned(others, symbols).any(axis=0)
+
+    def thresholds(self) -> np.ndarray:
+        quantities, is_noisy = self.code.quantities, Degree([self.symbols[i] for i in self.noisy])
+        written = (
+            entry for name in ("drift", "noise", "reading") for entry in quantities[name].entries.values()
+        )
+        margins = [node.args[0] for node in nodes(written) if isinstance(node, fn.Where | fn.Sign)]
+        sharp = [margin for margin in margins if not is_noisy(margin)]
+        return np.flatnonzero(mentioned(sharp, quantities.groups["parameters"]).any(axis=0))
 
     @cached_property
     def read_directly(self) -> dict[int, int]:

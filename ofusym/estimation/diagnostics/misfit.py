@@ -45,6 +45,11 @@ def autocorrelation(scores: np.ndarray, lags: Sequence[int]) -> np.ndarray:
     return np.array([scores[lag:] @ scores[:-lag] / total if total > 0 else math.nan for lag in lags])
 
 
+def least_correlation(count: int, equations: int) -> float:
+    """In time, for a fault in a log."""
+    return FOR_A_LOG.limit(_CORRELATION, len(_LAGS) * equations, max(1, count))
+
+
 def faults(
     likelihood: Likelihood, records: Records, equations: list[Residuals], standard: Standard = FOR_A_LOG
 ) -> Iterator[str]:
@@ -57,12 +62,13 @@ def faults(
     )
     inputs = (*likelihood.system.visible.names, *likelihood.system.actions.names)
     shapes = _shapes(records.table[: len(inputs)].take(rows, axis=1))
-    changes = _past_changes(records.actions, rows)
+    first = likelihood.system.visible.inputs.start  # the inputs, and then the actions
+    changes = _past_changes(records.table[first : len(inputs)], rows)
     each = standard._replace(chance=standard.chance / max(1, len(equations)))
     for residuals, used in zip(equations, uses, strict=True):
         if residuals.count and residuals.scores.any():
             fault = (
-                _delayed(residuals, rows, changes, likelihood.system.actions.names, each)
+                _delayed(residuals, rows, changes, inputs[first:], each)
                 or _correlated_in_time(residuals, each)
                 or _dependent(residuals, rows, shapes, inputs, each)
             )

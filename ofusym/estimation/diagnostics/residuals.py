@@ -19,6 +19,7 @@ from ofusym.runtime.walls import CLIPPED, FREE
 
 # Errors this small beside the steps themselves are the rounding of a log's digits.
 _ROUNDED = 1e-4
+_HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Residuals:
     stated_noise: float  # NaN if it varies, and 0 if the equation has none
     stray_noise: float  # the level that the steps show where the model has no noise, or 0
     errors: np.ndarray
+    left_out: float = 0.0  # of the negative log-likelihood, by a loss that keeps only what theta moves
 
 
 def residuals(
@@ -78,15 +80,22 @@ def _of_equation(
     system, durations, seen = likelihood.system, records.durations, records.next_states[state]
     name, stray = system.states.names[state], 0.0
     exact, deviations = np.flatnonzero(variances == 0), np.sqrt(variances, out=variances)
+    is_density = deviations > 0
+    if equation.wall == CLIPPED:
+        is_density &= (equation.low < seen) & (seen < equation.high)
+    left_out = _HALF_LOG_TWO_PI * np.count_nonzero(is_density)
+    if not likelihood.steps.has_unknown_noise:
+        left_out += np.log(deviations, out=np.zeros(len(seen)), where=is_density).sum()
     if equation.wall != FREE:
         rank(equation.address, seen, errors, deviations, ranks := np.full(len(seen), np.nan))
     if len(exact):
         moves = np.linalg.norm(seen - records.states[state]) * np.sqrt(len(exact) / len(seen))
         if np.linalg.norm(errors[exact]) > _ROUNDED * moves + 1e-14 * np.linalg.norm(seen[exact]):
             stray = float(np.sqrt(np.mean(errors[exact] ** 2 / durations[exact])))
+            left_out += (_HALF_LOG_TWO_PI + 0.5 + np.log(stray * np.sqrt(durations[exact]))).sum()
         if len(exact) == len(errors):
             scores = errors / (stray * np.sqrt(durations)) if stray else 0 * errors
-            return Residuals(name, state, scores, len(errors) if stray else 0, 0.0, stray, errors)
+            return Residuals(name, state, scores, len(errors) if stray else 0, 0.0, stray, errors, left_out)
         deviations[exact] = np.inf
     scores = np.divide(errors, deviations, out=deviations)
     if equation.wall == CLIPPED:
@@ -102,4 +111,4 @@ def _of_equation(
         # A reading exactly on a mirror, as rounding gives, is no outlier: its rank is kept from 0 and 1.
         tail = ndtr(-np.abs(scores[near]) * is_inside).clip(1e-15, 0.5 / len(scores))
         scores[near] = ndtri(np.clip(ranks[near], tail, 1 - tail))
-    return Residuals(name, state, scores, len(errors) - len(exact), stated[state], stray, errors)
+    return Residuals(name, state, scores, len(errors) - len(exact), stated[state], stray, errors, left_out)

@@ -41,7 +41,7 @@ class Settings(NamedTuple):
     )
     levels: np.ndarray = _NOTHING  # for a free run, the variance of each reading
     corrections: np.ndarray = _NOTHING  # for each record, what to add to the prediction's moments
-    doubt: float = 0.0  # a reading is skipped if this times its squared score is over 1
+    doubts: np.ndarray = _NOTHING  # for each reading: it is skipped if this times its squared score is over 1
     patience: int = PATIENCE
 
 
@@ -71,7 +71,7 @@ class Innovations:
     def _settle(self, settings: Settings) -> None:
         system, own, size = self._system, self.filter, len(self._system.parameters)
         self.settings, self._tile = settings, own.tile(np.zeros(size), system.eps)
-        self._tile[own.rows.doubt] = settings.doubt
+        self._tile[own.rows.doubts :][: len(settings.doubts)] = settings.doubts[:, None]
         self._tile[own.rows.levels :][: len(settings.levels)] = settings.levels[:, None]
         self._ones = np.ones(LANES)
         self.data: Any = Sweep(

@@ -1,5 +1,6 @@
 """L(theta), the negative log-likelihood of records, with its gradient and Gauss-Newton curvature."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -94,6 +95,14 @@ class Likelihood:
             size=len(members), members=members, batch=Batch.blank(), ones=np.ones(LANES)
         )
         self.address = self._channels.address
+
+    def with_settings(self, **changes: Any) -> "Likelihood":
+        """Of its filter."""
+        twin = copy.copy(self)
+        twin.steps = twin.innovations = self.steps.with_settings(**changes)
+        twin._densities = [twin.steps, *self._densities[1:]]
+        twin._link()
+        return twin
 
     def shear_as(self, shear: Shear | None) -> bool:
         """Whether it took on these coordinates, in which earlier sums mean nothing."""

@@ -54,12 +54,13 @@ def descend(
     tolerance: float,
     most_steps: int,
     at_start: Expansion | None = None,
+    reach: np.ndarray | float = np.inf,
 ) -> Minimum:
-    """Stop when a step promises less than `tolerance` in the objective's own units."""
+    """Stop when a step, which is at most `reach`, promises less than `tolerance` in the objective's units."""
     theta, at = start, at_start or objective(start)
-    width, damping = high - low, 0.0
+    width, damping = np.minimum(high - low, 2 * reach), 0.0
     for _ in range(most_steps if at.loss < np.inf else 0):
-        step = newton_step(at, low - theta, high - theta, damping)
+        step = newton_step(at, np.maximum(low - theta, -reach), np.minimum(high - theta, reach), damping)
         promised = -step @ at.gradient - float(at.rise(step))
         if not promised > tolerance:
             return Minimum(theta, at, True)

@@ -61,7 +61,7 @@ def minima(
     best = min(found, key=_height)
     points, values = _screened(rough, best, rng, effort)
     found += [loose.descend(rough, start) for start in _promising(rough, best, points, values, effort)]
-    basins = _distinct(found, noise)
+    basins = distinct(found, noise)
     if rough is not loss and effort is THOROUGH:
         basins = _verified(loss, basins, points[values < basins[0].at.loss + _BEHIND * noise], rng)
     elif rough is not loss:
@@ -69,7 +69,7 @@ def minima(
         is_first = [basin.is_near(found[0].theta, 0.1 + noise) for basin in basins]
         starts = [known[0] if first else basin.theta for basin, first in zip(basins, is_first, strict=True)]
         starts += [] if any(is_first) else [known[0]]
-        basins = _distinct([effort.descend(loss, start) for start in starts])
+        basins = distinct([effort.descend(loss, start) for start in starts])
     if loss.likelihood.is_kinked:
         basins[0] = _zoom(loss, basins[0], rng, effort)
     return basins
@@ -77,7 +77,7 @@ def minima(
 
 def polished(loss: Loss, starts: np.ndarray, rng: np.random.Generator) -> list[Minimum]:
     """The very bottoms of known basins, which a routine search only comes near. The best is first."""
-    basins = _distinct([THOROUGH._replace(tolerance=1e-4).descend(loss, start) for start in starts])
+    basins = distinct([THOROUGH._replace(tolerance=1e-4).descend(loss, start) for start in starts])
     if loss.likelihood.is_kinked:
         basins[0] = _zoom(loss, basins[0], rng, THOROUGH)
     return basins
@@ -87,7 +87,7 @@ def _height(minimum: Minimum) -> float:
     return minimum.at.loss
 
 
-def _distinct(found: list[Minimum], noise: float = 0.0) -> list[Minimum]:
+def distinct(found: list[Minimum], noise: float = 0.0) -> list[Minimum]:
     best, *others = sorted(found, key=_height)
     kept = [best]
     for other in others:
@@ -146,14 +146,14 @@ def _verified(
     whole = loss.sample.size
     if whole > 64 * SMALL_SAMPLE:
         part, loose = _part(loss, whole // 16, rng), THOROUGH._replace(tolerance=1e-3)
-        basins = _distinct([loose.descend(part, basin.theta) for basin in basins])
+        basins = distinct([loose.descend(part, basin.theta) for basin in basins])
     # Any less would drown in the rounding of the sum.
     tight = THOROUGH._replace(tolerance=max(THOROUGH.tolerance, 1e-14 * whole))
     found = [tight.descend(loss, basin.theta) for basin in basins]
     best = min(found, key=_height)
     if len(rivals) and not _is_one_valley(loss, best, rivals):
         found += [tight.descend(loss, start) for start in _raced(loss, best, rivals, rng)]
-    return _distinct(found)
+    return distinct(found)
 
 
 def _part(loss: Loss, size: int, rng: np.random.Generator) -> Loss:

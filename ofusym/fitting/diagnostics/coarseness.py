@@ -16,7 +16,7 @@ from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 
 # With a bias of so many standard errors, a 95% interval still covers in 93%.
-_MOST_BIAS = 0.4
+MOST_BIAS = 0.4
 # Half steps keep a quarter of the error, so their difference from a whole one shows three quarters.
 _UNSEEN = 4 / 3
 # Rows times the square of the states: the bias is a mean over rows, and a tenth of it is accuracy enough.
@@ -44,8 +44,8 @@ def too_coarse(optimum: Optimum, records: Records) -> Iterator[str]:
         slopes.append(likelihood.expansion(sums).gradient * records.size / max(1, table.size))
     covariance = Curvature.of(best.at, likelihood.high - likelihood.low).covariance
     biases = _UNSEEN * np.abs(covariance @ (slopes[1] - slopes[0])) / np.sqrt(covariance.diagonal())
-    if biases.max() > _MOST_BIAS:
-        names = listed([repr(system.parameters.names[j]) for j in np.flatnonzero(biases > _MOST_BIAS)])
+    if biases.max() > MOST_BIAS:
+        names = listed([repr(system.parameters.names[j]) for j in np.flatnonzero(biases > MOST_BIAS)])
         yield (
             f"the log is too coarse: over one of its steps the noise spreads so far that the equations bend, "
             f"which biases {names} by up to about {biases.max():.2g} standard errors; log more often"

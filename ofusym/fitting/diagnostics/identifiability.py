@@ -5,16 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ofusym.estimation.diagnostics.misfit import beyond_chance
+from ofusym.estimation.likelihood.coordinates import SQUARE
 from ofusym.estimation.optimise.descent import newton_step
 from ofusym.estimation.optimise.reweighting import Optimum
 from ofusym.fitting.curvature import Curvature
 from ofusym.logs.names import listed
 from ofusym.runtime.system import System
 
-
-def in_dynamics(system: System) -> np.ndarray:
-    mentions = [system.equations.mentions(name, "parameters") for name in ("drift", "noise")]
-    return np.vstack(mentions).sum(axis=0) > 0
+_VARIANCES = 100.0
 
 
 def unused(system: System, is_fitted: np.ndarray) -> Iterator[str]:
@@ -39,24 +37,26 @@ def beyond_range(optimum: Optimum) -> Iterator[str]:
     held = np.flatnonzero((best.theta <= likelihood.low) | (best.theta >= likelihood.high))
     if len(held) and not likelihood.is_kinked:
         widths = likelihood.high - likelihood.low
-        step = newton_step(best.at, -2 * widths, 2 * widths)
+        is_variance = likelihood.coordinates.kinds == SQUARE  # and so cannot be negative
+        step = newton_step(best.at, np.where(is_variance, -best.theta, -2 * widths), 2 * widths)
         gain = best.at.loss - best.at.moved(step).loss
         if 2 * gain > beyond_chance(1) ** 2 + 2 * (len(held) - 1):
             yield f"the data point well beyond the range of {_names(likelihood.system, held)}"
 
 
-def left_open(optimum: Optimum, ends: np.ndarray, is_fitted: np.ndarray) -> Iterator[str]:
-    likelihood, best = optimum.loss.likelihood, optimum.best
-    system, widths = likelihood.system, likelihood.high - likelihood.low
-    curvature = Curvature.of(best.at, widths)
-    is_silent = is_fitted & (ends[:, 1] - ends[:, 0] > 0.9 * widths)
+def left_open(optimum: Optimum, lengths: np.ndarray, is_fitted: np.ndarray) -> Iterator[str]:
+    """`lengths` are those of the intervals."""
+    likelihood, curvature = optimum.loss.likelihood, _curvature(optimum)
+    system, theta = likelihood.system, likelihood.coordinates.theta(optimum.best.theta)
+    is_silent = is_fitted & (lengths > 0.9 * (system.parameters.high - system.parameters.low))
     for group in curvature.open_groups():
         if len(group) > 1:
             is_silent[group], fixed = False, ""
-            if (coefficients := curvature.fixed_combination(group)) is not None:
+            slopes = likelihood.coordinates.slopes(theta)
+            if (coefficients := curvature.fixed_combination(group, slopes)) is not None:
                 order = np.abs(coefficients).argsort()
                 first, second = (system.parameters.names[j] for j in group[order])
-                factor, value = coefficients[order[1]], coefficients @ best.theta[group]
+                factor, value = coefficients[order[1]], coefficients @ theta[group]
                 total = f"{first} {'-' if factor < 0 else '+'} {abs(factor):.4g}*{second}"
                 fixed = f" (near the estimate, they fix only {total} = {value:.5g})"
             cure = "make one a const, or log more varied actions"
@@ -69,7 +69,7 @@ def rivals(optimum: Optimum, rise: float) -> Iterator[str]:
     """Another minimum about as low as the best, with a hill between them."""
     likelihood, best = optimum.loss.likelihood, optimum.best
     names = likelihood.system.parameters.names
-    curvature = Curvature.of(best.at, likelihood.high - likelihood.low)
+    curvature = _curvature(optimum)
     is_settled = np.ones(len(names), bool)
     for group in curvature.open_groups():
         is_settled[group] = False
@@ -77,9 +77,21 @@ def rivals(optimum: Optimum, rise: float) -> Iterator[str]:
         step = other.theta - best.theta
         moved = np.flatnonzero(is_settled & (step**2 > 2 * rise * curvature.covariance.diagonal()))
         if len(moved) and other.at.loss < best.at.loss + rise < optimum.loss.value(best.theta + step / 2):
-            shown = listed([f"{names[j]} = {other.theta[j]:.5g}" for j in moved])
+            theta = likelihood.coordinates.theta(other.theta)
+            shown = listed([f"{names[j]} = {theta[j]:.5g}" for j in moved])
             yield f"the data cannot tell the estimate from another, with {shown}; the intervals span both"
             return
+
+
+def _curvature(optimum: Optimum) -> Curvature:
+    """A variance is judged by its own size, beside which its range may be vast."""
+    likelihood, best = optimum.loss.likelihood, optimum.best
+    with np.errstate(divide="ignore"):
+        sizes = _VARIANCES * np.maximum(best.theta, best.at.matrix.diagonal() ** -0.5)
+    widths = likelihood.high - likelihood.low
+    return Curvature.of(
+        best.at, np.where(likelihood.coordinates.kinds == SQUARE, np.minimum(widths, sizes), widths)
+    )
 
 
 def _names(system: System, indices: np.ndarray) -> str:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ofusym.estimation.likelihood.coordinates import SAME
 from ofusym.estimation.optimise.reweighting import Optimum
 from ofusym.fitting.intervals import profile, thresholds
 
@@ -30,6 +31,7 @@ def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -
             optimum = optimum.restarted([lower_point])
         elif len(jumping) < 2 or optimum.best.at.loss > before - 0.01:
             break
+    is_profiled |= optimum.loss.likelihood.coordinates.kinds != SAME  # Wald's would be symmetric
     methods = np.where(is_fitted, np.where(is_profiled, "profile", "wald"), "range").tolist()
     for j, scan in scans.items():
         ends[j], methods[j] = (scan.low, scan.high), "scan"
@@ -40,10 +42,13 @@ def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -
 
 def _rises(optimum: Optimum, size: int, delta: float) -> np.ndarray:
     likelihood, is_held = optimum.loss.likelihood, optimum.estimates_noise
+    is_held = is_held or bool(likelihood.innovations and likelihood.innovations.is_free)
     if not (likelihood.is_in_noise.any() or is_held):
         return np.full(likelihood.parameters, profile.allowed_rise(delta))
     slopes = likelihood.system.equations.entries("drift/parameters")
     fitted = int(np.bincount(slopes[:, 0], minlength=1).max())
+    if likelihood.innovations:  # every reading may feel every parameter
+        fitted = len(likelihood.nonlinear_parameters)
     rise = profile.allowed_rise_with_unknown_noise(delta, size, fitted, is_held)
     rise_for_noise = max(rise, profile.allowed_rise_for_noise(delta, size, fitted))
     return np.where(likelihood.is_in_noise, rise_for_noise, rise)

@@ -61,7 +61,7 @@ def intervals(optimum: Optimum, rises: np.ndarray, wanted: np.ndarray) -> Interv
     for basin in optimum.basins:
         covariance = Curvature.of(basin.at, high - low).covariance
         is_long = loss.sample is not None and loss.sample.size > _LONG_LOG
-        stand_in = loss.approximated(basin.theta, basin.at) if is_long else None
+        stand_in = _stand_in(loss, basin) if is_long else None
         for j in np.flatnonzero(wanted & (basin.at.loss < floor + rises)).tolist():
             for sign in (-1, 1):
                 profile = _Profile(loss, basin, j, sign * covariance[j], floor + rises[j] - basin.at.loss)
@@ -71,6 +71,13 @@ def intervals(optimum: Optimum, rises: np.ndarray, wanted: np.ndarray) -> Interv
                 if profile.lowest < lowest:
                     lowest, lower_point = profile.lowest, profile.lowest_point
     return Intervals(np.clip(ends, low[:, None], high[:, None]), is_profiled, lower_point)
+
+
+def _stand_in(loss: Loss, basin: Minimum) -> Loss:
+    """A filter's records cannot be thinned, so it has only the quadratic."""
+    if loss.likelihood.has_memory:
+        return Loss(loss.likelihood, basin.theta, basin.at)
+    return loss.approximated(basin.theta, basin.at)
 
 
 class _Profile:

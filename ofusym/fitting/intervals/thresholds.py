@@ -32,7 +32,10 @@ def jumping(optimum: Optimum) -> list[int]:
     if not loss.likelihood.is_kinked or loss.sample is None:
         return []
     rough, theta = loss.thinned(), optimum.best.theta
-    return [j for j in range(len(theta)) if _jumps(rough, theta, j)]
+    suspects = (
+        loss.likelihood.steps.filter.thresholds.tolist() if loss.likelihood.innovations else range(len(theta))
+    )
+    return [j for j in suspects if _jumps(rough, theta, j)]
 
 
 def _jumps(loss: Loss, theta: np.ndarray, j: int) -> bool:
