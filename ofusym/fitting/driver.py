@@ -20,9 +20,9 @@ from ofusym.estimation.likelihood.channel import COUNT, LOSS
 from ofusym.figures import figure_file
 from ofusym.files import PathLike, replacing, require_distinct
 from ofusym.fitting.diagnostics import coarseness, identifiability, remarks
-from ofusym.fitting.filtered.bias import filter_faults
 from ofusym.fitting.diagnostics.suggestions import suggestions
 from ofusym.fitting.filtered import optimum as filtered
+from ofusym.fitting.filtered.bias import filter_faults
 from ofusym.fitting.filtered.smoothing import smoothed
 from ofusym.fitting.intervals.methods import quantify
 from ofusym.fitting.optimum import NOISE_MARGIN, Fitted, best_fit

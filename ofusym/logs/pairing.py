@@ -1,8 +1,7 @@
 """Pair each row with the next one of its run, and leave out the pairs that cannot be trusted."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
 
@@ -31,11 +30,11 @@ class Moments:
     rows: np.ndarray
     runs: np.ndarray
     times: np.ndarray  # as the log has them, or in seconds if it has dates
-    as_date: Callable[[float], datetime] | None
+    start: datetime | None  # the date at 0
 
     def stamps(self) -> list[Any]:
         times = self.times.tolist()
-        return [self.as_date(time).isoformat(" ") for time in times] if self.as_date else times
+        return [str(self.start + timedelta(seconds=time)) for time in times] if self.start else times
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """A log for a filter, which goes through every row of a run in turn and can do without any reading."""
 
-from datetime import timedelta
-
 import numpy as np
 
 from ofusym.errors import ModelError, Place
@@ -116,6 +114,4 @@ class Series(Pairing):
             is_first = np.insert(np.zeros(records.size, bool), begins, True)
             times = elapsed - np.maximum.accumulate(elapsed * is_first)
         start = None if stamps.are_times_of_day else stamps.start
-        return Moments(
-            self._rows[rows], runs, times, start and (lambda time: start + timedelta(seconds=time))
-        )
+        return Moments(self._rows[rows], runs, times, start)

@@ -32,7 +32,9 @@ def suggestions(model: Model, system: System, records: Records, equations: list[
 def _advice(model: Model, system: System, residuals: Residuals, step: float | None) -> str:
     """With the log's `step`, it is for a lag."""
     name, taken = residuals.name.partition("[")[0], re.findall(r"\w+", model.source.text.lower())
-    probe, lag, read, noise = (unused_name(f"{name}_{end}", taken) for end in ("probe", "lag", "read", "noise"))
+    probe, lag, read, noise = (
+        unused_name(f"{name}_{end}", taken) for end in ("probe", "lag", "read", "noise")
+    )
     last = [own for own in system.visible.names if own.partition("[")[0] == name][-1]
     size = re.sub(r"[0-9]+", lambda index: str(int(index[0]) + 1), last.removeprefix(name))
     is_sensor, lines = residuals.name in system.sensors, []
@@ -43,7 +45,9 @@ def _advice(model: Model, system: System, residuals: Residuals, step: float | No
         lines += [f"hidden {probe}{size}", f"param  {lag} in [{shortest:.2g}, {100 * step:.2g}]"]
         lines += [f"next({probe}) = {probe} + {change}*eps" if system.is_map else f"d({probe}) = {change}*dt"]
     if is_sensor:
-        return "\n    ".join([f"if the sensor {name!r} lags, have it read {probe!r} instead, and add:", *lines])
+        return "\n    ".join(
+            [f"if the sensor {name!r} lags, have it read {probe!r} instead, and add:", *lines]
+        )
     lines += [f"param  {noise} in [0, {3 * residuals.errors.std():.2g}]"]
     lines += [f"sensor {read}{size} ~ normal({probe if step else name}, {noise})"]
     fault = "through a lag" if step else "with noise"

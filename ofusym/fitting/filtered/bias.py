@@ -130,10 +130,10 @@ class _Averaged:
 
     def _moved(self, estimates: np.ndarray, share: float) -> np.ndarray:
         points = self._points(estimates)
-        ends = stepped(
+        found = stepped(
             self._system, self._theta, self._repeated, points.reshape(len(points), -1), share=share
         )
-        ends = ends.estimates.reshape(points.shape)
+        ends = found.estimates.reshape(points.shape)
         offsets = self._unwrapped(ends - ends[:, :1])
         shifts = (offsets * self._weights).sum(axis=1)
         offsets = (offsets - shifts[:, None])[self._noisy]

@@ -53,7 +53,8 @@ def _take_in(observer: Any, count: int, visible: Any, memory: Any) -> None:
         for row in range(observer.readings if own[_PHASE * LANES + lane] == _READ else 0):
             memory[row * LANES + lane] = math.nan
         limit = _SURPRISE * (1.0 + own[_SKIPPED * LANES + lane]) ** 2
-        memory[rows.doubt * LANES + lane] = 1.0 / limit**2
+        for j in range(observer.readings):
+            memory[(rows.doubts + j) * LANES + lane] = 1.0 / limit**2
     filtering.update(observer.stages, count, memory)
     for lane in range(count):
         worst, skipped = 0.0, own[_SKIPPED * LANES + lane]
@@ -62,7 +63,7 @@ def _take_in(observer: Any, count: int, visible: Any, memory: Any) -> None:
             variance = memory[(rows.variances + j) * LANES + lane]
             if variance > 0.0 and error * error > worst * variance:
                 worst = error * error / variance
-        is_skipped = worst * memory[rows.doubt * LANES + lane] > 1.0
+        is_skipped = worst * memory[rows.doubts * LANES + lane] > 1.0
         own[_NEXT_SKIPPED * LANES + lane] = skipped + is_skipped if worst > _SURPRISE**2 else 0.0
 
 
