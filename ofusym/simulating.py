@@ -18,6 +18,7 @@ from ofusym.figures import figure_file
 from ofusym.files import PathLike, replacing, require_distinct
 from ofusym.language import Model, with_policy
 from ofusym.results import counted
+from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller
 from ofusym.simulation.plant import Plant, describe_break, describe_fault, side_by_side
 from ofusym.simulation.recording import LogWriter, Thinner, Trajectory, draw_trajectories, least_bytes
@@ -127,9 +128,13 @@ def optimal_plan(model: Model, tol: float, replay: Replay | None) -> "Plan":
     """It covers only the inputs that a run will meet."""
     from ofusym.planning import solve
 
-    states = (system := compile_model(model)).states
-    cover = replay.cover(system) if replay else {k: (states.start[k], states.start[k]) for k in states.inputs}
-    return solve(model, tol=tol, ranges={states.names[k]: ends for k, ends in cover.items()})
+    names = (system := compile_model(model)).states.names
+    return solve(model, tol=tol, ranges={names[k]: ends for k, ends in inputs_met(system, replay).items()})
+
+
+def inputs_met(system: System, replay: Replay | None) -> dict[int, tuple[float, float]]:
+    start = system.states.start
+    return replay.cover(system) if replay else {k: (start[k], start[k]) for k in system.states.inputs}
 
 
 class _Job:

@@ -10,9 +10,9 @@ from ofusym import options
 from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy, lazily
 from ofusym.arrays import prefixed, stored_array, within
-from ofusym.errors import ModelError
+from ofusym.errors import ModelError, Place
 from ofusym.estimation.likelihood import Likelihood, require_estimable
-from ofusym.estimation.online import Estimator, Watch
+from ofusym.estimation.online import Estimator, Watch, estimator_for
 from ofusym.language import Model
 from ofusym.planning import Planner, Solution
 from ofusym.results import ByName
@@ -31,8 +31,9 @@ class Learner:
         self, system: System, planner: Planner, strategy: Strategy, delta: float, seed: tuple[int, int]
     ) -> None:
         self.system, self.strategy, self._planner = system, strategy, planner
+        require_suited(strategy, system)
         delta = options.positive("delta", delta, below=1)
-        self.estimator = Estimator(Likelihood(system, strategy.is_unweighted), delta, seed)
+        self.estimator = estimator_for(Likelihood(system, strategy.is_unweighted), delta, seed)
         self.plan: Solution | None = None
         self.running: Any = None  # the plan's controller once it is asked for, with the memory of its filter
         self.replans, self.radius = 0, 0.0
@@ -84,6 +85,7 @@ class Learner:
     def study(self, log: Records) -> None:
         """Learn from earlier records, refitting as often as an agent would have, but never planning."""
         self.estimator.study(log)
+        self.estimator.end_run()
         self.radius = min(max(self.radius, _radius(log, 0, log.size)), _LARGEST_RADIUS)
         self.estimator.is_due = True
 
@@ -144,13 +146,17 @@ def _likeliest_with_a_plan(situation: Situation) -> Solution | None:
     return next((plan for plan in plans if plan), None)
 
 
+def require_suited(strategy: Strategy, system: System) -> None:
+    if strategy.is_unweighted and system.is_filtered:
+        message = f"the agent '{strategy.name}' needs every state to be seen, with no sensor"
+        raise ModelError(message, Place(system.file), "use 'ofu' or 'ofu-full'")
+
+
 def require_learnable(model: Model, system: System) -> None:
     """Agents see transitions and not rewards, so a parameter must show in the dynamics."""
     model.require_reward()
-    model.refuse("learning", "hidden", "sensor")
     require_estimable(system)
-    shows = system.equations.mentions("drift", "parameters").any(axis=0)
-    shows |= system.equations.mentions("noise", "parameters").any(axis=0)
+    shows = system.parameters_in("drift", "noise", "reading", "reading_noise", "start", "start_noise")
     in_reward = system.equations.mentions("reward", "parameters")[0]
     for index in np.flatnonzero(~shows):
         parameter = model.parameters[index]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ofusym.cli import common
-from ofusym.cli.common import AsJson, Horizon, ModelPath, Plot, Runs, Seed, Settings
+from ofusym.cli.common import AsJson, Horizon, Inputs, ModelPath, Plot, Runs, Seed, Settings
 
 _AGENTS = "ofu, ofu-full, ofu-paper, greedy, thompson or oracle. Repeat it to compare.  [default: ofu]"
 _AS_FOR_FIT = "How to read the log, as for fit."
@@ -24,6 +24,7 @@ def command(
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help=_AS_FOR_FIT)] = None,
     column: Annotated[list[str] | None, typer.Option(metavar="NAME=COLUMN", help=_AS_FOR_FIT)] = None,
     time_unit: Annotated[str | None, typer.Option(metavar="UNIT", help=_AS_FOR_FIT)] = None,
+    inputs: Inputs = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help=_OUT)] = None,
     plot: Plot = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
@@ -42,7 +43,9 @@ def command(
     columns = common.pairs("--column", column, 'NAME="Column header"')
     with figure_file(plot) as figure, working("learning") as progress:
         study = horizon, agent or "ofu", runs, seed, delta, equation, log, time, columns, time_unit
-        result = learn(loaded, *study, progress=progress, workers=workers, scheduler=scheduler, out=out)
+        result = learn(
+            loaded, *study, progress=progress, workers=workers, scheduler=scheduler, out=out, inputs=inputs
+        )
         if figure is not None:
             result.draw(figure)
     common.show(result, as_json, result.warnings)

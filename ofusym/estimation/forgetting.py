@@ -7,7 +7,7 @@ that follows curved valleys, distant basins and jumps.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,11 +21,21 @@ from ofusym.runtime.tiles import doubles
 _KEPT_A_PARAMETER = 32
 
 
+class StandIn(Protocol):
+    """A few weighted records."""
+
+    def sums(self, likelihood: Likelihood, thetas: np.ndarray, **options: Any) -> np.ndarray: ...
+
+    def misfit(self, likelihood: Likelihood, theta: np.ndarray) -> float: ...
+
+    def arrays(self) -> dict[str, np.ndarray]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Forgotten:
     anchor: np.ndarray
     at_anchor: np.ndarray  # the sums, up to the gradient
-    sample: Sample
+    sample: StandIn
 
     def sums(self, likelihood: Likelihood, thetas: np.ndarray, slopes: bool) -> np.ndarray:
         sums = self.sample.sums(likelihood, thetas, slopes=slopes, reference=self.anchor)
@@ -37,47 +47,40 @@ class Forgotten:
         return sums
 
     def arrays(self) -> dict[str, np.ndarray]:
-        sample = self.sample
-        return {
-            "anchor": self.anchor,
-            "sums": self.at_anchor,
-            "records": sample.table,
-            "weights": sample.weights,
-        }
+        return {"anchor": self.anchor, "sums": self.at_anchor, **self.sample.arrays()}
 
     @classmethod
-    def restored(cls, arrays: Mapping[str, np.ndarray], likelihood: Likelihood) -> "Forgotten":
-        size, rows = likelihood.parameters, likelihood.system.step.rows.draws
-        table = stored_array(arrays, "records", (rows, None))
-        return cls(
-            stored_array(arrays, "anchor", (size,)),
-            stored_array(arrays, "sums", (likelihood.parts, GRADIENT + size)),
-            Sample(table, table.shape[1:], stored_array(arrays, "weights", table.shape[1:])),
-        )
+    def restored(
+        cls, arrays: Mapping[str, np.ndarray], likelihood: Likelihood, sample: StandIn
+    ) -> "Forgotten":
+        size = likelihood.parameters
+        sums = stored_array(arrays, "sums", (likelihood.parts, GRADIENT + size))
+        return cls(stored_array(arrays, "anchor", (size,)), sums, sample)
 
 
 @dataclass(frozen=True, eq=False)
 class Sequel(Sample):
-    """Records that come after forgotten ones. Its sums are those of both."""
+    """Records that come after forgotten ones. Its table is the `later`, and its sums are of both."""
 
     earlier: Forgotten = field(kw_only=True)
+    later: Sample = field(kw_only=True)
 
     def sums(self, likelihood: Likelihood, thetas: np.ndarray, **options: Any) -> np.ndarray:
-        sums = super().sums(likelihood, thetas, **options)
+        sums = self.later.sums(likelihood, thetas, **options)
         if options.get("reference") is not None:
             return sums + self.earlier.sample.sums(likelihood, thetas, **options)
         with np.errstate(invalid="ignore", over="ignore"):
             return sums + self.earlier.sums(likelihood, thetas, options.get("slopes", True))
 
     def misfit(self, likelihood: Likelihood, theta: np.ndarray) -> float:
-        return super().misfit(likelihood, theta) + self.earlier.sample.misfit(likelihood, theta)
+        return self.later.misfit(likelihood, theta) + self.earlier.sample.misfit(likelihood, theta)
 
     def thinned(self) -> "Sequel":
-        return after(self.earlier, super().thinned())
+        return after(self.earlier, self.later.thinned())
 
 
-def after(earlier: Forgotten, sample: Sample) -> Sequel:
-    return Sequel(sample.table, sample.ends, sample.weights, earlier=earlier)
+def after(earlier: Forgotten, later: Sample) -> Sequel:
+    return Sequel(later.table, later.ends, later.weights, earlier=earlier, later=later)
 
 
 def forget(
@@ -87,7 +90,7 @@ def forget(
 
     No gradient remembers which side of a jump the records favour, so those nearest one are given back whole.
     """
-    parts = [sample.earlier.sample, sample] if isinstance(sample, Sequel) else [sample]
+    parts: list[Any] = [sample.earlier.sample, sample] if isinstance(sample, Sequel) else [sample]
     table = doubles(np.hstack([part.table[:, : part.size] for part in parts]))
     weights = np.concatenate([part.weights if len(part.weights) else np.ones(part.size) for part in parts])
     shares = weights / weights.sum() + _telling(likelihood, table, weights, best, rivals)
@@ -105,7 +108,7 @@ def _telling(
     """Each record's share of the divergence, to second order, as a mean over rivals and equations."""
     steps, shares = likelihood.steps, np.zeros(len(weights))
     errors, variances = steps.residuals(table, best, likelihood.stride)
-    precisions = 1 / np.where(variances > 0, variances, table[likelihood.system.step.rows.duration])
+    precisions = 1 / np.where(variances > 0, variances, table[likelihood.system.rows.duration])
     scales = precisions * weights
     with np.errstate(all="ignore"):
         for rival in rivals:

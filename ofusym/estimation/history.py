@@ -8,7 +8,7 @@ import numpy as np
 
 from ofusym.arrays import prefixed, stored_array, within
 from ofusym.estimation.condensing import condensed
-from ofusym.estimation.forgetting import Forgotten, after, forget
+from ofusym.estimation.forgetting import Forgotten, StandIn, after, forget
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import GRADIENT, LOSS
 from ofusym.estimation.loss import Loss, Sample
@@ -107,7 +107,7 @@ class SufficientSums:
 class StoredRecords:
     def __init__(self, likelihood: Likelihood, table: np.ndarray | None = None) -> None:
         self.likelihood = likelihood
-        self._table = np.empty((likelihood.system.step.rows.draws, 0)) if table is None else table
+        self._table = np.empty((likelihood.system.rows.draws, 0)) if table is None else table
         self._size, self._starts = self._table.shape[1], [0]
         self._known: tuple[tuple[int, bytes], np.ndarray] | None = None
         self._forgotten: Forgotten | None = None
@@ -139,7 +139,10 @@ class StoredRecords:
         self._table[:, : self._size], self._starts = whole, [0, self._size]
 
     def sample(self) -> Sample:
-        return after(self._forgotten, self._kept()) if self._forgotten else self._kept()
+        return self._whole(self._kept())
+
+    def _whole(self, kept: Sample) -> Sample:
+        return after(self._forgotten, kept) if self._forgotten else kept
 
     def _kept(self) -> Sample:
         return Sample(self._table, (*self._starts, self._size))
@@ -181,7 +184,12 @@ class StoredRecords:
         if not self._starts or (np.diff([0, *self._starts, self._size]) < 0).any():
             raise ValueError("its episodes are out of order")
         if forgotten := within(arrays, "forgotten"):
-            self._forgotten = Forgotten.restored(forgotten, self.likelihood)
+            self._forgotten = Forgotten.restored(
+                forgotten, self.likelihood, self._restored_stand_in(forgotten)
+            )
+
+    def _restored_stand_in(self, arrays: Mapping[str, np.ndarray]) -> StandIn:
+        return Sample.restored(arrays, self.likelihood)
 
 
 class CondensedRecords(StoredRecords):
@@ -196,7 +204,7 @@ class CondensedRecords(StoredRecords):
         return np.concatenate([self._first_weights, np.ones(self._size - len(self._first_weights))])
 
     def _condensed(self, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-        records = Records(self._table[:, first:end], self.likelihood.system.step.rows)
+        records = Records(self._table[:, first:end], self.likelihood.system.rows)
         return condensed(records, self._weights()[first:end])
 
     def add(self, columns: np.ndarray) -> None:

@@ -1,11 +1,13 @@
 """Functions of theta that are built from data: a likelihood over a sample, plus a quadratic."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from ofusym.arrays import stored_array
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import GRADIENT, LOSS
 from ofusym.estimation.quadratic import Expansion
@@ -37,6 +39,14 @@ class Sample:
         """Half the sum of the squared scores."""
         anything = np.full(likelihood.parts, np.inf)
         return likelihood.gauge(self.table, theta, anything, self.size, self.weights).misfit
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"records": self.table[:, : self.size], "weights": self.weights}
+
+    @classmethod
+    def restored(cls, arrays: Mapping[str, np.ndarray], likelihood: Likelihood) -> Self:
+        table = stored_array(arrays, "records", (likelihood.system.rows.draws, None))
+        return cls(table, table.shape[1:], stored_array(arrays, "weights", table.shape[1:]))
 
     def thinned(self) -> "Sample":
         """A small weighted sample. Stretches get equal shares: a short one may be the only experiment."""

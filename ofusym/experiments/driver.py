@@ -12,8 +12,8 @@ import numpy as np
 
 import ofusym
 from ofusym import options
-from ofusym.agents.catalogue import STRATEGIES
-from ofusym.agents.learner import require_learnable
+from ofusym.agents.catalogue import STRATEGIES, strategy_for
+from ofusym.agents.learner import require_learnable, require_suited
 from ofusym.agents.strategy import Strategy
 from ofusym.codegen import compile_model
 from ofusym.errors import ModelError
@@ -29,7 +29,6 @@ from ofusym.files import PathLike
 from ofusym.language import Model
 from ofusym.planning import EQUATIONS
 from ofusym.results import ByName
-from ofusym.runtime.records import Records
 from ofusym.simulation.streams import Schedule
 
 _CHECK_SECONDS, _REPORT_CHECK_SECONDS = 2.0, 20.0
@@ -51,15 +50,27 @@ def learn(
     workers: int | None = None,
     scheduler: Any = None,
     out: PathLike | None = None,
+    inputs: Any = None,
 ) -> Learning:
     """Let agents learn the model's true plant. With `log`, each starts from those transitions.
 
+    `inputs` is a log to replay them from, whose length is then the default horizon.
     Runs share at most `workers` processes, one a core by default, or go to the Dask `scheduler`, an
     address or a client. The folder `out` stores each run as it ends, and the same call resumes there.
     """
     system, agents = compile_model(model), _by_name(agent)
     require_learnable(model, system)
+    for strategy in (strategy_for(each) for each in agents.values() if each != ORACLE):
+        require_suited(strategy, system)
     model.truth()
+    replay = None
+    if inputs is None:
+        model.require_input_values()
+    else:
+        from ofusym.logs import read_inputs
+
+        replay = read_inputs(system, inputs, time, column, time_unit)
+        horizon = replay.length if horizon is None else horizon
     schedule = Schedule.checked(system, horizon, runs, seed)
     delta = options.positive("delta", delta, 1)
     equation = options.one_of("equation", equation, EQUATIONS)
@@ -67,16 +78,18 @@ def learn(
         raise ModelError("--workers is for this machine, and cannot be combined with --scheduler")
     workers = options.usable_cores() if workers is None else options.whole("workers", workers, 1)
     earlier = None
-    warnings: tuple[str, ...] = ()
+    warnings = replay.notes(schedule.horizon) if replay else ()
     if log is not None:
         from ofusym.logs import read_log
 
         read = read_log(system, log, time, column, time_unit)
-        earlier, warnings = read.records, read.warnings
-    elif time or column or time_unit:
+        earlier, warnings = read.records, (*warnings, *read.warnings)
+    elif (time or column or time_unit) and not replay:
         raise ModelError("--time, --column and --time-unit describe a log", cure="give one with --from")
-    job = Job(Experiment(model, schedule, delta, equation, earlier), agents)
-    asked = _asked(job.experiment, None if earlier is None else _log_record(log, earlier))
+    job = Job(Experiment(model, schedule, delta, equation, earlier, replay), agents)
+    asked = _asked(job.experiment, None if earlier is None else _log_record(log, earlier.table))
+    if replay:
+        asked["inputs"] = _log_record(inputs, np.vstack([replay.times, replay.values]))
     tasks = [Task(name, run) for run in range(schedule.runs) for name in agents]
 
     with ExitStack() as stack:
@@ -143,13 +156,13 @@ def _asked(experiment: Experiment, log: LogRecord | None) -> dict[str, Any]:
     }
 
 
-def _log_record(log: Any, records: Records) -> LogRecord:
+def _log_record(log: Any, table: np.ndarray) -> LogRecord:
     name = file_hash = None
     if isinstance(log, str | os.PathLike) and (path := Path(log)).is_file():
         with path.open("rb") as file:
             name, file_hash = path.name, hashlib.file_digest(file, "sha256").hexdigest()
-    numbers = np.ascontiguousarray(records.table, dtype="<f8")
-    return LogRecord(name, file_hash, records.size, hashlib.sha256(numbers.data).hexdigest())
+    numbers = np.ascontiguousarray(table, dtype="<f8")
+    return LogRecord(name, file_hash, table.shape[1], hashlib.sha256(numbers.data).hexdigest())
 
 
 def _setting(
@@ -169,6 +182,7 @@ def _setting(
         agents=ByName(),
         ofusym=ofusym.__version__,
         verdicts=verdicts,
+        paired=experiment.is_paired,
         **asked,
     )
 

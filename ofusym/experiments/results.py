@@ -150,3 +150,5 @@ class Findings:
     model: ModelRecord = field(repr=False)
     log: LogRecord | None = field(repr=False)
     verdicts: Verdicts = field(repr=False)
+    paired: bool = False  # both regrets are then the oracle's reward less the agent's, on the same noise
+    inputs: LogRecord | None = field(default=None, repr=False)  # that were replayed; it counts rows

@@ -8,6 +8,7 @@ from ofusym.experiments.results import Findings, Spread
 from ofusym.results import table
 
 _SHOWN_PARAMETERS = 40
+_PAIRED = "both regrets are what the oracle earned more, on the same noise"
 
 
 class Table(NamedTuple):
@@ -25,7 +26,7 @@ def as_text(result: Findings) -> str:
     parts = [f"check: {result.conclusion}\n{headline(result)}"]
     parts += [str(parameters(result, name)) for name in result.agents if result.truth]
     parts.append(str(regrets(result)))
-    if is_single(result):
+    if is_single(result) and not result.paired:
         theory = next(iter(result.agents.values())).runs[0].theory
         parts.append(
             f"theorem: radius {theory.radius:.3g}, log covering number {theory.log_covering:.3g} (bound), "
@@ -75,6 +76,7 @@ def _single_runs(result: Findings) -> Table:
         for name, r in runs.items()
     ]
     note = "regret includes the luck of the noise; expected regret is what the agent's choices cost"
+    note = _PAIRED if result.paired else note
     return Table(("agent", "regret", "expected regret", "re-plans", "truth always in the set"), rows, note)
 
 
@@ -94,7 +96,8 @@ def _spreads(result: Findings) -> Table:
         )
         for name, agent in result.agents.items()
     ]
-    return Table(header, rows, "± is the standard error of the mean")
+    note = "± is the standard error of the mean"
+    return Table(header, rows, f"{note}; {_PAIRED}" if result.paired else note)
 
 
 def _mean(spread: Spread) -> str:

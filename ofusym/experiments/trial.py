@@ -11,23 +11,22 @@ from ofusym.agents.learner import Learner
 from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy
 from ofusym.codegen import compile_model
-from ofusym.experiments.gap_table import POINTS, GapTable
-from ofusym.experiments.results import Curve, Episodes, Trial
+from ofusym.experiments.ledger import Ledger, PairedLedger
+from ofusym.experiments.results import Episodes, Trial
 from ofusym.experiments.theory import theory_of
 from ofusym.language import Model
-from ofusym.planning import Plan, Planner, planner_for, solve
+from ofusym.planning import Plan, Planner, planner_for
 from ofusym.runtime.records import Records
-from ofusym.runtime.tiles import Controller
+from ofusym.simulating import inputs_met, optimal_plan
 from ofusym.simulation.plant import Plant, describe_break
 from ofusym.simulation.recording import Thinner
+from ofusym.simulation.replay import Replay
 from ofusym.simulation.streams import Schedule
 
 ORACLE = "oracle"
 # The error of the optimal plan sets a floor under expected regret, so few states get a tighter one.
 _TIGHT_TOLERANCES, _TOLERANCE = {1: 1e-5, 2: 1e-4}, 1e-3
 _RECORDED_POINTS = 2000
-# Shares of the horizon at which regret is noted: even steps, and early ones for a logarithmic axis.
-_CHECKPOINTS = np.unique(np.concatenate([np.geomspace(1e-5, 1, 51)[:-1].round(8), np.arange(1, 101) / 100]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,18 +38,25 @@ class Experiment:
     delta: float
     equation: str
     log: Records | None
+    replay: Replay | None = None
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether regret is measured against the oracle's run on the same noise."""
+        return self.model.is_filtered or self.replay is not None
 
     @cached_property
     def optimum(self) -> Plan:
         """Regret is always measured against the jump equation, which is what the plant obeys."""
         tight = _TIGHT_TOLERANCES.get(len(self.model.states))
-        if tight and (plan := solve(self.model, tol=tight)).converged:
+        if tight and not self.is_paired and (plan := optimal_plan(self.model, tight, None)).converged:
             return plan
-        return solve(self.model, tol=_TOLERANCE)
+        return optimal_plan(self.model, _TOLERANCE, self.replay)
 
     @cached_property
     def planner(self) -> Planner:
-        return planner_for(compile_model(self.model), self.equation)
+        system = compile_model(self.model)
+        return planner_for(system, self.equation, cover=inputs_met(system, self.replay))
 
     def strategy(self, agent: str | Strategy) -> Strategy:
         if agent != ORACLE:
@@ -64,12 +70,15 @@ def run_trial(
 ) -> Trial:
     model, schedule = experiment.model, experiment.schedule
     system, truth = compile_model(model), model.truth()
-    plant = Plant(system, truth, schedule, run)
+    plant = Plant(system, truth, schedule, run, experiment.replay)
     strategy = experiment.strategy(agent)
     learner = Learner(system, experiment.planner, strategy, experiment.delta, (schedule.seed, run))
     if experiment.log is not None:
         learner.study(experiment.log)
-    ledger, diary = _Ledger(experiment, plant.remaining), _Diary(truth)
+    ledger, diary = Ledger(experiment.optimum, schedule, plant.remaining), _Diary(truth)
+    if experiment.is_paired:
+        twin = Plant(system, truth, schedule, run, experiment.replay)
+        ledger = PairedLedger(experiment.optimum, schedule, twin)
     thinner = Thinner(system, plant.remaining, _RECORDED_POINTS)
     failure = None
     while plant.remaining and failure is None:
@@ -82,7 +91,7 @@ def run_trial(
             policy, count = policy[:, :count], min(count, policy.shape[1])
         stretch = plant.preview(policy, count)
         count = learner.observe(stretch.records)
-        played = stretch.records if count == stretch.records.size else stretch.records.take(slice(count))
+        played = stretch.actual if count == stretch.actual.size else stretch.actual.take(slice(count))
         ledger.add(plant.events, policy, played, stretch.rewards[:count])
         thinner.add(played, stretch.rewards[:count])
         plant.accept(stretch, count)
@@ -112,40 +121,6 @@ def run_trial(
         episodes=diary.episodes(),
         trajectory=trajectory if run == 0 else None,
     )
-
-
-class _Ledger:
-    """Adds up the reward earned and the expected regret, and notes both at each checkpoint."""
-
-    def __init__(self, experiment: Experiment, events: int) -> None:
-        self._optimum, self._eps = experiment.optimum, experiment.schedule.eps
-        horizon = experiment.schedule.horizon if experiment.schedule.is_poisson else events * self._eps
-        self._marks = np.rint(_CHECKPOINTS * events).astype(int)
-        self._times = _CHECKPOINTS * horizon
-        self._noted = np.where(self._marks == 0, np.zeros((2, 1)), np.nan)
-        self.totals = np.zeros(2)
-        self._table: GapTable | None = None
-
-    def _gaps(self, policy: Controller | np.ndarray, played: Records) -> np.ndarray:
-        if len(played.states) > 1 or played.size < POINTS or isinstance(policy, np.ndarray):
-            return self._optimum.gaps(played.states, played.actions)
-        if self._table is None or self._table.policy is not policy:
-            self._table = GapTable(self._optimum, policy)
-        return self._table(played)
-
-    def add(self, first: int, policy: Controller | np.ndarray, played: Records, rewards: np.ndarray) -> None:
-        gaps = self._gaps(policy, played)
-        position = 0
-        with np.errstate(over="ignore", invalid="ignore"):
-            for mark in range(*self._marks.searchsorted([first, first + played.size], side="right")):
-                end = self._marks[mark] - first
-                self.totals += rewards[position:end].sum(), gaps[position:end].sum()
-                self._noted[:, mark], position = self.totals, end
-            self.totals += rewards[position:].sum(), gaps[position:].sum()
-
-    def curve(self) -> Curve:
-        earned, lost = self._noted
-        return Curve(self._times, self._times * self._optimum.gain - self._eps * earned, lost)
 
 
 class _Diary:

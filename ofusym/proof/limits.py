@@ -94,10 +94,9 @@ def with_actions_pinned(system: System, limited: Collection[sp.Symbol]) -> Itera
     modest = {u: space.axes[u].typical()[1] for u in limited}
     for u in space.in_order(limited)[:_MOVED_ACTIONS]:
         points += [modest | {u: value} for value in space.axes[u].typical()[2:]]
-    for k, point in enumerate(points):
-        if point in points[:k]:
-            continue
-        actions = tuple(_pinned(a, point[a.symbol]) if a.symbol in point else a for a in model.actions)
+    for values in dict.fromkeys(tuple(point[u] for u in limited) for point in points):
+        pins = dict(zip(limited, values, strict=True))
+        actions = tuple(_pinned(a, pins[a.symbol]) if a.symbol in pins else a for a in model.actions)
         yield System(replace(model, actions=actions))
 
 

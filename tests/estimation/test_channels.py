@@ -7,7 +7,7 @@ from fitting import plants
 from ofusym.codegen import compile_model
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import LOSS, PLAIN, Batch
-from ofusym.estimation.online import Estimator, Watch
+from ofusym.estimation.online import Watch, estimator_for
 from ofusym.logs import read_log
 from ofusym.runtime.jit import Routine
 from ofusym.runtime.structs import Struct
@@ -65,7 +65,7 @@ def test_channels_add_up_and_carry_across_calls(setting):
 
 def test_an_episode_that_ends_within_a_tile_carries_only_what_it_took(setting):
     _, both, records = setting
-    estimator = Estimator(both, 0.05, (0, 0))
+    estimator = estimator_for(both, 0.05, (0, 0))
     estimator.begin(belief := estimator.belief(), Watch(information=30.0))
     taken = estimator.observe(records)
     assert 1 < taken < records.size and taken % 64

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 import ofusym
 from ofusym.codegen import compile_model
 from ofusym.estimation.likelihood import Likelihood
-from ofusym.estimation.online import Estimator, Watch
+from ofusym.estimation.online import Watch, estimator_for
 from ofusym.estimation.optimise.descent import newton_step
 from ofusym.estimation.quadratic import Expansion
 from ofusym.simulation.plant import Plant
@@ -30,7 +30,7 @@ def beliefs(name, run, events, delta):
     schedule = Schedule.checked(system, events * system.eps, 1, 0)
     actions = random_actions(system.actions, schedule.stream(run, Purpose.POLICY), events)
     data = Plant(system, model.truth(), schedule, run).preview(actions, events).records
-    estimator, position = Estimator(Likelihood(system), delta, (0, run)), 0
+    estimator, position = estimator_for(Likelihood(system), delta, (0, run)), 0
     while position < events:
         yield (belief := estimator.belief())
         estimator.begin(belief, Watch(events=2 * estimator.events, information=1.0))

@@ -7,7 +7,7 @@ import ofusym
 from ofusym.codegen import compile_model
 from ofusym.estimation import history
 from ofusym.estimation.likelihood import Likelihood
-from ofusym.estimation.online import Estimator
+from ofusym.estimation.online import estimator_for
 from ofusym.runtime.records import Records
 
 A, B, STEPS, ROOM = 1.3, 0.7, 60_000, 4096
@@ -26,7 +26,7 @@ def test_the_loss_is_kept_in_bounded_memory(name, monkeypatch):
     system, u = compile_model(ofusym.parse(HEAD + text)), rng.uniform(-1, 1, (1, STEPS))
     seen = mean(u) + 0.5 * rng.standard_normal(STEPS)
     records = Records.of(system.step.rows, 0 * u, u, seen, 1.0)
-    estimator, loaded = (Estimator(Likelihood(system), 0.05, (0, 0)) for _ in range(2))
+    estimator, loaded = (estimator_for(Likelihood(system), 0.05, (0, 0)) for _ in range(2))
     estimator.study(records.take(slice(STEPS // 2)))
     loaded.restore(estimator.arrays())
     for each in (estimator, loaded):

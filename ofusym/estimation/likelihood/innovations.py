@@ -125,9 +125,10 @@ class Innovations:
         carry: np.ndarray | None,
         sums: np.ndarray,
     ) -> None:
-        """Many thetas side by side. A `carry` keeps its nudged lanes moving even if no slopes are wanted."""
-        group = 1 if carry is None and sums.shape[2] == GRADIENT else 1 + thetas.shape[1]
-        carry = self.start(thetas, group) if carry is None else carry
+        """Many thetas side by side. A `carry` keeps any nudged lanes moving even if no slopes are wanted."""
+        if carry is None:
+            carry = self.start(thetas, 1 if sums.shape[2] == GRADIENT else None)
+        group = (carry.shape[1] - 1 - self.filter.readings) // self.filter.moments
         batch = Batch.blank().replaced(weights=self._ones)
         for k in range(0, len(thetas), LANES // group):
             own = slice(k, k + LANES // group)

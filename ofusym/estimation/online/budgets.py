@@ -1,14 +1,33 @@
 """Taking in records up to the very one that ends an episode."""
 
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from ofusym.estimation.likelihood.channel import COUNT, LOSS, add_sums
+from ofusym.arrays import stored_array
+from ofusym.estimation.likelihood import Likelihood
+from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS, add_sums
+from ofusym.estimation.online.belief import Belief
+from ofusym.estimation.online.screening import tolerances
+from ofusym.estimation.quadratic import inverse_root
 from ofusym.runtime.jit import compiled
-from ofusym.runtime.tiles import LANES, at, clear, copy, dot
+from ofusym.runtime.tiles import LANES, at, clear, copy, dot, doubles
 
 QUIET, DUE, UNDEFINED, SURPRISED = range(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Watch:
+    """When an episode ends: at the first event that passes any of these limits."""
+
+    events: float = math.inf  # in all, not only in this episode
+    information: float = math.inf  # on trace(H⁻¹ ΔH); at 1, det H has grown by a factor from 2 to e
+    divergence: float = math.inf  # on the Kullback-Leibler divergence of any of `thetas` from the estimate
+    thetas: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    head_start: np.ndarray | float = 0.0  # divergence that each of `thetas` already has
 
 
 class Budgets(NamedTuple):
@@ -23,6 +42,53 @@ class Budgets(NamedTuple):
     spent: np.ndarray
     sums: np.ndarray  # at the estimate
     allowed: np.ndarray  # for each part, the loss of a term that is a surprise
+
+    @property
+    def part_weights(self) -> np.ndarray:
+        return self.prices[0, :, COUNT]
+
+    @classmethod
+    def unlimited(cls, likelihood: Likelihood, theta: np.ndarray) -> "Budgets":
+        sums, anything = np.zeros((likelihood.parts, likelihood.width)), np.full(likelihood.parts, np.inf)
+        return cls(theta[None], 0 * sums[None], np.full(1, np.inf), np.zeros(1), sums, anything)
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, belief: Belief, watch: Watch) -> "Budgets":
+        thetas, shear = doubles(np.vstack([belief.estimate, *watch.thetas])), likelihood.shear
+        best = belief.likelihood_set.basins[0]
+        spread = inverse_root(best.at.sheared(shear).matrix) if shear else best.spread
+        # Each budget is a trace against the new information; so is a divergence, if the loss is quadratic.
+        matrices = [spread.T @ spread]
+        if likelihood.is_quadratic:
+            steps = (thetas[1:] - thetas[0]) @ shear.forward.T if shear else thetas[1:] - thetas[0]
+            matrices += [0.5 * np.outer(step, step) for step in steps]
+        prices = np.zeros((len(matrices), likelihood.parts, likelihood.width))
+        prices[:, :, COUNT] = belief.part_weights
+        for price, matrix in zip(prices, matrices, strict=True):
+            # The sums hold only the lower triangle, so entries off the diagonal count twice.
+            doubled = 2 * matrix - np.diag(matrix.diagonal())
+            price[:, GRADIENT + likelihood.parameters :] = belief.part_weights[:, None] * doubled.ravel()
+        limits = np.array([watch.information, *[watch.divergence] * len(watch.thetas)])
+        spent = np.zeros(len(thetas))
+        spent[1:] = watch.head_start
+        allowed = tolerances(likelihood, belief.part_weights, belief.misfit)
+        return cls(thetas, prices, limits, spent, np.zeros_like(prices[0]), allowed)
+
+    @classmethod
+    def restored(cls, arrays: Mapping[str, np.ndarray], likelihood: Likelihood) -> "Budgets":
+        thetas, sums = (
+            stored_array(arrays, "thetas", (None, likelihood.parameters)),
+            (likelihood.parts, likelihood.width),
+        )
+        arrays = {"allowed": tolerances(likelihood, np.eye(likelihood.parts)[0], 1.0), **arrays}
+        return cls(
+            thetas,
+            stored_array(arrays, "prices", (len(thetas) if likelihood.is_quadratic else 1, *sums)),
+            stored_array(arrays, "limits", (len(thetas),)),
+            stored_array(arrays, "spent", (len(thetas),)),
+            stored_array(arrays, "sums", sums),
+            stored_array(arrays, "allowed", sums[:1]),
+        )
 
 
 @compiled

@@ -37,6 +37,7 @@ class _Trial(NamedTuple):
     least_loss: float = 0.0
     price: float = 0.0
     set_aside: float = 0
+    unscored: float = 0
 
 
 class ChangeWatch:
@@ -72,7 +73,7 @@ class ChangeWatch:
             belief, length = estimator.belief(), _WINDOWS_A_TRIAL * _BLOCK * window
             self._trials, self._streak, self._challenger = self._trials + 1, 0.0, estimator.successor()
             losses = belief.predictive_loss, _least_loss(belief, estimator.delta), _price(belief)
-            self._trial = _Trial(0, length, *losses, estimator.doubted.steps)
+            self._trial = _Trial(0, length, *losses, estimator.doubted.steps, estimator.unscored)
         return None
 
     def _drifting_window(self, estimator: Estimator) -> float:
@@ -101,10 +102,14 @@ class ChangeWatch:
         if trial.steps < _FEWEST_STEPS or (3 * 2**40 % trial.steps and trial.steps < trial.length):
             return None
         belief = challenger.belief()
-        whole = _least_loss(estimator.belief(), estimator.delta)
+        whole, own = (_least_loss(each, estimator.delta) for each in (estimator.belief(), belief))
+        # A loss holds the log of a scale, so both must be over equally many steps.
+        scored = challenger.events - challenger.unscored
+        skipped = estimator.doubted.steps - trial.set_aside + estimator.unscored - trial.unscored
+        whole += (scored - (trial.steps - skipped)) * own / max(1, scored)
         # A wrong model must not pass for a change. A prediction may use values out of range, which a fit
         # cannot, and understated noise magnifies what a second fit gains.
-        gained = (whole - trial.least_loss - _least_loss(belief, estimator.delta)) / max(1.0, belief.misfit)
+        gained = (whole - trial.least_loss - own) / max(1.0, belief.misfit)
         odds = min(
             whole - trial.predictive_loss - belief.predictive_loss, gained - trial.price - _price(belief)
         )

@@ -13,7 +13,7 @@ def half_squares(region: ConfidenceSet) -> float:
     return sample.misfit(likelihood, region.basins[0].theta)
 
 
-def contradiction_in(region: ConfidenceSet, squares: float, terms: int, surprise: float) -> str | None:
+def contradiction_in(region: ConfidenceSet, squares: float, terms: float, surprise: float) -> str | None:
     """`surprise` is the rise in the loss that chance could explain."""
     likelihood, best = region.loss.likelihood, region.basins[0]
     if likelihood.is_unweighted or not likelihood.parameters:

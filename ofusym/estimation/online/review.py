@@ -7,7 +7,7 @@ import numpy as np
 
 from ofusym.arrays import stored_array
 from ofusym.estimation.diagnostics.misfit import KINDS, Standard, faults
-from ofusym.estimation.diagnostics.residuals import Residuals, residuals
+from ofusym.estimation.diagnostics.residuals import Residuals
 from ofusym.estimation.online.estimator import Estimator
 from ofusym.runtime.records import Records
 from ofusym.runtime.tiles import doubles
@@ -29,7 +29,7 @@ class Review:
     def __init__(self, estimator: Estimator) -> None:
         self.fault: str | None = None
         self._looks = self._findings = 0  # the second counts those in a row that found a fault
-        self._rows = estimator.likelihood.system.step.rows
+        self._rows = estimator.likelihood.system.rows
         self._steps, self._due = bytearray(), self._bytes(_FEWEST)
 
     def _bytes(self, steps: int) -> int:
@@ -84,15 +84,15 @@ def _fault(estimator: Estimator, records: Records, standard: Standard) -> str | 
     """One that shows at the estimate, and still does at these records' own, which takes time to find."""
     likelihood = estimator.likelihood
 
-    def fault_at(theta: np.ndarray) -> str | None:
-        rng = estimator.rng(_TOPPING)
-        equations = [_topped_up(each, records, rng) for each in residuals(likelihood, records, theta)]
-        return next(faults(likelihood, records, equations, standard), None)
+    def fault_at(is_refitted: bool) -> str | None:
+        rng, (steps, found) = estimator.rng(_TOPPING), estimator.residuals(records, is_refitted)
+        equations = [_topped_up(each, steps, rng) for each in found]
+        return next(faults(likelihood, steps, equations, standard), None)
 
     if likelihood.is_unweighted or not likelihood.parameters:
         return None
     with np.errstate(all="ignore"):
-        return fault_at(estimator.episode.basins[0]) and fault_at(estimator.best_for(records))
+        return fault_at(is_refitted=False) and fault_at(is_refitted=True)
 
 
 def _topped_up(equation: Residuals, records: Records, rng: np.random.Generator) -> Residuals:

@@ -7,7 +7,6 @@ import numpy as np
 
 from ofusym.arrays import stored_array
 from ofusym.estimation.likelihood import Likelihood
-from ofusym.estimation.likelihood.channel import LOSS
 from ofusym.estimation.loss import Loss, Sample
 from ofusym.estimation.optimise.descent import Minimum, descend
 from ofusym.estimation.quadratic import Expansion
@@ -15,8 +14,6 @@ from ofusym.runtime.records import Records
 
 # The loss of a step seven deviations out, which a right model gives once in 4e11 steps.
 SURPRISE = 24.5
-# A confidence set reaches up to about this far above its least loss, and this much more for each parameter.
-_REACH, _REACH_A_PARAMETER = 10.0, 5.0
 
 
 class _Reading(NamedTuple):
@@ -39,7 +36,14 @@ class Doubted:
         predicted = np.where(np.isfinite(predicted), predicted, seen)
         state = (np.abs(seen - predicted) / self._likelihood.steps.units).argmax()
         self._reading = _Reading(state, seen[state], predicted[state])
+        self.count()
+
+    def count(self) -> None:
         self.steps, self.readings = self.steps + 1, self.readings + 1
+
+    @property
+    def may_have_sequel(self) -> bool:
+        return self._reading.state >= 0
 
     def is_sequel(self, records: Records, column: int) -> bool:
         """Whether this step starts from the false reading. If so it is counted."""
@@ -98,17 +102,21 @@ def explanations(
     for start in plausible[np.isfinite(losses)][losses[np.isfinite(losses)].argsort()[:2]]:
         held = own.plus(known, start)
         theta = descend(held, start, likelihood.low, likelihood.high, 0.1, 20).theta
-        is_near = known.rise(theta - start) < _REACH + _REACH_A_PARAMETER * len(theta)
+        is_near = known.rise(theta - start) < reach(len(theta))
         if is_near and not likelihood.gauge(record, theta, allowed).is_surprised:
             yield theta
 
 
-def predicted_loss(likelihood: Likelihood, record: np.ndarray, plausible: np.ndarray) -> float:
-    """Of a record at which the estimate is undefined, by the mean density over the thetas that are not.
+def reach(parameters: int) -> float:
+    """About how far a confidence set reaches above its least loss, at most."""
+    return 10.0 + 5.0 * parameters
 
-    Which those are does not depend on the record's outcome, so this is a prediction.
+
+def mean_density_loss(losses: np.ndarray) -> float:
+    """Of a record at which the estimate is undefined, from its losses at plausible thetas.
+
+    Which of those are defined does not depend on the record's outcome, so this is a prediction.
     """
-    losses = likelihood.sums(record, plausible, slopes=False)[:, 0, LOSS]
     losses = losses[np.isfinite(losses)]
     return float(np.log(len(losses)) - np.logaddexp.reduce(-losses))
 

@@ -20,13 +20,13 @@ class Comparison:
 
     def __init__(self, result: Findings, experiment: Experiment) -> None:
         self._result, self._system, self._agent = result, compile_model(experiment.model), featured(result)
-        self._optimal = experiment.optimum.controller
+        self._optimal = _on_states(experiment.optimum.controller)
         self._learned: dict[str, Controller] = {}
         for name, agent in result.agents.items():
             theta = agent.runs[0].episodes.played[-1]
             is_shown = name != ORACLE or name == self._agent
             if is_shown and np.isfinite(theta).all() and (plan := experiment.planner.solve(theta)):
-                self._learned[name] = plan.controller
+                self._learned[name] = _on_states(plan.controller)
         trajectory = result.agents[self._agent].runs[0].trajectory
         self._visited = tame(trajectory.states) if trajectory else np.empty((0, 0))
         self.is_possible = bool(self._system.actions and len(self._visited) and self._agent in self._learned)
@@ -131,6 +131,11 @@ class Comparison:
             bar.outline.set_visible(False)
             bar.ax.tick_params(color=FAINT, labelsize=8)
         return images
+
+
+def _on_states(controller: Controller) -> Controller:
+    """Without any filter before it."""
+    return getattr(controller, "policy", controller)
 
 
 def _centred(values: np.ndarray) -> dict[str, Any]:

@@ -84,13 +84,19 @@ class Folder:
                 raise ModelError(message, place, _ELSEWHERE)
             return
         self._manifest = _manifest(self._root)
-        for what, stored in identity(self._manifest).items():
-            if stored != (asked := self._identity[what]):
+        held = identity(self._manifest)
+        for what in held | self._identity:
+            stored, asked = held.get(what), self._identity.get(what, "")
+            if stored != asked:
                 if what == "model text" and self._format_1 and stored == with_euler_text(asked):
                     message = "these runs were made when `clock fixed` meant what `clock euler` means now"
                     cure = f"to resume, change `fixed` to `euler` in the model; otherwise {_ELSEWHERE}"
                     raise ModelError(message, place, cure)
-                detail = "differs" if what in ("model text", "log") else f"is {stored}, not {asked}"
+                detail = (
+                    "differs"
+                    if what in ("model text", "log", "log of inputs")
+                    else f"is {stored}, not {asked}"
+                )
                 raise ModelError(
                     f"this folder holds another experiment: its {what} {detail}", place, _ELSEWHERE
                 )

@@ -10,7 +10,9 @@ from ofusym.language.upgrade import with_euler_clock
 
 
 def identity(manifest: Record) -> dict[str, Any]:
+    inputs = manifest.get("inputs")
     return {
+        **({"log of inputs": inputs["transitions_sha256"]} if inputs else {}),
         "model text": manifest["model"]["text"],
         "--set": manifest["model"]["set"],
         "log": manifest["log"] and manifest["log"]["transitions_sha256"],

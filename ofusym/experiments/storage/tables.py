@@ -46,8 +46,8 @@ def _setting(result: Learning) -> Rows:
         yield key, getattr(result, key)
     yield from (("model file", result.model.file), ("model text", result.model.text))
     yield from ((f"set {name}", value) for name, value in result.model.set.items())
-    if result.log:
-        yield from ((f"log {key}", value) for key, value in asdict(result.log).items())
+    for name, log in (("log", result.log), ("inputs", result.inputs)):
+        yield from ((f"{name} {key}", value) for key, value in (asdict(log) if log else {}).items())
 
 
 def _runs(result: Learning) -> Rows:
