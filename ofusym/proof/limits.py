@@ -94,7 +94,7 @@ def with_actions_pinned(system: System, limited: Collection[sp.Symbol]) -> Itera
     modest = {u: space.axes[u].typical()[1] for u in limited}
     for u in space.in_order(limited)[:_MOVED_ACTIONS]:
         points += [modest | {u: value} for value in space.axes[u].typical()[2:]]
-    for values in dict.fromkeys(tuple(point[u] for u in limited) for point in points):
+    for values in dict.fromkeys(tuple(map(point.get, limited)) for point in points):
         pins = dict(zip(limited, values, strict=True))
         actions = tuple(_pinned(a, pins[a.symbol]) if a.symbol in pins else a for a in model.actions)
         yield System(replace(model, actions=actions))

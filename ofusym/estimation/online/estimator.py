@@ -260,6 +260,7 @@ class Estimator(ABC):
         fields = {
             "events": self.events,
             "is_due": self.is_due,
+            "is_wary": self._is_wary,
             **self.doubted.arrays(),
             "plausible": self._plausible,
             **({"shear": self.likelihood.shear.forward} if self.likelihood.shear else {}),
@@ -271,7 +272,12 @@ class Estimator(ABC):
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """The reverse of `arrays`. Compiled code trusts these shapes, so a wrong one raises ValueError."""
         size = self.likelihood.parameters
-        arrays = {"plausible": np.empty((0, size)), **self.doubted.arrays(), **arrays}
+        arrays = {
+            "plausible": np.empty((0, size)),
+            "is_wary": np.array(True),
+            **self.doubted.arrays(),
+            **arrays,
+        }
         events, is_due, first, last, predictive_loss = (
             stored_array(arrays, name, ()).item()
             for name in ("events", "is_due", "first_event", "last_event", "predictive_loss")
@@ -291,7 +297,7 @@ class Estimator(ABC):
         self.episode = Episode(int(first), float(np.ceil(last)), predictive_loss, information, basins)
         self._history.restore(arrays, budgets.thetas[0], budgets.sums)
         self._open(budgets)
-        self._is_wary = True
+        self._is_wary = bool(stored_array(arrays, "is_wary", ()))
 
 
 def _copied(records: Records, column: int) -> Records:

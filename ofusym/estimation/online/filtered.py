@@ -80,7 +80,8 @@ class FilteredEstimator(Estimator):
         )
         masked = (each.scores * is_scored for each in found)
         return records, [
-            replace(each, scores=s, count=int(np.count_nonzero(s))) for each, s in zip(found, masked, strict=True)
+            replace(each, scores=s, count=int(np.count_nonzero(s)))
+            for each, s in zip(found, masked, strict=True)
         ]
 
     def _take_warily(self, record: Records) -> None:
