@@ -16,16 +16,17 @@ from ofusym.estimation.online import ConfidenceSet, Watch
 from ofusym.runtime.system import System
 
 _RIM_POINTS = 16
+_LARGEST = 1e100  # its square is still finite
 
 
 def beta(system: System, events: int, radius: float, delta: float) -> float:
     constants, eps, n, delta = regularity(system, radius), system.eps, max(1, events), delta / 3
-    s = constants.noise
-    size = 2 * math.pi**2 * n**2 * eps / (3 * delta) * (s**2 + 8 * n * constants.lipschitz**2 * (1 + radius))
+    s, lipschitz = min(constants.noise, _LARGEST), min(constants.lipschitz, _LARGEST)
+    size = 2 * math.pi**2 * n**2 * eps / (3 * delta) * (s**2 + 8 * n * lipschitz**2 * (1 + radius))
     kappa = max(0.0, constants.log_covering(constants.resolution(eps, n)) + math.log(max(size, 1e-300)))
     tail = math.sqrt(2 * math.log(4 * math.pi**2 * n**3 / (3 * delta)))
     width = 2 * s * (math.sqrt(1 + 2 * (tail + math.sqrt(2 * kappa))) + math.sqrt(kappa))
-    return math.sqrt(eps) * max(1.0, width)
+    return min(math.sqrt(eps) * max(1.0, width), _LARGEST)
 
 
 def patience(system: System, events: int, radius: float, delta: float) -> float:
