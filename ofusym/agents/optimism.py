@@ -45,10 +45,17 @@ def most_optimistic(situation: Situation, weight: float = math.inf) -> np.ndarra
     return estimate
 
 
+def _slopes_up_to(top: Solution, plan: Solution) -> bool:
+    """Whether the two gains would fit on one concave hill."""
+    return bool(0 < top.gain - plan.gain <= plan.gradient @ (top.theta - plan.theta))
+
+
 class _Climber:
     def __init__(self, situation: Situation, weight: float) -> None:
         self._situation, self._region, self._weight = situation, situation.confidence_set, weight
         self.peaks: list[_Peak] = []
+        self._share, system = 1.0, situation.system
+        self._are_plans_dear = len(system.states) > 1 and not system.is_linear_quadratic
         self._reach = math.sqrt(2 * min(max(self._region.slack, 1e-12), 1e12))
 
     def tolerance(self, plan: Solution) -> float:
@@ -64,12 +71,14 @@ class _Climber:
         return self._region.penalty.value(theta) / self._weight if self._weight < math.inf else 0.0
 
     def _try(self, theta: np.ndarray) -> _Peak | None:
-        plan = self._situation.plan(theta)
+        plan = self._situation.plan(theta, is_optional=True)
         return None if plan is None else _Peak(plan, plan.gain - self._price(theta))
 
     def climb(self, start: np.ndarray) -> None:
         """Add the peak above `start`, unless the climb is seen to lead to a known one."""
         if (here := self._try(start)) is None:
+            return
+        if self._are_plans_dear and any(_slopes_up_to(peak.plan, here.plan) for peak in self.peaks):
             return
         for _ in range(_MOST_STEPS):
             theta, gradient = here.plan.theta, here.plan.gradient
@@ -91,9 +100,11 @@ class _Climber:
         return bool(self._region.basins[0].at.rise(theta - peak.plan.theta) < 0.01 * self._reach**2)
 
     def _step_towards(self, here: _Peak, target: np.ndarray) -> _Peak | None:
-        for share in (1.0, 0.4, 0.1):
+        """A gain that bends enough to spoil one long step will spoil the next, so that starts shorter."""
+        for share in self._share * np.array([1.0, 0.4, 0.1]):
             theta = target if share == 1 else here.plan.theta + share * (target - here.plan.theta)
             is_inside = share == 1 or self._region.quick.value(theta) <= self._region.limit
             if is_inside and (there := self._try(theta)) and there.merit > here.merit:
+                self._share = min(1.0, 2 * share)
                 return there
         return None

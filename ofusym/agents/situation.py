@@ -36,8 +36,11 @@ class Situation:
     def confidence_set(self) -> ConfidenceSet:
         return self._make_set(self)
 
-    def plan(self, theta: np.ndarray) -> Solution | None:
-        """The optimal plan if `theta` were true; None if there is none, as when it cannot be stabilised."""
+    def plan(self, theta: np.ndarray, is_optional: bool = False) -> Solution | None:
+        """The optimal plan if `theta` were true; None if there is none, as when it cannot be stabilised.
+
+        If `is_optional`, it is also None where finding one would take a long search.
+        """
         if self.playing is not None:
             self._solved.setdefault(self.playing.theta.tobytes(), self.playing)
         if (key := theta.tobytes()) not in self._solved:
@@ -47,5 +50,8 @@ class Situation:
                 box = self.system.parameters
                 offsets = (np.array([plan.theta for plan in solved]) - theta) / (box.high - box.low)
                 near = solved[np.einsum("ij,ij->i", offsets, offsets).argmin()]
-            self._solved[key] = self._planner.solve(theta, near)
+            plan = self._planner.solve(theta, near, is_optional)
+            if plan is None and is_optional:
+                return None
+            self._solved[key] = plan
         return self._solved[key]

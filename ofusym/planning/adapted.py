@@ -53,8 +53,10 @@ class Adapter:
         self.inner, self.method = inner, inner.method
         self.is_scheduled = is_scheduled(inner)
 
-    def solve(self, theta: np.ndarray, near: Adapted | None = None) -> Adapted | None:
-        solution = self.inner.solve(theta, near and near.inner)
+    def solve(
+        self, theta: np.ndarray, near: Adapted | None = None, is_optional: bool = False
+    ) -> Adapted | None:
+        solution = self.inner.solve(theta, near and near.inner, is_optional)
         return None if solution is None else Adapted(solution, self._controller)
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> Adapted:

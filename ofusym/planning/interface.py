@@ -81,8 +81,11 @@ class Planner(Protocol):
     def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
         """The checked optimum and its error, or the best that was found and why it falls short."""
 
-    def solve(self, theta: np.ndarray, near: Any = None) -> Solution | None:
-        """A pure function of theta and of `near`, any earlier solution. None if there is no usable plan."""
+    def solve(self, theta: np.ndarray, near: Any = None, is_optional: bool = False) -> Solution | None:
+        """A pure function of theta and of `near`, any earlier solution. None if there is no usable plan.
+
+        A search over theta can do without some: if `is_optional`, None may mean that none was near at hand.
+        """
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> Solution:
         """The solution that gave these arrays. Raises ValueError if they do not fit the model."""

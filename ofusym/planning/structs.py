@@ -83,7 +83,18 @@ HEADER = Stencil.type.size // 8  # in doubles
 as_setup, as_stencil = Setup.viewer(), Stencil.viewer()
 
 # What policy iteration finds, then the settings that it reads and updates.
-_PROGRESS = "gain", "scale", "residual", "defect", "damping", "easing", "tolerance", "slack", "floor"
+_PROGRESS = (
+    "gain",
+    "scale",
+    "residual",
+    "shortfall",
+    "defect",
+    "damping",
+    "easing",
+    "tolerance",
+    "slack",
+    "floor",
+)
 PROGRESS = np.dtype([(name, float) for name in _PROGRESS])
 
 

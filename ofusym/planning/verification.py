@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ofusym.planning.bellman import rewards_and_rises
 from ofusym.planning.challenger import advantages
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller
@@ -26,7 +27,7 @@ _OFTEN = 0.01  # a share of the time outside the box that is more than any box's
 # The steps of each run in one stretch. A plan in no doubt may pass on the first.
 _FIRST_STEPS, _DOUBTED_STEPS, _MOST_STEPS = 2**8, 2**12, 2**15
 _MOST_WORK = 2e7  # operations of one run in a stretch, which shortens the stretches of a huge model
-_MOST_LOOKS = (128, 48, 12, 6)  # at the runs in a stretch, by number of states: W costs 4^states to read
+_MOST_LOOKS, _FEWEST_LOOKS = 128, 6  # at the runs in a stretch; each state makes W three times dearer to read
 _CHALLENGED, _DOUBTED_CHALLENGED = 64, 256  # states at which better actions are looked for
 
 
@@ -89,24 +90,25 @@ def is_vague(claim: Claim) -> bool:
 
 
 @np.errstate(all="ignore")
-def verify(claim: Claim, system: System, theta: np.ndarray, tol: float) -> Verdict:
-    rng, allowed = np.random.default_rng(0), tol * claim.scale
-    trial = _Trial(claim, system, theta, system.states.start[:, None], rng)
+def verify(claim: Claim, system: System, theta: np.ndarray, tol: float, slack: float = 0.0) -> Verdict:
+    """`slack` is how far the system's gain may be from the claim's, if it only approaches that equation."""
+    rng, allowed = np.random.default_rng(0), tol * claim.scale + slack
+    trial = _Trial(claim, system, theta, system.states.start[:, None], rng, slack)
     low, high = claim.gain - claim.error, claim.gain + claim.error
     if is_vague(claim):
         # There is no gain to check, but the policy must be ranked among others.
         mean = claim.gain if trial.is_on_its_way else trial.last_finite_mean
         return Verdict((low, high), mean, None, trial.visited)
     if trial.is_on_its_way:
-        trial = _Trial(claim, system, theta, claim.stationary(LANES, rng), rng)
+        trial = _Trial(claim, system, theta, claim.stationary(LANES, rng), rng, slack)
     earned, visited = trial.earned, trial.visited
     if not math.isfinite(earned.value + earned.noise):
         return Verdict((-math.inf, high), -math.inf, "in simulation, its runs stop being finite", visited)
-    if trial.has_lost_runs or not earned.is_near(claim.gain, claim.error):
+    if trial.has_lost_runs or not earned.is_near(claim.gain, claim.error + slack):
         low, high = min(low, earned.value - 2 * earned.noise), max(high, earned.value + 2 * earned.noise)
         if max(claim.gain - low, high - claim.gain) > allowed:
             return Verdict((low, high), earned.value, trial.fault, visited)
-    more = _forgone(claim, system, visited[:, claim.holds(visited)], rng)
+    more = _Mean(0.0, 0.0) if slack else _forgone(claim, system, visited[:, claim.holds(visited)], rng)
     if more.is_near(0.0, claim.error):
         return Verdict((low, high), earned.value, None, visited)
     fault = f"another search finds actions that earn {more.value:.2g} more" if more.value > allowed else None
@@ -130,9 +132,16 @@ class _Trial:
     """
 
     def __init__(
-        self, claim: Claim, system: System, theta: np.ndarray, starts: np.ndarray, rng: np.random.Generator
+        self,
+        claim: Claim,
+        system: System,
+        theta: np.ndarray,
+        starts: np.ndarray,
+        rng: np.random.Generator,
+        slack: float,
     ) -> None:
         self._claim, self._system, self._rng = claim, system, rng
+        self._slack = slack
         self._runs = Ensemble(system, theta, claim.controller, starts, rng)
         most = max(min(_MOST_STEPS, _MOST_WORK / (1 + self._runs.work)), _FIRST_STEPS)
         steps, least = _FIRST_STEPS, _DOUBTED_STEPS if claim.is_doubted else _FIRST_STEPS
@@ -144,13 +153,14 @@ class _Trial:
             is_last = 2 * steps > most or not math.isfinite(self._plain.value)
             if is_last or (steps >= least and self._is_settled):
                 self._controlled = self._h(self.visited).reshape(-1, LANES)
-                if is_last or _Mean.of(self._controlled).is_near(claim.gain, claim.error):
+                if is_last or _Mean.of(self._controlled).is_near(claim.gain, claim.error + slack):
                     break
             steps *= 2
 
     def _stretch(self, steps: int) -> None:
         """The looks come at random times, since evenly spaced ones could keep time with a cycle."""
-        claim, looks = self._claim, min(steps // 32, _MOST_LOOKS[len(self._system.states) - 1])
+        affordable = max(_MOST_LOOKS // 3 ** (len(self._system.states) - 1), _FEWEST_LOOKS)
+        claim, looks = self._claim, min(steps // 32, affordable)
         times = np.sort(self._rng.integers(steps, size=looks - 1))
         totals, states = np.zeros(LANES), []
         for wait in np.diff(times, prepend=0, append=steps).tolist():
@@ -158,10 +168,8 @@ class _Trial:
             states.append(self._runs.states)
         self.visited, self._rewards = np.hstack(states), totals / steps
         self._is_inside = claim.holds(self.visited).reshape(-1, LANES)
-        self._plain, room = (
-            _Mean.of(self._rewards),
-            (0.0 if is_vague(claim) else claim.error) + _UNSEEN * claim.scale,
-        )
+        self._plain = _Mean.of(self._rewards)
+        room = (0.0 if is_vague(claim) else claim.error) + _UNSEEN * claim.scale + self._slack
         # A few runs in a trap would pass for noise in the mean of all, so they are judged by the others.
         is_away = ~self._is_inside.any(0)
         spread = _DEVIATIONS_A_MAD * np.median(np.abs(self._rewards - np.median(self._rewards)))
@@ -169,23 +177,8 @@ class _Trial:
         self._is_settled = self._plain.is_near(claim.gain, room) and not self._is_astray.any()
 
     def _h(self, states: np.ndarray) -> np.ndarray:
-        """E W(x') is taken over the simulator's own step, by a random rule: exact for cubics, and unbiased.
-
-        It is Genz and Monahan's: the centre, and both ways along each draw at a radius of law chi(draws + 2).
-        """
-        draws, count = self._system.draws, states.shape[1]
         actions, bias = self._claim.controller(states), self._claim.bias
-        reached, rewards = self._runs.step_from(states, actions, np.zeros((draws, count)))
-        expected = centre = bias(reached)
-        radii = np.sqrt(self._rng.chisquare(draws + 2, count))
-        axes = (
-            np.linalg.qr(self._rng.normal(size=(count, draws, draws)))[0] if draws > 1 else np.ones((1,) * 3)
-        )
-        for axis in axes.T[:draws]:
-            for sign in (-1, 1):
-                reached, _ = self._runs.step_from(states, actions, sign * radii * axis)
-                expected = expected + (bias(reached) - centre) / (2 * radii**2)
-        return rewards + (expected - bias(states)) / self._system.eps
+        return np.add(*rewards_and_rises(self._runs, self._system, bias, states, actions, self._rng))
 
     @cached_property
     def is_on_its_way(self) -> bool:

@@ -38,21 +38,15 @@ def test_no_single_finite_gain(changes, reason, equation):
     assert reason in plan.reason
 
 
-@pytest.mark.parametrize("start", [1, -1])
-def test_the_gain_is_that_of_the_well_that_the_start_lies_in(start):
+@pytest.mark.parametrize(("start", "equation"), [(1, "jump"), (-1, "jump"), (-1, "diffusion")])
+def test_the_gain_is_that_of_the_well_that_the_start_lies_in(start, equation):
     """The noise is so slight that the gain is nearly that of the best steady state in the well."""
-    plan = ofusym.solve(cubic(linear=1, cubic=1, bound=0.1, noise=0.03, start=start, slope=1))
+    plan = ofusym.solve(cubic(linear=1, cubic=1, bound=0.1, noise=0.03, start=start, slope=1), equation)
     x = start * np.linspace(0.8, 1.2, 4001)
     u = x**3 - x
     assert plan.converged
     assert plan.gain == pytest.approx((x - x**2 - u**2)[abs(u) <= 0.1].max(), abs=2e-3)
     assert "from the model's start" in plan.warnings[0]
-
-
-def test_the_diffusive_limit_does_not_vouch_for_a_way_out_of_a_well():
-    plan = ofusym.solve(cubic(linear=1, cubic=1, bound=0.1, noise=0.03, start=-1, slope=1), "diffusion")
-    assert not plan.converged
-    assert "depends on the start" in plan.reason
 
 
 @pytest.mark.parametrize("changes", [{"start": 5000}, {"start": -3e5, "target": 2e4}, {"target": 1e6}])

@@ -2,40 +2,94 @@
 
 import itertools
 import math
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from ofusym.planning.grid.domain.enclosure import bridge, journey
+from ofusym.planning.bellman import Bias, rough_gaps
+from ofusym.planning.escapes import lost_start
+from ofusym.planning.grid.domain.approach import approach, bridge
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.leaning import leans
 from ofusym.planning.grid.domain.survey import Survey
+from ofusym.planning.grid.estimates import has_full_order
 from ofusym.planning.grid.mesh import holds
-from ofusym.planning.grid.policy import Layer, controller
-from ofusym.planning.grid.refinement import Refined, has_full_order
+from ofusym.planning.grid.policy import Layer, controller, joined_bias
+from ofusym.planning.grid.refinement import Refined
 from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.runtime import walls
-from ofusym.runtime.tiles import Controller
+from ofusym.runtime.system import System
+from ofusym.runtime.tiles import Controller, doubles
 from ofusym.runtime.walls import FREE
+from ofusym.simulation.ensemble import Ensemble
 
-# By number of states.
-_DENSITY_NODES = (100, 72, 28, 12)
-_TABLE_NODES = (1024, 60_000, 120_000, 160_000)
+# The diffusive limit is followed in steps that move the state by a few hundredths of its spread. Beside a
+# wall, the mean reward is then still off by some per cent of the scale.
+_SHORT_STEP, _SHORT_STEP_ERROR = 2e-3, 0.05
+_LONGEST_WAY_IN = 1e5  # steps; a bias that implies more is that of a trap, which only a coarse grid leaves
 
 
 class Gridded:
     """It is a `verification.Claim`. `survey` is the search that found its box, if there was one."""
 
     def __init__(self, explorer: Explorer, refined: Refined, survey: Survey | None = None) -> None:
-        self.explorer, self._problem, self._outer = explorer, explorer.problem, refined.outer
+        self.explorer, self._problem = explorer, explorer.problem
+        self.rungs = list(refined.rungs) or [refined.field]
         self.field, self.error, self.reason = refined.field, refined.error, refined.reason
-        self.gain, self.scale, self.survey = self.field.gain, self.field.scale, survey
+        self.gain, self.scale, self.survey = refined.gain, self.field.scale, survey
         self.has_policy = not math.isnan(self.field.residual)
 
     @property
     def is_doubted(self) -> bool:
         is_direct = self._problem.form.has_own_noise.all()
         return not (is_direct and self.error < math.inf and has_full_order(self.field)) or leans(self.field)
+
+    @cached_property
+    def simulator(self) -> tuple[System, float]:
+        """The system to run the policy on, and how far its gain may be from this one."""
+        problem, field = self._problem, self.field
+        if problem.eps:
+            return problem.system, 0.0
+        rows = problem.kernel.packed(field.grid.nodes, field.actions, field.theta)
+        spread = np.maximum(field.moments[1], field.grid.step)[:, None]
+        rates = np.nan_to_num((np.abs(rows[: len(spread)]) + problem.variances(rows) / spread) / spread)
+        rate = float((rates @ np.abs(field.mass)).max())
+        length = _SHORT_STEP / rate if 0 < rate < math.inf else problem.system.eps
+        step = problem.system.equations.shortened(length)
+        draws = step.rows.end - step.rows.draws
+        return replace(problem.system, eps=length, step=step, draws=draws), _SHORT_STEP_ERROR * self.scale
+
+    def surround(self) -> np.ndarray | None:
+        """Look for a state from which the policy does not come back, and return one that stays so.
+
+        Beyond its layers the policy only keeps to its value at the edge, so one more layer is tried first.
+        Nothing is looked for where unbounded actions face a smooth problem's diffusive limit.
+        """
+        grid, actions = self.field.grid, self._problem.system.actions
+        is_at_risk = self._problem.eps or self.is_doubted or np.isfinite(actions.high - actions.low).all()
+        if not (is_at_risk and (grid.ends == FREE).any() and self.explorer.is_free.all()):
+            return None
+        if not self._problem.settings.surrounds:
+            is_arc = grid.is_cut[self._problem.periods > 0].any()
+            return (
+                None if is_arc else lost_start(self.simulator[0], self.field.theta, self.controller, grid.box)
+            )
+        search = partial(lost_start, self.simulator[0], self.field.theta, box=grid.box)
+        lost, last = search(self.controller), self._layers[-1]
+        if (
+            lost is None
+            or not (np.not_equal(*last.clamp(lost[:, None]))[:, 0] & last.field.grid.is_cut.any(1)).any()
+        ):
+            return lost
+        if (
+            np.isin(lost, self._problem.limits).any()
+            or (outer := approach(self.explorer, last.field.grid, lost)) is None
+        ):
+            return lost
+        self._layers.append(Layer(outer, self._problem.settings.table_nodes // 8))
+        self.controller = controller(self._layers)
+        return search(self.controller)
 
     @property
     def action_scales(self) -> np.ndarray:
@@ -57,19 +111,26 @@ class Gridded:
     @np.errstate(all="ignore")
     def _layers(self) -> list[Layer]:
         """The fine solution, and coarser ones around it if the way in needs them."""
-        explorer, nodes = self.explorer, _TABLE_NODES[self._problem.dimension - 1]
-        fields = [self.field, *self._outer]
-        if self.error < math.inf and explorer.is_free.all() and (outer := journey(explorer, fields[-1].grid)):
+        explorer, nodes = self.explorer, self._problem.settings.table_nodes
+        fields = [self.field]
+        for rung in reversed(self.rungs):
+            if (rung.grid.width > 1.01 * fields[-1].grid.width).any():
+                fields.append(rung)
+        if (
+            self.error < math.inf
+            and explorer.is_free.all()
+            and (outer := approach(explorer, fields[-1].grid))
+        ):
             fields += [*bridge(fields[-1], outer.grid, explorer.floor), outer]
         return [self._inner, *(Layer(field, nodes // 8) for field in fields[1:])]
 
     @cached_property
     def _inner(self) -> Layer:
-        return Layer(self.field, _TABLE_NODES[self._problem.dimension - 1])
+        return Layer(self.field, self._problem.settings.table_nodes)
 
     def without_way_in(self) -> "Gridded":
         """The same plan inside its box. The coarser solutions around it can cost more than it did."""
-        inner = Gridded(self.explorer, Refined(self.field, self.error, self.reason))
+        inner = Gridded(self.explorer, Refined(self.field, self.error, self.reason, self.rungs))
         inner._inner, inner._layers = self._inner, [self._inner]
         return inner
 
@@ -78,30 +139,39 @@ class Gridded:
         return controller(self._layers)
 
     def bias(self, states: np.ndarray) -> np.ndarray:
-        """Each layer carries on from the edge of the one inside it."""
-        values, left, reached = np.zeros(states.shape[1]), np.arange(states.shape[1]), None
-        for layer in self._layers:
-            given, inside = layer.clamp(states[:, left])
-            values[left] += layer.bias(given if layer is self._layers[-1] else inside)
-            values[left] -= 0.0 if reached is None else layer.bias(reached)
-            is_beyond = (given != inside).any(0)
-            left, reached = left[is_beyond], inside[:, is_beyond]
-            if not left.size:
-                break
-        return values
+        return joined_bias(self._layers, states)
 
+    @np.errstate(all="ignore")
     def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        gaps, left = self._layers[0].gaps(states, actions), np.arange(states.shape[1])
-        for inner, outer in itertools.pairwise(self._layers):
-            left = left[np.not_equal(*inner.clamp(states[:, left])).any(0)]
-            gaps[left] = outer.gaps(states[:, left], actions[:, left])
+        is_inside = np.equal(*self._inner.clamp(states)).all(0)
+        if is_inside.all():
+            return self._inner.gaps(states, actions)
+        gaps, (system, runs, bias) = np.empty(len(is_inside)), self._outside
+        gaps[is_inside] = self._inner.gaps(states[:, is_inside], actions[:, is_inside])
+        far, played = doubles(states[:, ~is_inside]), actions[:, ~is_inside]
+        gaps[~is_inside] = rough_gaps(
+            runs, system, bias, self.gain, far, played, self.controller(far), self.action_scales
+        )
         return gaps
+
+    @cached_property
+    def _outside(self) -> tuple[System, Ensemble, Bias]:
+        def is_passable(layer: Layer) -> bool:
+            field = layer.field
+            return field.has_one_gain and np.ptp(field.bias) < _LONGEST_WAY_IN * system.eps * np.ptp(
+                field.reward
+            )
+
+        system, start = self._problem.system, self._problem.start[:, None]
+        layers = [self._inner, *itertools.takewhile(is_passable, self._layers[1:])]
+        runs = Ensemble(system, self.field.theta, self.controller, start, np.random.default_rng(0))
+        return system, runs, partial(joined_bias, layers)
 
     @cached_property
     @np.errstate(all="ignore")
     def _resolved(self) -> Field:
         """The gain can converge on a grid that is far too coarse to show the density."""
-        field, least = self.field, _DENSITY_NODES[self._problem.dimension - 1]
+        field, least = self.field, self._problem.settings.density_nodes
         if min(field.grid.shape) >= least or self.error == math.inf:
             return field
         finer = self.explorer.solve(

@@ -1,50 +1,34 @@
-"""Planning again and again for an agent, on a grid that is kept for as long as it suits theta.
+"""Planning on a grid: once and carefully for `solve`, or again and again for an agent.
 
-The first grid covers the stationary mass at the centre of the parameter box and at some of its corners.
-A solve starts from the earlier solution on that solution's grid. If mass then reaches the edge, or
-the grid has become too coarse, or somewhere outside could pay more, it tries the first grid, and
-failing that searches afresh. A policy that leans on the edge of its box is found again with a toll there.
+Both go through `best_plan`. An agent asks less accuracy of it and a roomier box, and then keeps that grid
+for as long as it suits theta. If mass reaches the edge, or the grid has become too coarse, or somewhere
+outside could pay more, it tries the first grid of all, and failing that plans afresh.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from ofusym.planning.grid.domain.enclosure import enclose, focus, journey
-from ofusym.planning.grid.domain.explorer import Explorer
+from ofusym.planning.effort import Effort
+from ofusym.planning.grid.attempt import Checked, Task
 from ofusym.planning.grid.domain.leaning import leans
-from ofusym.planning.grid.domain.survey import Survey, best_elsewhere, prizes, survey
+from ofusym.planning.grid.domain.room import room
+from ofusym.planning.grid.domain.survey import holds_point, may_be_bettered, prizes
 from ofusym.planning.grid.iteration.howard import CAUTIOUS, NEWTON, Hint, iterate
-from ofusym.planning.grid.mesh import around, hull, widened
-from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.problem import Problem, require_few_states
 from ofusym.planning.grid.repair import best_plan
 from ofusym.planning.grid.schemes.scheme import Field
-from ofusym.planning.grid.solution import (
-    CROWDED,
-    MARGIN,
-    MOST_SPILL,
-    RIM,
-    GridSolution,
-    Stage,
-    restored,
-    spill,
-)
+from ofusym.planning.grid.settings import Settings
+from ofusym.planning.grid.solution import GridSolution, restored
+from ofusym.planning.grid.stage import MARGIN, Stage
 from ofusym.planning.interface import Outcome, Request
 from ofusym.runtime.system import Box, System
 
-# By number of states.
-_SCAN = (33, 13, 9, 9)
-_ACCURACY = (1e-5, 1e-3, 1e-2, 1e-2)
-_ROUGH = (3e-4, 2e-3, 1e-2, 1e-2)
-_RESIDUAL = (3e-4, 3e-3, 5e-3, 5e-3)  # the gain's error is of about its square
-_TAIL = (1e-7, 2e-5, 1e-4, 1e-4)
-_MOST_WIDENINGS = 10
-_NODES = ((41, 57, 81, 161, 321, 641), (16, 22, 30, 42, 60), (12, 16, 22), (9, 12))
-_RESERVE_NODES, _USABLE = (84, 118), 0.05  # a monotone grid would swamp noise on one state of two
-_USUAL_NODES = (81, 30, 16, 12)  # beyond which thirty times the error is accepted
+_USABLE = 0.1  # of the scale: the error, as cautiously estimated, past which a plan is not worth playing
+_MOST_FAILURES = 6  # enough for one ladder to fail and a monotone one to take over
+_FROM_THE_START = "the gain is that from the model's start"
 
 
 def _corners(box: Box) -> list[np.ndarray]:
@@ -61,145 +45,134 @@ class GridPlanner:
     method = "grid"
 
     def __init__(self, system: System, equation: str) -> None:
-        self._system, self._equation = system, equation
-        box, self._corners = system.parameters, _corners(system.parameters)
-        self._level = level = min(len(system.states), len(_SCAN)) - 1
-        self._problem, self._tolled = (
-            Problem(system, equation, (box.low + box.high) / 2, _SCAN[level], self._corners, has_tolls)
-            for has_tolls in (False, True)
-        )
+        require_few_states(system)
+        self._system, self._equation, self._settings = system, equation, Settings(len(system.states))
 
     def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
         best = best_plan(
-            self._system, self._equation, theta, request.tol, dict(request.pinned), request.effort
+            Task(self._system, self._equation, theta, request, self._settings.scan), is_patient=True
         )
         plan, grid = best.plan, best.plan.field.grid
-        found = Outcome(
-            plan.gain, plan.error, best.reason, grid.extent, grid.shape, plan if plan.has_policy else None
+        optimum, warnings = plan if plan.has_policy else None, self._warnings(best) if best.is_sound else ()
+        return Outcome(
+            plan.gain,
+            plan.error,
+            best.reason,
+            grid.extent,
+            grid.shape,
+            optimum,
+            best.verdict.bounds,
+            best.repair,
+            warnings,
         )
-        return found._replace(bounds=best.verdict.bounds, repair=best.repair, warnings=best.warnings)
+
+    def _warnings(self, best: Checked) -> tuple[str, ...]:
+        if (lost := best.plan.surround()) is not None:
+            place = ", ".join(
+                f"{name} = {x:.4g}" for name, x in zip(self._system.states.names, lost, strict=True)
+            )
+            return (
+                f"{_FROM_THE_START}; from {place} the policy does not come back, and an escape is left out",
+            )
+        if best.leaves_out:
+            return (f"{_FROM_THE_START}; some other starts have a higher one, which it does not reach",)
+        return ()
+
+    @cached_property
+    def _corners(self) -> list[np.ndarray]:
+        return _corners(self._system.parameters)
 
     @cached_property
     def _first(self) -> GridSolution | None:
-        return self._afresh(self._problem.reference, serves_all=True)
+        """It only saves time. Its theta is off the centre, which is often special, as 0 is in [-2, 2]."""
+        box = self._system.parameters
+        shares = np.random.default_rng(0).uniform(0.52, 0.58, len(box))
+        return self._afresh(box.low + shares * (box.high - box.low), None, self._corners)
 
-    def solve(self, theta: np.ndarray, near: GridSolution | None = None) -> GridSolution | None:
+    def solve(
+        self, theta: np.ndarray, near: GridSolution | None = None, is_optional: bool = False
+    ) -> GridSolution | None:
         theta = np.array(theta, dtype=float)
-        if near is not None and (solution := self._from(near, theta)):
+        # With one state, a whole search is near at hand too.
+        is_local = is_optional and near is not None and self._settings.states > 1
+        if near is not None and (solution := self._on_same_grid(theta, near, is_local)):
             return solution
+        if is_local:
+            return self._afresh(theta, near, [], is_local)
         first = self._first
-        if first is not None and near is not first and (solution := self._from(first, theta)):
+        if first is not None and near is not first and (solution := self._on_same_grid(theta, first, False)):
             return solution
-        return self._afresh(theta, serves_all=False)
+        return self._afresh(theta, near or first, [])
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> GridSolution:
-        return restored(self._tolled if "has_tolls" in arrays else self._problem, arrays)
+        def problem_at(theta: np.ndarray, has_tolls: bool) -> Problem:
+            return self._task(theta).explorer(has_tolls).problem
 
-    def _from(self, near: GridSolution, theta: np.ndarray) -> GridSolution | None:
+        return restored(self._system, problem_at, arrays)
+
+    def _on_same_grid(self, theta: np.ndarray, near: GridSolution, is_local: bool) -> GridSolution | None:
         old, stage = near.field, near.stage
-        hint, tolerance = Hint(old.scale, old.mass), _RESIDUAL[self._level]
+        hint, tolerance = Hint(old.scale, old.mass), self._settings.agent_residual
         for pace in (NEWTON, CAUTIOUS):
             bias, actions = old.bias.copy(), old.actions.copy()
             field = iterate(stage.scheme, theta, bias, actions, tolerance, stage.floor, pace, hint)
             if field.is_solved:
                 break
-        if self._level and field.is_solved and field.gain < stage.ceiling:
+        if not stage.suits(field) or leans(field):
+            return None
+        if field.gain < stage.ceiling and not is_local:
             # With several states, probing outside the box again costs far less than a new search.
-            lowered = replace(stage, ceiling=field.gain - MARGIN * field.scale)
-            if lowered.suits(field) and best_elsewhere(field) <= field.gain:
-                stage = lowered
-        is_usable = stage.suits(field) and not leans(field)
-        return GridSolution(theta, field.gain, field, stage) if is_usable else None
+            if self._settings.states == 1 or may_be_bettered(field):
+                return None
+            stage = replace(stage, ceiling=field.gain - MARGIN * field.scale)
+        return GridSolution(theta, field.gain, field, stage)
+
+    def _task(self, theta: np.ndarray) -> Task:
+        settings = self._settings
+        request = Request(settings.agent_tolerance, effort=Effort(failures=_MOST_FAILURES))
+        return Task(
+            self._system,
+            self._equation,
+            theta,
+            request,
+            settings.agent_scan,
+            settings.agent_most_nodes,
+            self._corners,
+        )
 
     @np.errstate(all="ignore")
-    def _afresh(self, theta: np.ndarray, serves_all: bool) -> GridSolution | None:
-        for problem in (self._problem, self._tolled):
-            explorer = Explorer(problem, theta, {})
-            found = survey(explorer)
-            solution = self._solution(explorer, found, serves_all)
-            if not leans(solution.field if solution else found.peaks[0]):
-                break
-        return solution
-
-    def _solution(self, explorer: Explorer, found: Survey, serves_all: bool) -> GridSolution | None:
-        if found.others is None or found.is_apart:
+    def _afresh(
+        self,
+        theta: np.ndarray,
+        near: GridSolution | None,
+        served: list[np.ndarray],
+        is_local: bool = False,
+    ) -> GridSolution | None:
+        """`served` are other thetas, whose mass the box should hold too."""
+        task = replace(self._task(theta), room=partial(room, served), near=near.field if near else None)
+        if is_local:
+            task = replace(task, is_local=True, request=replace(task.request, effort=Effort(failures=1)))
+        best = best_plan(task, is_patient=False)
+        plan, places = best.plan, best.plan.survey
+        if not plan.error < _USABLE * plan.scale or (not best.is_sound and leans(plan.field)):
             return None
-        best, own = found.peaks[0], self._span(explorer, found.peaks[0])
-        # Another peak may be the best at another theta, so the grid holds those that it can afford to.
-        most_growth = (12.0, 3.0, 2.0, 2.0)[self._level]
-        extras = [(self._span(explorer, peak), most_growth) for peak in found.peaks[1:]]
-        if serves_all and self._level < 2:
-            extras += [(box, 2.5) for box in self._corner_boxes(best)]
-        if not self._level:
-            extras.append((around(self._problem.start, best.grid.width / 4), 2))
-        is_held = [bool((np.diff(hull(box, own)) < most * np.diff(own)).all()) for box, most in extras]
-        box = hull(own, *(box for (box, _), held in zip(extras, is_held, strict=True) if held))
-        field, change = self._uncrowded(explorer, box, best)
-        if field is None or (field.scheme.menu.is_leashed(field.actions) @ np.abs(field.mass) > 1e-2).any():
-            return None
-        outside = [peak.gain for peak, held in zip(found.peaks[1:], is_held, strict=False) if not held]
-        ceiling, is_rough = max([found.ceiling, *outside]), change > _ROUGH[self._level]
-        stage = Stage.of(field, ceiling, explorer.floor, is_rough, prizes(field, found.others))
-        return GridSolution(explorer.theta, field.gain, field, stage)
+        field = _coarsest(plan.rungs, task.request.tol * plan.scale / 3)
+        outside = (
+            [peak.gain for peak in places.peaks[1:] if not holds_point(field, peak.mode)] if places else []
+        )
+        ceiling = -np.inf if best.leaves_out or not places else max([places.ceiling, *outside])
+        is_rough = abs(field.gain - plan.gain) + plan.error > task.request.tol * plan.scale / 10
+        others = None if not places or places.others is None else prizes(field, places.others)
+        return GridSolution(
+            theta, field.gain, field, Stage.of(field, ceiling, plan.explorer.floor, is_rough, others)
+        )
 
-    def _span(self, explorer: Explorer, field: Field) -> np.ndarray:
-        """A box with room for theta to move."""
-        if not field.scheme.is_monotone:
-            return widened(field.grid.box, 0.05)
-        box = widened(explorer.support(field, _TAIL[self._level], 1), 0.2 if self._level == 1 else 0.1)
-        return np.where(field.grid.is_periodic[:, None], field.grid.box, box)
 
-    def _corner_boxes(self, centre: Field) -> list[np.ndarray]:
-        """Where the mass lies at some corners of the parameter box."""
-        found = []
-        for corner in self._corners:
-            explorer = Explorer(centre.scheme.problem, corner, {})
-            if not centre.scheme.is_monotone:
-                found += [field.grid.box] if (field := focus(explorer, centre.mode)) else []
-            elif not (other := enclose(explorer, centre.grid.box, centre.mode, centre, rounds=12)).reason:
-                support = explorer.support(other.field, 3 * _TAIL[self._level], 1)
-                found.append(np.where(other.field.grid.is_periodic[:, None], other.field.grid.box, support))
-        return found
-
-    def _uncrowded(self, explorer: Explorer, box: np.ndarray, guess: Field) -> tuple[Field | None, float]:
-        """As `_resolved`, on a box that is widened until the mass keeps off its cut ends.
-
-        An end holds the state for free. With little noise the box is small, and leaning on it can pay.
-        """
-        for widening in range(_MOST_WIDENINGS):
-            field, change = self._resolved(explorer, box, guess)
-            if field is None:
-                break
-            if spill(field) > MOST_SPILL and (circle := journey(explorer, field.grid)):
-                box, guess = circle.grid.box, circle
-                continue
-            depth = max(field.grid.shape) // RIM + 1
-            is_crowded = np.abs(explorer.edges(field.grid, field.mass, depth)) > CROWDED[self._level]
-            if not is_crowded.any():
-                return field, change
-            box = widened(field.grid.box, is_crowded * 0.5 * 2**widening)
-        return None, math.inf
-
-    def _resolved(self, explorer: Explorer, box: np.ndarray, guess: Field) -> tuple[Field | None, float]:
-        """The solution on the coarsest grid that agrees with the next, or a monotone one; and its error."""
-        level, coarser, change = self._level, None, math.inf
-        reserve = _RESERVE_NODES if level == 1 and self._problem.form.is_degenerate else ()
-        # An exact axis is not refined, which leaves room for finer steps along the others.
-        ladder = max(level - bool(guess.grid.exact), 0)
-        for nodes in _NODES[ladder] + reserve:
-            if nodes in reserve and change < _USABLE:
-                break
-            grid = explorer.defined(box, nodes, guess.mode)
-            field = explorer.solve(grid, coarser or guess, _RESIDUAL[level] / 10)
-            if not field.is_solved:
-                coarser, change = None, math.inf
-                continue
-            if coarser is not None:
-                change = abs(field.gain - coarser.gain) / field.scale
-                if change < min(_ACCURACY[level] * (1 if nodes <= _USUAL_NODES[ladder] else 30), 0.02):
-                    return coarser, change
-            coarser = field
-        if change < _USABLE:
-            return coarser, change
-        field = explorer.solve(grid, guess, _RESIDUAL[level], is_monotone=True)
-        return (field if field.is_solved else None), math.inf
+def _coarsest(rungs: list[Field], allowed: float) -> Field:
+    """The coarsest rung on the last box that agrees with all above it."""
+    *others, chosen = rungs
+    for rung in reversed(others):
+        if abs(rung.gain - rungs[-1].gain) > allowed or not np.array_equal(rung.grid.box, chosen.grid.box):
+            break
+        chosen = rung
+    return chosen

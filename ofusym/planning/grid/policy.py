@@ -14,7 +14,6 @@ from ofusym.planning.grid.schemes.scheme import Field, Scheme
 from ofusym.runtime.tiles import Controller, doubles
 
 _SPLIT = 16  # pieces of a cell that a kink or a jump of a one-state policy lies in
-_RIM_MASS = (1e-5, 1e-3)  # the most that a rim may hold, for one state and for more
 _STEEPEST = 8  # times the upper quartile of the changes; at a false jump, little is lost by the nearest node
 _BATCH = 4096
 
@@ -29,7 +28,7 @@ class Layer:
         for k, marginal in enumerate(grid.marginals(np.abs(field.mass))):
             most = grid.cells[k] // 8 if k in grid.exact else max(2, round(0.12 * grid.cells[k]))
             rims = [
-                np.searchsorted(np.cumsum(side[:most]), _RIM_MASS[len(grid.shape) > 1])
+                np.searchsorted(np.cumsum(side[:most]), self.problem.settings.rim_mass)
                 for side in (marginal, marginal[::-1])
             ]
             self.low[k] += grid.is_cut[k, 0] * rims[0] * grid.step[k]
@@ -152,19 +151,12 @@ class Layer:
         return scheme.maximise(self.field.theta, table, points, np.array(actions, order="C"), EVALUATE)[-1]
 
     def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Outside the box, those of the same departure from the policy at the nearest point inside."""
-        (scheme, table), theta, limits = self._values, self.field.theta, self.problem.system.actions
-        gaps, is_unbounded = np.empty(states.shape[1]), np.isinf(limits.high - limits.low)
+        """At states that it is trusted on."""
+        gaps = np.empty(states.shape[1])
         for first in range(0, len(gaps), _BATCH):
             batch = slice(first, first + _BATCH)
-            given, inside = self.clamp(states[:, batch])
-            best, played = self.controller(inside), actions[:, batch].copy()
-            if is_unbounded.any() and (given != inside).any():
-                played = (played + is_unbounded[:, None] * (best - self.controller(given))).clip(
-                    limits.low[:, None], limits.high[:, None]
-                )
-            top, value = (scheme.maximise(theta, table, inside, a, EVALUATE)[-1] for a in (best, played))
-            np.subtract(top, value, out=gaps[batch])
+            _, points = self.clamp(states[:, batch])
+            gaps[batch] = self.worth(points, self.controller(points)) - self.worth(points, actions[:, batch])
         return self.problem.eps * np.fmax(gaps, 0.0)
 
 
@@ -191,3 +183,17 @@ def controller(layers: Sequence[Layer]) -> Controller:
     regions = tuple(layer.region for layer in layers)
     policy = Controller(law, np.concatenate(tables), len(problem.system.actions), regions=regions)
     return problem.system.constraints.after(policy) if problem.system.constraints else policy
+
+
+def joined_bias(layers: Sequence[Layer], states: np.ndarray) -> np.ndarray:
+    """Each layer carries on from the edge of the one inside it."""
+    values, left, reached = np.zeros(states.shape[1]), np.arange(states.shape[1]), None
+    for layer in layers:
+        given, inside = layer.clamp(states[:, left])
+        values[left] += layer.bias(given if layer is layers[-1] else inside)
+        values[left] -= 0.0 if reached is None else layer.bias(reached)
+        is_beyond = (given != inside).any(0)
+        left, reached = left[is_beyond], inside[:, is_beyond]
+        if not left.size:
+            break
+    return values

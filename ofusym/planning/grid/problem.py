@@ -9,15 +9,24 @@ from ofusym.errors import ModelError, Place
 from ofusym.planning.grid import candidates, exact
 from ofusym.planning.grid.form import form_of
 from ofusym.planning.grid.mesh import Grid
+from ofusym.planning.grid.settings import MOST_STATES, Settings
 from ofusym.runtime.kernels import Kernel
 from ofusym.runtime.system import System
 from ofusym.runtime.walls import FREE, PERIODIC
 
-MOST_STATES = 4
+
+def require_few_states(system: System) -> None:
+    if len(system.states) > MOST_STATES:
+        message = f"the grid is limited to {MOST_STATES} states, and this model has {len(system.states)}"
+        cure = (
+            "use fewer states, or make the model linear-quadratic: affine drift, constant noise, "
+            "a quadratic reward and no bounds on states or actions"
+        )
+        raise ModelError(message, Place(system.file), cure)
 
 
 class Problem:
-    """`reference` is a typical theta, and `extremes` are others. They set scales only: a grid serves any."""
+    """`reference` is the theta that sets the scales. A grid serves others too, out to the `extremes`."""
 
     def __init__(
         self,
@@ -28,17 +37,11 @@ class Problem:
         extremes: Sequence[np.ndarray] = (),
         has_tolls: bool = False,
     ) -> None:
-        if len(system.states) > MOST_STATES:
-            message = f"the grid is limited to {MOST_STATES} states, and this model has {len(system.states)}"
-            cure = (
-                "use fewer states, or make the model linear-quadratic: affine drift, constant noise, "
-                "a quadratic reward and no bounds on states or actions"
-            )
-            raise ModelError(message, Place(system.file), cure)
         self.system, self.reference, self.scan = system, reference, scan
         self.thetas, self.has_tolls = [reference, *extremes], has_tolls
         self.eps = system.eps if equation == "jump" else 0.0
         self.dimension, self.start = len(system.states), system.states.start
+        self.settings = Settings(self.dimension)
         self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)
         self.limits = np.stack([system.states.low, system.states.high], 1)
         if system.constraints and (refusal := system.constraints.refusal(self.start)):

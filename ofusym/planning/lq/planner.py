@@ -125,7 +125,9 @@ class RiccatiPlanner:
             is_regular = False
         return (self._regular, self._reduced) if is_regular else (self._reduced,)
 
-    def solve(self, theta: np.ndarray, near: object = None) -> RiccatiSolution | None:
+    def solve(
+        self, theta: np.ndarray, near: object = None, is_optional: bool = False
+    ) -> RiccatiSolution | None:
         theta = doubles(theta).copy()
         with np.errstate(all="ignore"):
             for method in self._methods:

@@ -27,7 +27,8 @@ class Menu:
         self._declared = actions = problem.system.actions
         self.scales, self.limits = actions.high - actions.low, np.stack([actions.low, actions.high], 1)
         self.box = grid.box
-        if np.isinf(self.scales).any():
+        self.has_leash = bool(np.isinf(self.scales).any())
+        if self.has_leash:
             self._measure_unbounded(problem, grid)
         self.struct = self._struct(problem, grid)
 

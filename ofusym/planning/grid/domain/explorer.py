@@ -1,7 +1,5 @@
 """Solving one model at one theta on whatever boxes the searches ask for, and reading boxes off the mass."""
 
-import math
-
 import numpy as np
 
 from ofusym.planning.effort import Effort
@@ -9,16 +7,12 @@ from ofusym.planning.grid import exact
 from ofusym.planning.grid.iteration.howard import GENTLE, Hint, iterate, scheme_for, solve_on
 from ofusym.planning.grid.mesh import Grid, around
 from ofusym.planning.grid.problem import Problem
-from ofusym.planning.grid.schemes.scheme import Field
+from ofusym.planning.grid.schemes.scheme import ROUGH, Field
 from ofusym.planning.grid.tolls import RAMP, ramp_cells
+from ofusym.planning.interface import Pinned
 from ofusym.planning.shaping import Shape
 
-# Along each axis, by number of states.
-SKETCH_NODES = (65, 24, 13, 9)
-FIRST_NODES = (33, 16, 16, 11)
-ROUGH = 3e-3  # a residual that is small enough to steer a search
-
-Pinned = dict[int, tuple[float, float]]
+_ROUNDING = 1e-9  # of a value: a narrower box around it has too few digits to be divided
 
 
 class Explorer:
@@ -46,14 +40,26 @@ class Explorer:
         variances = self.problem.variances(self.idling(point[:, None]))[:, 0]
         return np.where(self.problem.form.has_own_noise, np.sqrt(variances * time), 0.0)
 
+    def driven(self, point: np.ndarray, widths: np.ndarray, time: float) -> np.ndarray:
+        """The widths, with each 0 replaced by how far the others' widths would carry that state."""
+        for _ in range(len(point) - 1):
+            drift = self.idling(np.column_stack([point, point[:, None] + np.diag(widths)]))[: len(point)]
+            widths = np.where(widths > 0, widths, time * np.abs(drift[:, 1:] - drift[:, :1]).sum(1))
+        return widths
+
     def _first_box(self) -> np.ndarray:
-        """The declared range, or else as far as the noise or the drift carry in one unit of time."""
+        """The declared range, or else as far as the noise or the drift carry in one unit of time.
+
+        Each state is measured in its own units, until nothing is left to go by.
+        """
         problem, start = self.problem, self.problem.start
-        rows = self.idling(start[:, None])
         half = 3 * self.spread(start, self.time)
-        travel = np.maximum(np.abs(rows[: problem.dimension, 0]) * self.time, np.abs(start))
-        for fallback in (travel, half.max(), 1.0):
-            half = np.where(half > 1e-9 * np.abs(start), half, fallback)
+        if not (half > _ROUNDING * np.abs(start)).all():
+            half = np.where(
+                half > _ROUNDING * np.abs(start), half, np.maximum(self.travel(self.theta), np.abs(start))
+            )
+            half = self.driven(start, half, self.time)
+            half = np.where(half > 0, half, 1.0)
         half = np.maximum(half, exact.first_reach(problem.lattices, problem.dimension))
         is_bounded = np.isfinite(np.diff(problem.limits))
         return self.pin(np.where(is_bounded, problem.limits, around(start, 2 * half)))
@@ -95,7 +101,16 @@ class Explorer:
         self.effort.report(f"solving on {' x '.join(map(str, grid.shape))} nodes")
         shape = None if guess is None else guess.scheme.shape
         scheme = scheme_for(self.problem, grid, is_monotone, shape, extra)
-        return solve_on(scheme, self.theta, tolerance, guess, self.floor)
+        field = solve_on(scheme, self.theta, tolerance, guess, self.floor)
+        if not field.is_solved and self.problem.dimension > 1:  # With one state, a failure costs little.
+            self.effort.note_failure()
+        return field
+
+    def travel(self, theta: np.ndarray) -> np.ndarray:
+        """How far the drift can carry each state from the start in one unit of time."""
+        problem = self.problem
+        drifts = problem.probe(problem.start[:, None], problem.few_actions, theta)[: problem.dimension, :, 0]
+        return np.abs(np.where(np.isfinite(drifts), drifts, 0.0)).max(1) * self.time
 
     def from_shape(self, grid: Grid, shape: Shape, scale: float) -> Field:
         """A rough solution, from a quadratic guess at the bias."""
@@ -107,8 +122,13 @@ class Explorer:
         self, box: np.ndarray, inside: np.ndarray, guess: Field | None = None, fineness: float = 1
     ) -> Field:
         """A coarse monotone solution."""
-        nodes = round(SKETCH_NODES[self.problem.dimension - 1] * fineness)
+        nodes = round(self.problem.settings.sketch_nodes * fineness)
         return self.solve(self.defined(self.pin(box), nodes, inside), guess, is_monotone=True)
+
+    def moved(self, field: Field, box: np.ndarray, nodes: np.ndarray | int) -> Field:
+        """A solution of the same kind on another box."""
+        grid, guess = self.defined(self.pin(box), nodes, field.mode), field if field.is_solved else None
+        return self.solve(grid, guess, ROUGH, field.scheme.is_monotone, field.scheme.extra)
 
     def support(self, field: Field, tail: float, margin: float, of_noiseless: bool = False) -> np.ndarray:
         """The box outside which each tail holds less than `tail`, with a margin in cells."""
@@ -138,8 +158,3 @@ class Explorer:
         marginals = zip(grid.marginals(weight), depths, strict=True)
         ends = [(marginal[:count].sum(), marginal[-count:].sum()) for marginal, count in marginals]
         return np.array(ends) * (grid.is_cut & self.is_free[:, None])
-
-
-def deviations(tail: float) -> float:
-    """How many standard deviations of a Gaussian leave tails that move the gain by less than `tail`."""
-    return math.sqrt(-2 * math.log(tail)) + 0.5

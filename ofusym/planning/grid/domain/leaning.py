@@ -9,6 +9,10 @@ from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.runtime.walls import FREE
 
 _DISTORTED = 0.08  # of an axis: nearer to an end, any policy slackens, since the bias is flat beyond it
+# Densities at an end, as shares of the highest: more than any ripple, and about the mode's own.
+_HEAVY, LIVES_THERE = 0.05, 0.9
+
+LEANS = "the policy leans on the edge of its box"
 
 
 def leans(field: Field) -> bool:
@@ -41,8 +45,8 @@ def _near_end(grid: Grid, node: int, k: int, end: int, share: float) -> int:
     return node + (place - node // stride % count) * stride
 
 
-def lives_on_edge(field: Field) -> bool:
-    """Whether it leans so hard that the state is most often found at an open end."""
-    mode = np.array(np.unravel_index(field.mass.argmax(), field.grid.shape))
-    is_at_end = np.column_stack([mode == 0, mode == np.array(field.grid.shape) - 1])
-    return bool((is_at_end & (field.grid.ends == FREE)).any()) and leans(field)
+def leans_hard(field: Field, share: float = _HEAVY) -> bool:
+    """Whether it leans, with a density at an open end of over `share` of the highest."""
+    marginals = field.grid.marginals(field.mass)
+    ends = np.array([marginal[[0, -1]] / marginal.max() for marginal in marginals])
+    return bool(((ends > share) & (field.grid.ends == FREE)).any()) and leans(field)

@@ -13,16 +13,17 @@ from functools import cache
 import numpy as np
 
 from ofusym.planning.grid import candidates
-from ofusym.planning.grid.domain.enclosure import Found, enclose, focus, settle
 from ofusym.planning.grid.domain.explorer import Explorer
+from ofusym.planning.grid.domain.fitting import ABANDONED, Found, fit
+from ofusym.planning.grid.domain.gauges import Gauge
+from ofusym.planning.grid.domain.settling import SKETCH_ERROR, focus, regulated, regulator_from, settle
 from ofusym.planning.grid.iteration.howard import NEWTON, Hint, iterate
 from ofusym.planning.grid.mesh import around, holds, hull, widened
 from ofusym.planning.grid.schemes.scheme import Field, Scheme
 
 _SHELLS = 2.0 ** np.arange(1, 12)  # in half-widths of the box
-_REACHES = np.geomspace(1, 200, 200)  # likewise, for traps
 _MOST_RIVALS = 3
-_RIVAL_ROUNDS = 60, 16  # for one state and for more, where a box that runs off soon gets slow to solve
+_LOCAL_ROUNDS = 4  # for the box to move by its own width, and shrink again
 _LEFT_BEHIND = 1e-6  # of the highest density: a start with less is not where the state stays
 PRIZES = 16
 
@@ -32,36 +33,43 @@ class Survey:
     peaks: list[Field]  # every local optimum that was found, the best first
     ceiling: float  # the most that could be earned anywhere else
     reason: str | None = None
-    others: np.ndarray | None = None  # probed points that are no better at this theta; None after a failure
+    others: np.ndarray | None = (
+        None  # probed points that are no better at this theta; None if none were probed
+    )
     is_apart: bool = False  # whether the best peak seems out of reach from the one that the start leads to
     runaway: Found | None = None  # a sketch of the way to a place where ever more could be earned
 
 
-def survey(explorer: Explorer) -> Survey:
-    found = settle(explorer, explorer.first, explorer.problem.start)
-    if found.reason:
-        return Survey([found.field], math.inf, found.reason)
-    home = _staying(explorer, found.field) or found.field
+def survey(explorer: Explorer, near: Field | None = None, is_local: bool = False) -> Survey:
+    """`near` is a solution at another theta. With several states, a search from it is cut short.
+
+    If `is_local`, the box may only move a little from there, and nowhere else is looked at.
+    """
+    near = near if explorer.problem.dimension > 1 else None
+    if near is None or (home := regulated(explorer, near.mode)) is None:
+        if near is not None and is_local:
+            found = settle(explorer, near.grid.box, near.mode, _LOCAL_ROUNDS)
+        else:
+            found = settle(explorer, explorer.first, explorer.problem.start)
+        if found.reason:
+            return Survey([found.field], math.inf, found.reason)
+        home = _staying(explorer, found.field) or found.field
     peaks = [home]
+    if is_local:
+        return Survey(peaks, math.inf)
     points, values = _probes(explorer, home)
-    for _ in range(_MOST_RIVALS):
+    for _ in range(_MOST_RIVALS if near is None else 1):
         best = peaks[0]
         if not (values > best.gain + 1e-3 * best.scale).any():
             break
-        # The nearest of the highest, since a plateau may stretch to the last shell.
-        is_high = values >= values.max() - 0.02 * (values.max() - best.gain)
-        distance = np.abs((points.T - home.mode) / home.grid.width).max(1)
-        point = points[:, np.where(is_high, distance, np.inf).argmin()]
+        point, is_high = _most_promising(home, best.gain, points, values)
         box = around(point, home.grid.width)
-        if home.scheme.is_monotone:
-            rival = enclose(explorer, box, point, rounds=_RIVAL_ROUNDS[explorer.problem.dimension > 1])
-        else:
-            rival = settle(explorer, box, point)
+        rival = _rival(explorer, box, point, peaks)
         if rival.escapes and rival.field.gain > best.gain + 0.1 * best.scale:
             runaway = replace(rival, field=explorer.sketch(hull(home.grid.box, box), home.mode))
             return Survey(peaks, -math.inf, None, points[:, :0], runaway=runaway)
         is_seen = holds(around(point, 1.5 * home.grid.width), points) | holds(rival.field.grid.box, points)
-        if rival.reason or any(_holds(peak, rival.field.mode) for peak in peaks):
+        if rival.reason or any(holds_point(peak, rival.field.mode) for peak in peaks):
             # Everything on the way slides back too.
             is_seen |= holds(hull(home.grid.box, box), points)
             is_seen |= is_high & (np.sign(points.T - home.mode) == np.sign(point - home.mode)).all(1)
@@ -73,6 +81,28 @@ def survey(explorer: Explorer) -> Survey:
     return Survey(peaks, ceiling, None, points[:, values <= peaks[0].gain], is_apart)
 
 
+def _rival(explorer: Explorer, box: np.ndarray, point: np.ndarray, peaks: list[Field]) -> Found:
+    """The search from a promising point, given up as soon as it slides back to a known peak."""
+    best = peaks[0]
+
+    def slides_back(field: Field) -> bool:
+        if not field.is_solved:
+            return False
+        distances = np.linalg.norm(((np.stack([field.mode, point]) - best.mode) / best.grid.width), axis=1)
+        has_left = not holds(widened(box, -0.1), field.mode[:, None])[0]
+        is_poor = (
+            has_left and distances[0] < distances[1] and field.gain < best.gain - SKETCH_ERROR * best.scale
+        )
+        return is_poor or any(holds_point(peak, field.mode) for peak in peaks)
+
+    if known := _steady_peak(explorer, point, peaks):
+        return Found(known, ABANDONED)
+    sketch = explorer.sketch(box, point)
+    if best.scheme.is_monotone or not explorer.problem.form.is_degenerate:
+        return fit(sketch, Gauge(explorer), explorer.problem.settings.rival_rounds, abandons=slides_back)
+    return Found(sketch, ABANDONED) if slides_back(sketch) else settle(explorer, box, point)
+
+
 def _staying(explorer: Explorer, home: Field) -> Field | None:
     """A better place near the start, if `home` lies elsewhere.
 
@@ -81,10 +111,13 @@ def _staying(explorer: Explorer, home: Field) -> Field | None:
     problem = explorer.problem
     if not problem.form.is_degenerate:
         return None
-    if _holds(home, problem.start) and abs(home.mass[home.scheme.start]) > _LEFT_BEHIND * home.mass.max():
+    if (
+        holds_point(home, problem.start)
+        and abs(home.mass[home.scheme.start]) > _LEFT_BEHIND * home.mass.max()
+    ):
         return None
     near = focus(explorer, problem.start)
-    return near if near and near.gain > home.gain + 0.2 * home.scale else None
+    return near if near and near.gain > home.gain + SKETCH_ERROR * home.scale else None
 
 
 def is_within_reach(explorer: Explorer, better: Field, home: Field) -> bool:
@@ -95,10 +128,28 @@ def is_within_reach(explorer: Explorer, better: Field, home: Field) -> bool:
 
 
 @np.errstate(all="ignore")
-def best_elsewhere(field: Field) -> float:
-    """The most that could be earned outside a solution's box."""
+def may_be_bettered(field: Field) -> bool:
+    """Whether somewhere outside a solution's box seems to pay more."""
     explorer = Explorer(field.scheme.problem, field.theta, {})
-    return float(_probes(explorer, field)[1].max(initial=-math.inf))
+    points, values = _probes(explorer, field)
+    if not (values > field.gain).any():
+        return False
+    return _steady_peak(explorer, _most_promising(field, field.gain, points, values)[0], [field]) is None
+
+
+def _most_promising(
+    home: Field, gain: float, points: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest of the highest points, as a plateau may stretch to the last shell; and which those are."""
+    is_high = values >= values.max() - 0.02 * (values.max() - gain)
+    distance = np.abs((points.T - home.mode) / home.grid.width).max(1)
+    return points[:, np.where(is_high, distance, np.inf).argmin()], is_high
+
+
+def _steady_peak(explorer: Explorer, point: np.ndarray, peaks: list[Field]) -> Field | None:
+    """With several states, a point often pays well only in passing, and its steady state is a known peak."""
+    regulator = regulator_from(explorer, point) if explorer.problem.dimension > 1 else None
+    return next((peak for peak in peaks if regulator and holds_point(peak, regulator.mode)), None)
 
 
 def prizes(field: Field, points: np.ndarray) -> np.ndarray | None:
@@ -121,43 +172,20 @@ def trial_actions(scheme: Scheme) -> np.ndarray:
     return candidates.sample(problem.system.actions, scheme.menu.scales, 9 if problem.dimension == 1 else 5)
 
 
-def _holds(field: Field, point: np.ndarray) -> bool:
+def holds_point(field: Field, point: np.ndarray) -> bool:
     return bool(holds(field.grid.box, field.scheme.problem.unwrap(point[:, None], field.grid.centre))[0])
 
 
 def _connects(explorer: Explorer, box: np.ndarray, home: Field) -> bool:
     """Whether one gain holds all over a box."""
     problem = explorer.problem
-    fineness = min((np.diff(box)[:, 0] / home.grid.width).max(), (8, 2, 1, 1)[problem.dimension - 1])
+    fineness = min((np.diff(box)[:, 0] / home.grid.width).max(), problem.settings.joint_fineness)
     field = explorer.sketch(box, home.mode, home, fineness)
-    if not field.residual > 0.05:
+    if field.has_one_gain:
         return True
-    # Classes with different gains leave a residual that no number of iterations removes.
     bias, actions = field.bias.copy(), field.actions.copy()
     again = iterate(field.scheme, field.theta, bias, actions, 1e-2, 0.0, NEWTON, Hint(field.scale))
-    return not again.residual > 0.05
-
-
-def has_traps(explorer: Explorer, home: Field) -> bool:
-    """Whether a start outside the box would have a different gain.
-
-    The suspects are states that noise never reaches, and places where every action drifts away from home.
-    """
-    problem, grid = explorer.problem, home.grid
-    if problem.form.is_degenerate:
-        return False
-    is_noiseless = problem.form.is_noiseless
-    boxes = [widened(grid.box, 1.5 * is_noiseless[:, None])] if is_noiseless.any() else []
-    actions = candidates.sample(problem.system.actions, home.scheme.menu.scales, 9)
-    for k, end in np.argwhere(grid.is_cut & explorer.is_free[:, None]):
-        offsets = (2 * end - 1) * grid.width[k] / 2 * _REACHES
-        points = np.repeat(home.mode[:, None], len(offsets), 1)
-        points[k] = (grid.centre[k] + offsets).clip(*problem.limits[k])
-        is_barrier = (problem.glance(points, actions, explorer.theta)[k] * offsets > 0).all(0)
-        if is_barrier.any():
-            beyond = home.mode + 1.5 * (points[:, is_barrier.argmax()] - home.mode)
-            boxes.append(hull(grid.box, around(beyond, grid.width)))
-    return any(not _connects(explorer, box, home) for box in boxes)
+    return again.has_one_gain or math.isnan(again.residual)
 
 
 @cache
@@ -184,6 +212,11 @@ def _probes(explorer: Explorer, home: Field) -> tuple[np.ndarray, np.ndarray]:
         return np.where(is_outside & np.isfinite(rewards), rewards, -np.inf)
 
     points = grid.centre[:, None] + grid.width[:, None] / 2 * _pattern(problem.dimension)
+    # With next to no noise, a thousand widths can be far less than an action reaches.
+    wider = 4 * np.max([explorer.travel(theta) for theta in problem.thetas], 0) / _SHELLS[-1]
+    if (wider > grid.width).any():
+        unit = np.maximum(wider, grid.width / 2)[:, None]
+        points = np.hstack([points, grid.centre[:, None] + unit * _pattern(problem.dimension)])
     points = points.clip(allowed[:, :1], allowed[:, 1:])
     points = points[:, ~holds(widened(grid.box, 1e-9), points)]
     if not points.size:

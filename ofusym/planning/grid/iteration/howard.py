@@ -107,9 +107,11 @@ def iterate(
     else:
         from ofusym.planning.grid.iteration.newton import iterate_anywhere
 
-        reward, mass = iterate_anywhere(scheme, theta, state, bias, actions, pace.iterations, hint.mass)
-    gain, residual, defect, scale = (float(state[name]) for name in ("gain", "residual", "defect", "scale"))
-    return Field(scheme, theta, gain, bias, actions, reward, mass, residual, defect, scale)
+        reward, mass = iterate_anywhere(
+            scheme.thrifty(tolerance), theta, state, bias, actions, pace.iterations, hint.mass
+        )
+    gain, *others = (float(state[name]) for name in ("gain", "residual", "defect", "scale", "shortfall"))
+    return Field(scheme, theta, gain, bias, actions, reward, mass, *others)
 
 
 def _on_line(

@@ -176,10 +176,10 @@ def iterate_anywhere(
         gain += rise
         damping = max(damping * state["easing"], 1e-7 * chain.rate) if damping or progress.stalls else 0.0
         slack = 1e-2 * max(tolerance, 1e-2 * min(residual, 1) ** 2) * max(scale, abs(gain))
-    if scheme.grid.is_exact.all():
-        # A trap that pays less keeps its residual for ever. The gain is the best if no node promises more.
-        earned = chain.occupancy(anchor, 0.0, tolerance) @ values
-        residual = max(float(((values - earned) / weights).max()), 0.0)
+    state["shortfall"] = ((gain - values) / weights).max()
+    if scheme.grid.is_exact.all() or (scheme.is_monotone and residual > tolerance):
+        earned = chain.occupancy(anchor, 0.0, 1e-6) @ values
+        residual = min(max(float(((values - earned) / weights).max()), 0.0), residual)
     if residual < SOLVED:
         mass = chain.occupancy(anchor, 0.0, 1e-6 if scheme.is_monotone else min(tolerance / 10, 1e-3), mass)
     else:

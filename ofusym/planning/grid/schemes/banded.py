@@ -134,9 +134,12 @@ def _occupancy(matrix: Any, spans: Any, n: int, start: int, mass: Any) -> None:
 
 
 @internal
-def _measure(state: Any, n: int, mass: Any, reward: Any, values: Any) -> None:
-    """Fill in the gain, the scale and the residuals, and take the gain from `values`."""
-    gain, spread, residual, defect = dot_in_order(mass, values, n), 0.0, 0.0, 0.0
+def _measure(state: Any, n: int, mass: Any, reward: Any, values: Any, is_monotone: bool) -> None:
+    """Fill in the gain, the scale and the residuals, and take the gain from `values`.
+
+    `Field.shortfall` says why a monotone scheme may pass with nodes that fall short of the gain.
+    """
+    gain, spread, residual, shortfall, defect = dot_in_order(mass, values, n), 0.0, 0.0, 0.0, 0.0
     for i in range(n):
         values[i] -= gain
         spread += mass[i] * (reward[i] - gain) * (reward[i] - gain)
@@ -144,10 +147,12 @@ def _measure(state: Any, n: int, mass: Any, reward: Any, values: Any) -> None:
     scale = math.sqrt(select(spread > gain * gain, spread, gain * gain))
     scale = select(scale > state.floor, scale, state.floor)
     for i in range(n):
-        relative = abs(values[i]) / (scale + abs(reward[i] - gain))
+        relative = values[i] / (scale + abs(reward[i] - gain))
         residual = select(relative > residual, relative, residual)
-    state.gain, state.scale, state.defect = gain, scale, defect
-    state.residual = residual + (gain - gain)
+        shortfall = select(-relative > shortfall, -relative, shortfall)
+    state.gain, state.scale, state.defect, state.shortfall = gain, scale, defect, shortfall
+    is_trap = is_monotone and state.damping == 0.0 and defect < state.tolerance * scale
+    state.residual = select(is_trap or residual > shortfall, residual, shortfall) + (gain - gain)
 
 
 @compiled
@@ -192,7 +197,7 @@ def iterate(
             reward[i] -= tolls[i]
             values[i] -= rate * bias[i] + tolls[i]
         _occupancy(matrix, spans, n, start, at(mass, 0))
-        _measure(state, n, at(mass, 0), reward, values)
+        _measure(state, n, at(mass, 0), reward, values, setup.axes[0].is_monotone != 0)
         _solve(matrix, spans, n, values)
         _add(at(bias, 0), 1.0, values, n)
         level = dot_in_order(at(mass, 0), at(bias, 0), n)

@@ -16,12 +16,15 @@ from ofusym.planning.grid.actions import search
 from ofusym.planning.grid.actions.menu import menu_for
 from ofusym.planning.grid.mesh import Grid
 from ofusym.planning.grid.problem import Problem
+from ofusym.planning.grid.schemes import memo
 from ofusym.planning.grid.tolls import tolls
 from ofusym.planning.shaping import Shape
 from ofusym.planning.structs import Pair, Quadratic, Setup
 from ofusym.runtime.tiles import LANES
 
 SOLVED = 1e-2  # a larger residual means that policy iteration failed
+ROUGH = 3e-3  # a residual that is small enough to steer a search
+_TRAPPED = 0.05  # a residual that classes with different gains leave, and slow convergence does not
 _WORK_PER_CALL = 2e8  # multiplications, so that Ctrl-C is seen
 _LONG_SCAN = 50  # candidates; polishing takes about fifteen scores
 _NO_SHAPE = Quadratic(add=0)  # type: ignore[call-arg]
@@ -54,11 +57,25 @@ class Scheme(ABC):
     @cached_property
     def local(self) -> "Scheme | None":
         """The same without the scan, where that is most of the search and polishing can go far without it."""
-        scan = self.menu.struct
+        scan = self.setup.menu
         if scan.count < _LONG_SCAN or not (scan.borrows and self.problem.form.is_continuous.all()):
             return None
         twin = copy.copy(self)
         twin.setup = self.setup.replaced(menu=scan.replaced(count=0))
+        return twin
+
+    def thrifty(self, tolerance: float) -> "Scheme":
+        """The same for one run of policy iteration. Dear steps get a memo, and in a sketch one polish."""
+        problem, points = self.problem, int(self.grid.size * self.trials)
+        if not (problem.is_followed and problem.dimension > 1) or points > memo.MOST_POINTS:
+            return self
+        twin, kept = copy.copy(self), memo.memo_for(problem.kernel, points)
+        scan = self.menu.struct
+        if self.is_monotone and tolerance >= ROUGH:
+            scan = scan.replaced(rounds=min(scan.rounds, 1))
+        twin.setup = self.setup.replaced(kernel=memo.recall.address, numbers=kept.as_doubles(), menu=scan)
+        vars(twin).update(tolls=self.tolls, leak=self.leak)
+        vars(twin).pop("local", None)
         return twin
 
     def tile(self) -> np.ndarray:
@@ -138,12 +155,13 @@ class Scheme(ABC):
     def leak(self) -> np.ndarray | None:
         """The rate at which each node at a cut end is sent back to the centre of the box.
 
-        With noise on only some states, a corner of the box can be a trap that the real system lacks.
+        With little noise on some states, a corner of the box can be a trap that the real system lacks.
         The leak is too slow to be worth seeking, but keeps the bias there finite.
         """
         problem, grid = self.problem, self.grid
-        has_corners = problem.form.is_degenerate or (
-            problem.has_tolls and not problem.form.has_own_noise.all()
+        is_indirect = problem.has_tolls and not problem.form.has_own_noise.all()
+        has_corners = (
+            problem.form.is_degenerate or is_indirect or (self.is_monotone and problem.dimension > 1)
         )
         if not (has_corners and grid.is_cut.any()) or grid.is_exact.all():
             return None
@@ -201,6 +219,13 @@ class Field:
     residual: float  # the largest of |r + GW - gain| / (scale + |r - gain|); NaN after a breakdown
     defect: float  # the mean of |r + GW - gain|, which bounds what further iterations would change
     scale: float  # the larger of |gain| and the reward's standard deviation
+    # The same as the residual, among the nodes that fall short of the gain. A trap that pays less does so
+    # for ever. Under a monotone scheme the gain is still the best if no node promises more.
+    shortfall: float = 0.0
+
+    @property
+    def has_one_gain(self) -> bool:
+        return max(self.residual, self.shortfall) < _TRAPPED
 
     @property
     def grid(self) -> Grid:
@@ -209,6 +234,16 @@ class Field:
     @property
     def is_solved(self) -> bool:
         return self.residual < SOLVED
+
+    @property
+    def is_plausible(self) -> bool:
+        """On too coarse a grid, a high order can converge to nonsense."""
+        return self.is_solved and self.gain < self.reward.max() + 0.1 * self.scale and self.ripple < 15
+
+    @property
+    def ripple(self) -> float:
+        """The negative mass, which grows as the density outruns the grid."""
+        return -float(np.minimum(self.mass, 0).sum())
 
     @cached_property
     def whole_bias(self) -> np.ndarray:
