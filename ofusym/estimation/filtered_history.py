@@ -14,6 +14,7 @@ from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS
 from ofusym.estimation.loss import Sample
 from ofusym.estimation.quadratic import ROUNDING
 from ofusym.estimation.stretches import Stretch
+from ofusym.runtime.records import Records
 
 # Every pass reads all the records, so fewer are kept than where a sample can be thinned.
 MOST_RECORDS, SPARED_RECORDS = 2**14, 4096
@@ -71,6 +72,11 @@ class FilteredRecords(StoredRecords):
         table = np.hstack([kept.table[:, : kept.size], column])
         longer = Stretch(table, (kept.size + 1,), np.append(kept.weights, 1.0), kept.start)
         return self._whole(longer), replace(longer, weights=np.append(0 * kept.weights, 1.0))
+
+    def has_begun_within(self, count: int) -> bool:
+        """Whether a run began in the last few records."""
+        latest = self._table[:, max(0, self._size - count) : self._size]
+        return bool(Records(latest, self.likelihood.system.rows).begins.any())
 
     def latest(self, count: int, theta: np.ndarray) -> Stretch:
         return self._kept().parts(self.likelihood, theta, [range(max(0, self._size - count), self._size)])[0]

@@ -94,7 +94,7 @@ def with_actions_pinned(system: System, limited: Collection[sp.Symbol]) -> Itera
     modest = {u: space.axes[u].typical()[1] for u in limited}
     for u in space.in_order(limited)[:_MOVED_ACTIONS]:
         points += [modest | {u: value} for value in space.axes[u].typical()[2:]]
-    for values in dict.fromkeys(tuple(map(point.get, limited)) for point in points):
+    for values in dict.fromkeys(tuple(point[u] for u in limited) for point in points):
         pins = dict(zip(limited, values, strict=True))
         actions = tuple(_pinned(a, pins[a.symbol]) if a.symbol in pins else a for a in model.actions)
         yield System(replace(model, actions=actions))
@@ -109,7 +109,7 @@ def allows(system: System, witness: Witness) -> bool:
     doubts = [slack for slack in slacks.expressions if not _is_nonnegative(system, slack)]
     path, free = {}, []
     for x in space.in_order(symbols(*doubts)):
-        ends = [point[x.name] for point in (witness.point, witness.other or {}) if x.name in point]
+        ends = [end[x.name] for end in (witness.point, witness.other) if end and x.name in end]
         path[x] = {0: _around(min(ends)) | _around(max(ends)) if ends else ZERO}
         if witness.speed and witness.power and x.name in witness.speed:
             path[x][witness.power[x.name] * LINEAR] = _around(witness.speed[x.name])

@@ -25,8 +25,9 @@ from ofusym.runtime.records import Records
 
 # After so many different false readings in a row, it is likelier that a state has jumped.
 _LONGEST_STREAK = 3
-# The filter then follows the readings, and none is scored until so many in a row were no surprise.
-_SETTLING = 32
+# The filter then follows the readings, and so many are not scored. Early in a run, it starts again instead:
+# the readings that settle an unknown start cannot be judged, so the false one may have been among them.
+_SETTLING = 64
 # A challenger's filter starts with a hundred times the deviations, at most: a state may have jumped too.
 _MOST_WIDENING = 1e4
 # Rivals this much further out show how the valleys curve.
@@ -105,11 +106,10 @@ class FilteredEstimator(Estimator):
         self._is_wary = self._has_ended or bool(self._settling or np.isfinite(self._false).any())
 
     def _settle_filter(self, record: Records, has_readings: bool) -> None:
+        self._settling -= has_readings
         if self._surprising(record).any():
-            self._settling = _SETTLING
             self.doubted.count()
         else:
-            self._settling -= has_readings
             self.events, self.unscored = self.events + 1, self.unscored + 1
             self.is_due = self.events >= self.episode.last_event
         self._cross(record)
@@ -160,7 +160,9 @@ class FilteredEstimator(Estimator):
         self._streak += 1
         self._is_wary = True
         self.doubted.count()
-        if self._streak > _LONGEST_STREAK:
+        if self._streak > _LONGEST_STREAK and self._may_doubt_start():
+            self._streak, self._has_ended = 0, True
+        elif self._streak > _LONGEST_STREAK:
             self._streak, self._settling = 0, _SETTLING
         else:
             seen = record.next_states[:readings, 0]
@@ -168,6 +170,9 @@ class FilteredEstimator(Estimator):
             seen[is_false[:, -1]] = np.nan
             record.states[:readings][is_false[:, 0] & (is_false.shape[1] > 1)] = np.nan
         self._cross(record)
+
+    def _may_doubt_start(self) -> bool:
+        return len(self.likelihood.steps.filter.unknown) > 0 and self._history.has_begun_within(_SETTLING)
 
     def arrays(self) -> dict[str, np.ndarray]:
         counts = {"streak": self._streak, "settling": self._settling, "has_ended": self._has_ended}
