@@ -95,16 +95,24 @@ class FilteredRecords(StoredRecords):
         kept.weights[: self._starts[-1]] = 0.0
         return kept.sums(self.likelihood, thetas, slopes=False)[:, 0, LOSS]
 
+    @property
+    def _firsts(self) -> range:
+        """Of the stretches that the records fall into, each with its lead-in. The last is spared."""
+        return range(0, self._size - SPARED_RECORDS - _LEAD_IN, _LENGTH)
+
+    def forgettable(self) -> Sample:
+        kept, end = self._kept(), self._firsts[-1] + _LEAD_IN
+        return self._whole(replace(kept, ends=(end,), weights=kept.weights[:end]))
+
     def forget(self, best: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> None:
-        likelihood, total = self.likelihood, self.sums_at(best)
-        firsts = range(0, self._size - SPARED_RECORDS - _LEAD_IN, _LENGTH)
+        likelihood, firsts = self.likelihood, self._firsts
+        at_best = self.forgettable().sums(likelihood, best[None])[0, :, : GRADIENT + len(best)]
         spans = [range(first, first + _LEAD_IN + _LENGTH) for first in firsts[:-1]]
         parts = self._kept().parts(likelihood, best, [*spans, range(firsts[-1], self._size)])
         for part in parts[1:]:
             part.weights[:_LEAD_IN] = 0.0
-        self._keep(spared := parts.pop())
+        self._keep(parts.pop())
         self._stand_ins = _fewest(likelihood, self._stand_ins + parts, best, rivals)
-        at_best = (total - spared.sums(likelihood, best[None])[0])[:, : GRADIENT + len(best)]
         self._forgotten = Forgotten(best, at_best.copy(), _Stretches(self._stand_ins))
 
     def arrays(self) -> dict[str, np.ndarray]:

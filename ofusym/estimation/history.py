@@ -36,8 +36,11 @@ class History(Protocol):
     def add_apart(self, columns: np.ndarray, theta: np.ndarray) -> None:
         """Records that the episode's sums leave out, and that `theta` explains."""
 
+    def forgettable(self) -> Sample:
+        """All that will have been forgotten."""
+
     def forget(self, best: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> None:
-        """Make room. The loss stays exact at `best`, and care is taken over the way to the `rivals`."""
+        """Make room. `best` fits what is forgotten, and care is taken over the way to the `rivals`."""
 
     def sums_at(self, theta: np.ndarray) -> np.ndarray: ...
 
@@ -73,6 +76,9 @@ class SufficientSums:
 
     def add_apart(self, columns: np.ndarray, theta: np.ndarray) -> None:
         self.begin(theta, self.likelihood.sums(columns, theta[None])[0])
+
+    def forgettable(self) -> Sample:
+        return Sample(np.empty((0, 0)), (0,))
 
     def forget(self, best: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> None:
         """It never lacks room."""
@@ -132,6 +138,9 @@ class StoredRecords:
 
     def add_apart(self, columns: np.ndarray, theta: np.ndarray) -> None:
         self.add(columns)
+
+    def forgettable(self) -> Sample:
+        return self.sample()
 
     def forget(self, best: np.ndarray, rivals: np.ndarray, rng: np.random.Generator) -> None:
         self._forgotten, whole = forget(self.likelihood, self.sample(), best, rivals, rng)

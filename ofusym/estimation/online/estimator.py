@@ -130,7 +130,7 @@ class Estimator(ABC):
         likelihood, rng = self.likelihood, self.rng(_FORGETTING)
         if self.episode.first_event < _UNSETTLED_EVENTS and not likelihood.is_gaussian:
             self._settle(self.events)  # its prediction needs the records
-        loss = self._penalised(self._history.loss(self._budgets.part_weights, self.episode.basins[0]))
+        loss = self._penalised(Loss.over(likelihood, self._history.forgettable(), self._budgets.part_weights))
         basins = polished(loss, self.episode.basins, rng)
         self._history.forget(basins[0].theta, self._rivals(basins, rng), rng)
         self.episode = self.episode._replace(basins=np.array([basin.theta for basin in basins]))
