@@ -16,6 +16,7 @@ TOPICS = (
     "scaling",
     "regret",
     "truths",
+    "endurance",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)
