@@ -19,6 +19,7 @@ _GROUPS = {
     **dict.fromkeys(("equation", "let"), "Dynamics"),
     "objective": "Objective",
     **{"state": "States", "action": "Actions", "limit": "Limits"},
+    **{"hidden": "Hidden states", "input": "Inputs", "sensor": "Sensors"},
     **{"param": "Unknowns", "const": "Constants"},
     **{"clock": "Clock", "lyapunov": "Lyapunov function"},
 }
@@ -57,7 +58,15 @@ def _statement(node: Node) -> Pieces:
             return [_name("V") + equals, *_pieces(value)]
         case "const" | "let", [name, _, value]:
             return [_name(name) + equals, *_pieces(value)]
-        case "state", [name, shape, domain, wall, start]:
+        case "input", [name, shape, domain, kind, value]:
+            return [
+                _member(name, shape, domain),
+                *([_WIDE + _text(kind)] if kind else []),
+                *_remark("at", value),
+            ]
+        case "sensor", [name, _, law]:
+            return [_name(name) + _operator("∼") + _law(law)]
+        case "state" | "hidden", [name, shape, domain, wall, start]:
             usual = "clipped" if domain and domain.data == "span" else "mirrored"
             ends = [_WIDE + _text(wall or usual)] if domain else []
             return [_member(name, shape, domain), *ends, *_remark("starts at", start)]
@@ -71,7 +80,13 @@ def _statement(node: Node) -> Pieces:
 
 
 def _remark(label: str, value: Node) -> Pieces:
-    return [] if value is None else [_WIDE + _text(label) + _THIN * 2 + _row(value)]
+    shown = _law if value and value.data == "law" else _row
+    return [] if value is None else [_WIDE + _text(label) + _THIN * 2 + shown(value)]
+
+
+def _law(node: Node) -> str:
+    name, *arguments = node.children
+    return _word(name) + _fenced("(", _listed(map(_row, arguments)), ")")
 
 
 def _member(name: str, shape: Node, domain: Node) -> str:

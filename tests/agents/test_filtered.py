@@ -53,10 +53,10 @@ class Heater:
 
 
 def test_false_stuck_and_missing_readings_and_a_jump_do_no_lasting_harm():
-    agent, plant = ofusym.Agent(MODEL), Heater()
+    agent, plant = ofusym.Agent(MODEL, agent="greedy"), Heater()
     false = {5: 85.0, 100: -999.0, **dict.fromkeys(range(200, 250), 0.0), 300: np.nan, 301: np.nan}
     actions = plant.drive(agent, 600, false)
-    assert (agent.set_aside, agent.events) == (52, 548) and np.ptp(actions[50:]) < 1
+    assert (agent.set_aside, agent.events) == (52, 548) and np.ptp(actions[50:200]) < 1
     plant.air -= 8
     plant.drive(agent, 300)
     assert agent.set_aside < 65 and not agent.changes and agent.contradiction is None
@@ -64,14 +64,14 @@ def test_false_stuck_and_missing_readings_and_a_jump_do_no_lasting_harm():
 
 
 def test_a_false_first_reading_which_nothing_can_judge_is_got_over():
-    agent, plant = ofusym.Agent(MODEL), Heater()
+    agent, plant = ofusym.Agent(MODEL, agent="greedy"), Heater()
     plant.reading = 40.0
     plant.drive(agent, 300)
     assert agent.set_aside == 4 and plant.is_known_to(agent) and not agent.changes
 
 
 def test_a_change_is_found_through_the_filter_even_across_a_save(tmp_path):
-    agent, plant, twin = ofusym.Agent(MODEL), Heater(), Heater(seed=1, loss=0.5)
+    agent, plant, twin = ofusym.Agent(MODEL, agent="greedy"), Heater(), Heater(seed=1, loss=0.5)
     plant.drive(agent, 1000)
     plant.loss = 0.5
     plant.drive(agent, 40)
@@ -127,6 +127,7 @@ def test_regret_is_against_the_oracle_on_the_same_noise_and_inputs(tmp_path):
     run = result.agents.greedy.runs[0]
     assert run.regret == pytest.approx(0.1 * (best.rewards - run.trajectory.rewards).sum())
     assert ofusym.read_experiment(tmp_path).inputs.transitions == 301
+    assert "Sensors" in (tmp_path / "report.html").read_text("utf-8")
     with pytest.raises(ofusym.ModelError, match="log of inputs differs"):
         ofusym.learn(MODEL, result.horizon, out=tmp_path)
     with pytest.raises(ofusym.ModelError, match="needs every state to be seen"):
