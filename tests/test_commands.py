@@ -71,7 +71,7 @@ def files(folder):
 @pytest.mark.parametrize(
     ("stalled", "line"),
     [
-        ("ofusym.proof.checking System hearing", "check m.ofu"),
+        ("ofusym.proof.checking Judge hearing", "check m.ofu"),
         ("ofusym.planning.driver figure_file hearing", "solve m.ofu"),
         ("ofusym.fitting.driver read_log hearing", "fit m.ofu log.csv --plot fit.png"),
         ("ofusym.experiments.driver _setting deaf", "learn m.ofu --plot learn.png"),

@@ -102,7 +102,7 @@ def test_unrelated_files_are_never_replaced(learn, tmp_path, name):
 
 
 def test_a_bad_path_is_reported_before_any_work(learn, tmp_path, monkeypatch):
-    monkeypatch.setattr("ofusym.experiments.trial.solve", None)
+    monkeypatch.setattr("ofusym.experiments.trial.optimal_plan", None)
     (tmp_path / "file").touch()
     for path in (tmp_path / "file", tmp_path / "file" / "inside"):
         with pytest.raises(ModelError, match="cannot use this as a folder"):
