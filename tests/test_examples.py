@@ -23,7 +23,8 @@ def test_an_example_runs(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(path), *ARGUMENTS.get(path.stem, [])])
     runpy.run_path(str(path), run_name="__main__")
-    assert re.search(EXPECTED.get(path.stem, r"\d"), printed := capsys.readouterr().out)
+    printed = capsys.readouterr().out
+    assert re.search(EXPECTED.get(path.stem, r"\d"), printed)
     if path.stem == "tclab_heater":
         ours, pi = map(int, re.findall(r"integrated error (\d+)", printed))
         assert ours < pi

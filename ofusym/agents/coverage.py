@@ -14,12 +14,12 @@ class Coverage:
 
     def __init__(self, system: System, is_scheduled: bool) -> None:
         states, self._is_scheduled = system.states, is_scheduled
-        self._axes, self._is_whole = states.inputs, states.is_whole[states.inputs].tolist()
+        self._axes = states.inputs
         self.ends: list[tuple[float, float]] = []
         for k in states.inputs:
             own = (states.start[k],) * 2 if states.has_start[k] else (math.inf, -math.inf)
             self.ends.append(
-                (states.low[k], states.last[k]) if states.high[k] - states.low[k] < math.inf else own
+                (states.low[k], states.high[k]) if states.high[k] - states.low[k] < math.inf else own
             )
         self._declared = self.ends.copy()
 
@@ -30,7 +30,7 @@ class Coverage:
             if low > high:
                 self.ends[k], has_grown = (value, value), True
             elif self._is_scheduled and not low <= value <= high:
-                margin = 0.0 if self._is_whole[k] else room * (max(high, value) - min(low, value))
+                margin = room * (max(high, value) - min(low, value))
                 self.ends[k] = (value - margin, high) if value < low else (low, value + margin)
                 has_grown = True
         return has_grown

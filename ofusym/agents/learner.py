@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ofusym import options
-from ofusym.agents.situation import Situation
+from ofusym.agents.situation import NUMERICAL_FAILURES, Situation
 from ofusym.agents.strategy import Strategy, lazily
 from ofusym.arrays import prefixed, stored_array, within
 from ofusym.errors import ModelError, Place
@@ -24,6 +24,7 @@ from ofusym.simulation.streams import random_actions
 _CHOICE, _BLIND_ACTION, _INTERVALS = 20, 21, 30  # purposes of random streams
 _FALLBACKS, _BLIND_BLOCK = 16, 64
 _LARGEST_RADIUS = 1e150  # its square is still finite
+_WIDEST = 1e100  # of a parameter's range, whose inverse square the prior needs
 
 
 class Learner:
@@ -38,30 +39,43 @@ class Learner:
         self.running: Any = None  # the plan's controller once it is asked for, with the memory of its filter
         self.replans, self.radius = 0, 0.0
 
+    @np.errstate(all="ignore")
     def replan(self) -> Situation:
-        """Call whenever `estimator.is_due`."""
+        """Call whenever `estimator.is_due`. If the data have overflowed the fit, the plan stays."""
         situation = self.situation()
+        is_fitted = np.isfinite(situation.estimate).all()
+        watch = self._choose_plan(situation) if is_fitted else None
+        self.estimator.begin(situation.belief, watch or Watch(events=1.5 * situation.events))
+        self.replans += 1
+        return situation
+
+    def _choose_plan(self, situation: Situation) -> Watch | None:
         gives_up = situation.belief.contradiction and self.strategy.yields_to_data
         theta = situation.estimate if gives_up else self._checked(self.strategy.choose(situation))
         rule = lazily if gives_up else self.strategy.replan
         plan = situation.plan(theta) or _likeliest_with_a_plan(situation)
         self.plan, self.running = plan, self.running if plan is self.plan else None
-        watch = rule(situation, self.plan.theta) if self.plan else Watch(events=1.5 * situation.events)
-        self.estimator.begin(situation.belief, watch)
-        self.replans += 1
-        return situation
+        return rule(situation, plan.theta) if plan else None
 
     def policy(self) -> Controller | np.ndarray:
         """While no plausible theta has a plan, these are the next few actions, drawn at random."""
+        if self.plan and self.running is None:
+            self._start(self.plan)
         if self.plan is None:
             block, used = divmod(self.estimator.events, _BLIND_BLOCK)
             rng = self.estimator.rng(_BLIND_ACTION, block)
             return random_actions(self.system.actions, rng, _BLIND_BLOCK)[:, used:]
-        if self.running is None:
-            self.running = self.plan.controller.started()
-            if self.running.memory and (moments := self.estimator.filtered(self.plan.theta)) is not None:
-                self.running = self.running.resumed(moments)
         return self.running
+
+    @np.errstate(all="ignore")
+    def _start(self, plan: Solution) -> None:
+        try:
+            self.running = plan.controller.started()
+        except NUMERICAL_FAILURES:
+            self.plan = None
+            return
+        if self.running.memory and (moments := self.estimator.filtered(plan.theta)) is not None:
+            self.running = self.running.resumed(moments)
 
     def change_planner(self, planner: Planner) -> None:
         self._planner, self.plan, self.running, self.estimator.is_due = planner, None, None, True
@@ -93,6 +107,7 @@ class Learner:
         """Go on with another estimator, as a learner that has only its data would."""
         self.estimator, self.replans, estimator.is_due = estimator, 0, True
 
+    @np.errstate(all="ignore")
     def situation(self) -> Situation:
         """The view from now. Taking it changes nothing."""
         estimator = self.estimator
@@ -102,6 +117,7 @@ class Learner:
     def estimates(self, now: Situation) -> ByName[float]:
         return ByName(zip(self.system.parameters.names, now.estimate.tolist(), strict=True))
 
+    @np.errstate(all="ignore")
     def intervals(self, now: Situation) -> ByName[tuple[float, float]]:
         ends = now.confidence_set.intervals(self.estimator.rng(_INTERVALS)).tolist()
         return ByName(zip(self.system.parameters.names, map(tuple, ends), strict=True))
@@ -156,6 +172,12 @@ def require_learnable(model: Model, system: System) -> None:
     """Agents see transitions and not rewards, so a parameter must show in the dynamics."""
     model.require_reward()
     require_estimable(system)
+    for parameter, width in zip(
+        model.parameters, system.parameters.high - system.parameters.low, strict=True
+    ):
+        if not 1 / _WIDEST <= width <= _WIDEST:
+            message = f"the range of '{parameter.name}' is {width:.3g} wide, which is too extreme to learn in"
+            raise ModelError(message, parameter.place, "write the model in other units")
     shows = system.parameters_in("drift", "noise", "reading", "reading_noise", "start", "start_noise")
     in_reward = system.equations.mentions("reward", "parameters")[0]
     for index in np.flatnonzero(~shows):

@@ -5,11 +5,12 @@ with the loss as it is, and plans once at the result.
 """
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from ofusym.agents.situation import Situation
+from ofusym.agents.situation import NUMERICAL_FAILURES, Situation
 from ofusym.planning import Solution
 
 _RANDOM_STARTS = 6
@@ -32,7 +33,8 @@ def most_optimistic(situation: Situation, weight: float = math.inf) -> np.ndarra
     climber = _Climber(situation, weight)
     for start, loss in zip(starts, region.quick.values(np.array(starts)), strict=True):
         if loss <= region.limit:
-            climber.climb(start)
+            with suppress(*NUMERICAL_FAILURES):
+                climber.climb(start)
     while climber.peaks:
         # Of peaks that tie, the earliest wins: it is the nearest to the estimate.
         top = max(peak.merit for peak in climber.peaks)

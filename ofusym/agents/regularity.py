@@ -25,6 +25,7 @@ class Regularity:
     def resolution(self, eps: float, events: int) -> float:
         return eps * self.noise**2 / max(1, events)
 
+    @np.errstate(over="ignore")
     def log_covering(self, resolution: float) -> float:
         """The log of the size of a grid of parameters whose eps*f come within `resolution` of any other's."""
         cells = len(self.sensitivities) * self.sensitivities / (2 * max(resolution, 1e-200))

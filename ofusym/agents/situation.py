@@ -10,6 +10,9 @@ from ofusym.estimation.online import Belief, ConfidenceSet
 from ofusym.planning import Planner, Solution
 from ofusym.runtime.system import System
 
+# Of a model at an absurd theta, or after absurd data. A plant that is running cannot be left to them.
+NUMERICAL_FAILURES = ArithmeticError, np.linalg.LinAlgError
+
 
 @dataclass(eq=False)
 class Situation:
@@ -50,7 +53,10 @@ class Situation:
                 box = self.system.parameters
                 offsets = (np.array([plan.theta for plan in solved]) - theta) / (box.high - box.low)
                 near = solved[np.einsum("ij,ij->i", offsets, offsets).argmin()]
-            plan = self._planner.solve(theta, near, is_optional)
+            try:
+                plan = self._planner.solve(theta, near, is_optional) if np.isfinite(theta).all() else None
+            except NUMERICAL_FAILURES:
+                plan = None
             if plan is None and is_optional:
                 return None
             self._solved[key] = plan

@@ -17,7 +17,7 @@ from ofusym.codegen import compile_model
 from ofusym.language.loading import from_source
 from ofusym.runtime.tiles import Controller
 
-_NICENESS = 10  # on a single core, the plant's loop comes first
+_NICENESS = 3  # the plant's loop comes first, yet on a busy machine the learner still gets a third of a core
 
 
 class Report(NamedTuple):

@@ -16,7 +16,7 @@ def reference(system: System, cover: Pinned, theta: np.ndarray | None = None) ->
     for k in states.inputs:
         low, high = cover.get(k, (states.low[k], states.high[k]))
         if not (states.has_start[k] and low <= start[k] <= high) and high - low < np.inf:
-            start[k] = (low + high) // 2 if states.is_whole[k] else (low + high) / 2
+            start[k] = (low + high) / 2
     return start if theta is None else system.start(theta, states=start)
 
 

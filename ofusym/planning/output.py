@@ -79,7 +79,6 @@ def _covering(states: States, regions: Sequence[np.ndarray], count: int, is_snap
         values = np.append(
             values, [x for x in ends if period < np.inf or not values.min() <= x <= values.max()]
         )
-        values = np.rint(values) if states.is_whole[k] else values
         axes.append(np.unique(own.nearest(values) if own and is_snapped else values))
     return lattice(axes)
 

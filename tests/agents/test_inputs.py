@@ -1,9 +1,15 @@
-"""Agents that are told a set point and the weather, on a room that is written without ofusym."""
+"""Agents that are told a set point and the weather, on plants that are written without ofusym."""
+
+import itertools
+import math
 
 import numpy as np
 import pytest
+from exporting.compiling import actions_of
+from planning.test_feedback import OVEN, run_oven
 
 import ofusym
+from ofusym.planning.scheduling import planner
 
 ROOM = """
 state  temp = 17
@@ -29,7 +35,8 @@ def drive(agent, inputs, temp=17.0, seed=0):
 
 
 @pytest.mark.parametrize("text", [ROOM, UNBOUNDED], ids=["scheduled", "linear"])
-def test_it_learns_through_the_weather_and_follows_a_new_set_point_at_once(text, tmp_path):
+def test_it_learns_through_the_weather_and_follows_a_new_set_point_at_once(text, tmp_path, monkeypatch):
+    monkeypatch.setattr(planner, "_MOST_NODES", (9, 9))
     agent = ofusym.Agent(ofusym.parse(text))
     drive(agent, [(5 + 4 * (step // 100 % 2), 20) for step in range(1100)])
     assert agent.estimate == pytest.approx({"loss": 0.3, "power": 9}, rel=0.15)
@@ -49,3 +56,27 @@ def test_inputs_are_checked_and_hold_until_others_are_given():
         with pytest.raises(ofusym.ModelError, match=says):
             agent.act([17.0], inputs)
     assert agent.act([17.0], [5, 20]) == agent.act([17.0]) != agent.act([17.0], [5, 21])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("deadline", [None, 0.002])
+def test_it_controls_through_a_sensor_and_its_filter_is_saved_and_exported(deadline, tmp_path):
+    agent, targets = ofusym.Agent(ofusym.parse(OVEN), deadline=deadline), np.repeat([40, 60, 35], 150)
+
+    def observe(*step):
+        agent.observe(*step)
+        if next(counter) % 50 == 0:  # the simulated plant must not outrun the learner altogether
+            assert agent.replans
+
+    counter = itertools.count(1)
+    probe, *_ = run_oven(agent.act, targets, [20] * 450, {250: -999.0, 260: np.nan}, observe)
+    assert np.abs(probe.T - targets).reshape(3, -1)[1:, 90:].max() < 0.3
+    assert agent.state[1] == pytest.approx(35, abs=0.3)
+    agent.save(tmp_path / "agent")
+    assert ofusym.Agent.load(tmp_path / "agent", deadline=math.inf).act([35.1]) == pytest.approx(
+        agent.act([35.1])
+    )
+
+    agent.export(tmp_path / "controller.c")
+    agent.reset()
+    assert actions_of(tmp_path, [[21.0, 22.0]])[0] == pytest.approx(agent.act([21.0], [22.0]))

@@ -6,6 +6,7 @@ from exporting.compiling import actions_of
 from scipy import linalg, optimize
 
 import ofusym
+from ofusym.planning import output
 
 HEATER = """
 hidden heater ~ normal(0, 0.1)
@@ -19,21 +20,24 @@ d(probe)  = (heater - probe)/lag*dt
 sensor reading ~ normal(probe, 0.0953)
 cost = probe^2 + 0.001*power^2
 """
-# The heater again, with a range, a set point and a room that wanders.
+# The heater of the tutorial, with a range, a set point and a room that wanders.
 OVEN = """
-hidden heater ~ normal(0, 0.1)
-hidden probe ~ normal(0, 0.1)
-hidden room ~ normal(0, 1)
-input  target = 20
+hidden heater ~ normal(20, 1)
+hidden probe ~ normal(20, 1)
+hidden room ~ normal(20, 1)
+input  target in [30, 60] = 45
 action power in [0, 100]
-param  tau in [50, 400] = 147
-param  lag in [5, 40] = 15.8
+param  strength in [0.2, 2] = 0.8
+param  tau in [60, 400] = 150
+param  lag in [2, 50] = 15
+param  noise in [0.01, 1] = 0.1
 clock  fixed(10)
-d(heater) = (0.78*power + room - heater)/tau*dt + 0.01*dW1
+
+d(heater) = (strength*power + room - heater)/tau*dt
 d(probe)  = (heater - probe)/lag*dt
-d(room)   = 0.03*dW2
-sensor reading ~ normal(probe, 0.05)
-cost = (probe - target)^2 + 0.002*(0.78*power + room - target)^2
+d(room)   = 0.03*dW
+sensor reading ~ normal(probe, noise)
+cost = (probe - target)^2 + 0.002*(strength*power + room - target)^2
 """
 TANK = """
 state  level in [0, 4] clipped = 1
@@ -57,15 +61,17 @@ cost = (level - target)^2
 """
 
 
-def run_oven(act, targets, rooms, false=None, seed=0):
+def run_oven(act, targets, rooms, false=None, observe=None):
     """The probe's temperatures, the rows that the controller saw, and its actions."""
-    step = linalg.expm(10 * np.array([[-1 / 147, 0, 1 / 147], [1 / 15.8, -1 / 15.8, 0], [0, 0, 0]]))[:2]
-    rng, x, history = np.random.default_rng(seed), np.zeros(2), []
+    step = linalg.expm(10 * np.array([[-1 / 150, 0, 1 / 150], [1 / 15, -1 / 15, 0], [0, 0, 0]]))[:2]
+    rng, x, reading, history = np.random.default_rng(0), np.full(2, 20.0), 20.0, []
     for k, (target, room) in enumerate(zip(targets, rooms, strict=True)):
-        reading = (false or {}).get(k, x[1] + 0.05 * rng.normal())
-        history.append([x[1], reading, target, *act([reading], [target])])
-        x = step @ [*x, 0.78 * history[-1][-1] + room]
-    return np.array(history)[:, 0], np.array(history)[:, 1:3], np.array(history)[:, 3:]
+        history.append([x[1], reading, target, power := act([reading], [target]).item()])
+        x = step @ [*x, 0.8 * power + room]
+        before, reading = reading, (false or {}).get(k, x[1] + 0.1 * rng.normal())
+        if observe:
+            observe([before], [power], [reading])
+    return np.split(np.array(history), [1, 3], axis=1)
 
 
 def test_the_gain_behind_a_kalman_filter_is_exact_and_is_earned():
@@ -136,15 +142,16 @@ def test_predictive_control_solves_its_quadratic_programme():
 
 def test_an_exported_oven_has_no_offset_and_ignores_false_readings(tmp_path):
     plan = ofusym.export(ofusym.parse(OVEN), tmp_path / "controller.c")
-    targets, rooms = np.repeat([20, 45, 45, 10], 150), np.repeat([0, 0, -8, -8], 150)
+    targets, rooms = np.repeat([40, 65, 65, 30], 150), np.repeat([20, 20, 12, 12], 150)
     probe, rows, actions = run_oven(plan.start(), targets, rooms, {100: -999.0, 101: -999.0, 250: np.nan})
-    assert np.abs(probe - targets).reshape(4, -1)[:, 90:].max() < 0.2
-    assert (actions.min(), actions.max()) == (0, 100) and probe.max() < 45.5
+    assert np.abs(probe.T - targets).reshape(4, -1)[:, 90:].max() < 0.2
+    assert (actions.min(), actions.max()) == (0, 100) and probe.max() < 65.5
     assert actions_of(tmp_path, rows) == pytest.approx(actions, abs=1e-7)
-    run = ofusym.simulate(
-        ofusym.parse(OVEN.replace("normal(0, 0.1)", "normal(20, 0.1)")), horizon=2e4, runs=32
+    settled = OVEN.replace("normal(20, 1)", "normal(45, 0.01)", 2).replace(
+        "normal(20, 1)", "normal(20, 0.01)"
     )
-    assert plan.converged and run.mean_reward == pytest.approx(plan.gain, rel=0.15)
+    run = ofusym.simulate(ofusym.parse(settled), horizon=2e4, runs=32)
+    assert plan.converged and run.mean_reward == pytest.approx(plan.gain, rel=0.05)
     with pytest.raises(ofusym.ModelError, match="no table can hold"):
         ofusym.export(ofusym.parse(OVEN), tmp_path / "controller.csv")
 
@@ -159,7 +166,7 @@ def test_a_schedule_agrees_with_plans_made_for_each_set_point(tmp_path):
             ofusym.solve(ofusym.parse(TANK, set={"target": target})),
             target + np.linspace(-0.05, 0.05, 9)[:, None],
         )
-        assert plan.policy(levels, [target]) == pytest.approx(own.policy(levels), abs=5e-3)
+        assert plan.policy(levels, [target]) == pytest.approx(own.policy(levels), abs=1e-2)
     rows = np.random.default_rng(0).uniform(0, 3, (2000, 2))
     assert actions_of(tmp_path, rows) == pytest.approx(plan.policy(rows[:, :1], rows[:, 1:]), abs=1e-10)
     with pytest.raises(ofusym.ModelError, match="'target' has no range"):
@@ -188,3 +195,18 @@ def test_states_that_no_sensor_reveals_have_no_gain():
     text = "hidden x = 0\nhidden z = 0\naction u\nnext(x) = x + u + dW1\nnext(z) = 0.5*z + dW2\n"
     plan = ofusym.solve(ofusym.parse(f"{text}sensor y ~ normal(z, 1)\ncost = x^2 + u^2"), time_limit=1)
     assert not plan.converged and "never settles" in plan.reason
+
+
+def test_tables_and_pictures_hold_the_inputs_or_their_declared_values(tmp_path):
+    plan = ofusym.solve(ofusym.parse(TANK), out=tmp_path / "shown.csv", plot=tmp_path / "plan.svg")
+    output.write_controller(plan.system, plan.controller, tmp_path / "lookup.csv")
+    shown, lookup = (
+        np.genfromtxt(tmp_path / f, delimiter=",", names=True) for f in ("shown.csv", "lookup.csv")
+    )
+    assert shown["pump"] == pytest.approx(plan.policy(shown["level"][:, None], [1])[:, 0])
+    assert lookup.dtype.names == ("level", "target", "pump")
+    assert (np.ptp(lookup["level"]), np.ptp(lookup["target"])) == (4, 2)
+    run = ofusym.simulate(
+        ofusym.parse(TANK), inputs={"time": [0, 100, 200], "target": [3, 0.2, 0.2]}, record=True
+    )
+    assert run.runs[0].trajectory.states[[199, -1], 0] == pytest.approx([3, 0.2], abs=0.05)

@@ -113,7 +113,8 @@ class Estimator(ABC):
         self.events += end - first
         self.is_due = outcome == DUE or self.events >= self.episode.last_event
         if outcome in (UNDEFINED, SURPRISED):
-            self._judge(_copied(records, end), outcome == SURPRISED)
+            with np.errstate(all="ignore"):  # a false reading may overflow anything
+                self._judge(_copied(records, end), outcome == SURPRISED)
             return end + 1
         return end
 

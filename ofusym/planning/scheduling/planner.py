@@ -17,8 +17,8 @@ from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import PERIODIC
 
-# Nodes in all and along one held state: for one moving state, whose plans take milliseconds, and for more.
-_MOST_NODES, _MOST_ALONG = (81, 27), (13, 7)
+# Nodes in all and along one held state: for one moving state, whose plans are quick, and for more.
+_MOST_NODES, _MOST_ALONG = (36, 16), (9, 5)
 _MOST_HELD = 6  # each doubles the plans at least
 _NODE_TOLERANCE = 1e-3  # blending loses about as much
 
