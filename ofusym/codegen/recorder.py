@@ -8,7 +8,7 @@ import sympy as sp
 from ofusym.codegen.quantities import nodes
 from ofusym.language.calculus import value_of
 from ofusym.language.functions import Elementary
-from ofusym.runtime.tape import FIRST_FUNCTION, FUNCTIONS, LOAD, OVER, SPREAD, STORE, SUM, TIMES, Tape
+from ofusym.runtime.tape import DOT, FIRST_FUNCTION, FUNCTIONS, LOAD, OVER, SPREAD, STORE, SUM, TIMES, Tape
 from ofusym.runtime.tiles import LANES
 
 # A few seconds of compiling. A function is inlined, and costs about as much as several operations.
@@ -28,8 +28,8 @@ def operations(expressions: Sequence[sp.Expr], most: int) -> int:
     return count
 
 
-def is_too_long(expressions: Sequence[sp.Expr]) -> bool:
-    return operations(expressions, MOST_COMPILED_OPERATIONS) > MOST_COMPILED_OPERATIONS
+def is_too_long(expressions: Sequence[sp.Expr], patience: int = 1) -> bool:
+    return operations(expressions, most := patience * MOST_COMPILED_OPERATIONS) > most
 
 
 class Recorder:
@@ -73,7 +73,13 @@ class Recorder:
             return self._operate(FIRST_FUNCTION + FUNCTIONS.index(node.label), *map(self.value, node.args))
         if not (node.is_Add or node.is_Mul or node.is_Pow):
             raise TypeError(f"cannot generate code for {type(node).__name__}")
-        pairs = [self._factors(term) for term in sp.Add.make_args(node)]
+        terms = sp.Add.make_args(node)
+        if len(products := [term for term in terms if self._is_plain_product(term)]) < 2:
+            products = []
+        pairs = [self._factors(term) for term in terms if term not in products]
+        if products:
+            factors = tuple(self.value(factor) for term in products for factor in term.args)
+            pairs.append((self._one, self._record(DOT, factors, is_steady=False)))
         if len(pairs) == 1 and self._one in pairs[0]:
             return self._product([*pairs[0]])
         is_steady = all(value >= 0 for _, value in pairs)
@@ -81,6 +87,11 @@ class Recorder:
             v for factor, value in pairs for v in (factor, value if is_steady else self._spread(value))
         )
         return self._record(SUM, tuple(operands), is_steady)
+
+    def _is_plain_product(self, term: sp.Expr) -> bool:
+        """Of two symbols that vary by lane."""
+        is_pair = term.is_Mul and len(term.args) == 2
+        return is_pair and all(factor.is_Symbol and self.value(factor) < 0 for factor in term.args)
 
     def _factors(self, term: sp.Expr) -> tuple[int, int]:
         """A steady value, and another that it multiplies to give the term."""

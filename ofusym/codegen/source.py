@@ -77,8 +77,9 @@ class Writer:
         self._parameters, self._numbers = parameters, numbers
         self.names = _identifiers(**inputs, p=parameters, c=numbers)
 
-    def routine(self, program: Program) -> Routine:
-        if is_too_long(program.expressions):
+    def routine(self, program: Program, patience: int = 1) -> Routine:
+        """`patience` multiplies the size up to which it is compiled."""
+        if is_too_long(program.expressions, patience):
             return _interpreted(self._tape(program))
         return _loaded(self.text(program))
 
@@ -124,6 +125,9 @@ class Writer:
             recorder.define(symbol, expression)
         for symbol, expression in program.defined.items():
             recorder.store(program.inputs[symbol], recorder.value(expression))
+        if program.values:  # its outputs may replace its inputs, so none is stored until all are read
+            for output in program.checked:
+                recorder.value(output.expression)
         for row, expression, _ in program.checked:
             recorder.store(row, recorder.value(expression))
         if program.carried:

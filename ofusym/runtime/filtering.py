@@ -26,6 +26,10 @@ _LEAST_SHARE = 1 / 256
 # A substep of this share whose result is still undefined has met the model's own edge.
 _UNDEFINED_SHARE = 1e-6
 _SAME_DURATION = 1e-9  # durations closer than this share differ only by the rounding of time stamps
+# For each stage: whether it is the first; the weights, in the next point, of its rate and of the total of
+# those before; and the weights of its rate in that total and in the estimate of the error.
+TABLEAU = np.array([[6, 3, 0, 1, 1], [0, 3, 0, 2, 0], [0, 6, 0, 2, -2], [0, 1, 6, 0, 1]]) / 6
+_STAGES, _WEIGHTS = TABLEAU.shape
 
 
 class FilterRows(Struct):
@@ -50,6 +54,7 @@ class FilterRows(Struct):
     remaining: int
     error: int
     stiffness: int
+    sums: int
     solved_for: int  # the duration that the matrices suit; whoever changes theta within a run must zero it
     matrices: int
     end: int
@@ -62,6 +67,7 @@ class Stages(Struct):
     update: int
     open: int
     move: int
+    measure: int
     close: int
     linearise: int
     integrate: int  # the address of the routine that drives `move`, if one call is not enough
@@ -69,6 +75,7 @@ class Stages(Struct):
     moments: int  # in the course of a step
     order: int  # of the matrices
     longest: float  # share of a step that a substep may take
+    tableau: Doubles
     patience: int
     group: int  # so many lanes take the substeps of their first, so that their differences are smooth
 
@@ -199,6 +206,13 @@ def _judge(count: int, tile: Any, stages: Any, is_last: bool) -> bool:
     return goes_on
 
 
+@internal
+def _attempt(count: int, tile: Any, stages: Any) -> None:
+    for stage in range(_STAGES):
+        call(stages.move, count, tile, at(stages.tableau, stage * _WEIGHTS), stages.numbers)
+    call(stages.measure, count, tile, tile, stages.numbers)
+
+
 def _follow(count: int, tile: Any, stages: Any) -> None:
     """In substeps. A lane that has arrived takes ones of no length, so each result ends up as a trial."""
     rows = stages.rows
@@ -207,7 +221,7 @@ def _follow(count: int, tile: Any, stages: Any) -> None:
     duration, length = at(tile, rows.duration * LANES), at(tile, rows.length * LANES)
     for lane in range(count):
         length[lane] = stages.longest * duration[lane]
-    call(stages.move, count, tile, tile, stages.numbers)
+    _attempt(count, tile, stages)
     error, stiffness = at(tile, rows.error * LANES), at(tile, rows.stiffness * LANES)
     is_done = stages.longest == 1.0
     for lane in range(0, count, stages.group):
@@ -216,7 +230,7 @@ def _follow(count: int, tile: Any, stages: Any) -> None:
         copy(at(tile, rows.remaining * LANES), duration, count)
         attempts = 1
         while _judge(count, tile, stages, attempts >= stages.patience):
-            call(stages.move, count, tile, tile, stages.numbers)
+            _attempt(count, tile, stages)
             attempts += 1
     if stages.close:
         call(stages.close, count, tile, tile, stages.numbers)

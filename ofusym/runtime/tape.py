@@ -24,8 +24,8 @@ from ofusym.runtime.jit import Routine, internal
 from ofusym.runtime.tiles import LANES, at, call, copy
 
 # LOAD and STORE exchange a row with the tile, and SPREAD fills one with a steady value.
-# SUM takes pairs: a steady factor, and what it multiplies.
-LOAD, STORE, SPREAD, SUM, TIMES, OVER, FIRST_FUNCTION = range(7)
+# SUM takes pairs: a steady factor, and what it multiplies. DOT takes pairs of rows.
+LOAD, STORE, SPREAD, SUM, DOT, TIMES, OVER, FIRST_FUNCTION = range(8)
 FUNCTIONS = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "sech", "exp", "log", "sqrt"),
     *("abs", "sign", "sigmoid", "softplus", "zero_if_nan", "atan2", "min", "max", "power", "where"),
@@ -81,6 +81,22 @@ def _sum(target: Any, memory: Any, pairs: Any, size: int, count: int) -> None:
 
 
 @internal
+def _dot(target: Any, memory: Any, pairs: Any, size: int, count: int) -> None:
+    """Four lanes at a time, whose totals stay in one register."""
+    for first in range(0, count - 3, 4):
+        w = x = y = z = 0.0
+        for k in range(0, size, 2):
+            a, b = at(memory, pairs[k] + first), at(memory, pairs[k + 1] + first)
+            w, x, y, z = w + a[0] * b[0], x + a[1] * b[1], y + a[2] * b[2], z + a[3] * b[3]
+        target[first], target[first + 1], target[first + 2], target[first + 3] = w, x, y, z
+    for lane in range(count - count % 4, count):
+        total = 0.0
+        for k in range(0, size, 2):
+            total += memory[pairs[k] + lane] * memory[pairs[k + 1] + lane]
+        target[lane] = total
+
+
+@internal
 def _execute(program: Any, length: int, memory: Any, tile: Any, count: int) -> None:
     position = 0
     while position < length:
@@ -96,6 +112,8 @@ def _execute(program: Any, length: int, memory: Any, tile: Any, count: int) -> N
                 memory[slot + lane] = memory[operands[0]]
         elif operation == SUM:
             _sum(at(memory, slot), memory, operands, size, count)
+        elif operation == DOT:
+            _dot(at(memory, slot), memory, operands, size, count)
         else:
             target, a = at(memory, slot), at(memory, operands[0])
             b, c = at(memory, operands[size // 2]), at(memory, operands[size - 1])

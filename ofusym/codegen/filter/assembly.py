@@ -20,6 +20,8 @@ from ofusym.runtime.filtering import Filter, FilterRows, Stages
 from ofusym.runtime.flow import exponential
 
 _MOST_WORK = 10**6
+# Times the usual size of a compiled kernel. A filter runs in few lanes, where the interpreter is at its worst.
+_PATIENCE = 3
 
 
 def filter_of(model: Model, is_free: bool) -> Filter:
@@ -27,7 +29,7 @@ def filter_of(model: Model, is_free: bool) -> Filter:
     variables = Variables(followed, EquationCode(followed), is_free)
     tile, layout = _Tile(variables, len(model.actions)), variables.layout
     prior, posterior = tile.estimate("prior", layout), tile.estimate("posterior", layout)
-    moving = _prediction(variables, tile, posterior)
+    moving = _prediction(variables, tile, prior, posterior)
     first = layout.flat(first_estimate(variables, sheet := Sheet()))
     start = tile.kernel("start", sheet, prior=first, solved_for=[sp.S.Zero])
     new = Update(variables, sheet := Sheet(), prior)
@@ -36,9 +38,10 @@ def filter_of(model: Model, is_free: bool) -> Filter:
         rows=FilterRows(**tile.rows, end=tile.end),
         numbers=tile.numbers,
         start=start,
-        update=tile.kernel("update", sheet, None, **outputs),
+        update=tile.kernel("update", sheet, None, (), **outputs),
         patience=filtering.PATIENCE,
         group=1,
+        tableau=filtering.TABLEAU,
         **moving,
     )
     readings = range(variables.readings)
@@ -66,7 +69,7 @@ def _blind(variables: Variables) -> np.ndarray:
     return np.array(counts, float) * (not variables.is_free)
 
 
-def _prediction(variables: Variables, tile: "_Tile", posterior: Estimate) -> dict:
+def _prediction(variables: Variables, tile: "_Tile", prior: Estimate, posterior: Estimate) -> dict:
     """The fields of `Stages` that say how to predict."""
     layout, extended, sheet = variables.layout, variables.extended, Sheet()
     if not variables.flow:
@@ -92,18 +95,22 @@ def _prediction(variables: Variables, tile: "_Tile", posterior: Estimate) -> dic
     if (depth := variables.flow.depths[: variables.seen].max(initial=0)) > 1:
         fields["longest"] = 0.5 / depth
     present, tile.rows["present"], tile.rows["trial"] = posterior, tile.rows["posterior"], tile.rows["prior"]
+    trial = prior
     if variables.pending:
         present = tile.estimate("present", extended)
         fields["open"] = tile.kernel("open", sheet, present=extended.flat(opened))
     if variables.pending or variables.code.walls:
-        after = prediction.closed(variables, sheet := Sheet(), tile.estimate("trial", extended))
+        trial = tile.estimate("trial", extended)
+        after = prediction.closed(variables, sheet := Sheet(), trial)
         fields["close"] = tile.kernel("close", sheet, prior=layout.flat(after))
     (length,) = tile.add("length", 1)
-    for name in ("remaining", "error", "stiffness"):
-        tile.add(name, 1)
-    trial, error, stiffness = prediction.substep(variables, sheet := Sheet(), present, posterior, length)
-    outputs = {"trial": extended.flat(trial), "error": [error], "stiffness": [stiffness]}
-    return fields | {"move": tile.kernel("move", sheet, None, **outputs)}
+    substep = prediction.Substep(variables, length, present, trial)
+    for name, symbols in (("remaining", 1), ("error", 1), ("stiffness", 1), ("sums", substep.sums)):
+        tile.add(name, symbols)
+    error, stiffness = substep.measures(sheet := Sheet())
+    fields["measure"] = tile.kernel("measure", sheet, error=[error], stiffness=[stiffness])
+    reached, sums = substep.stage(sheet := Sheet(), posterior)
+    return fields | {"move": tile.kernel("stage", sheet, weights=substep.weights, trial=reached, sums=sums)}
 
 
 class _Tile:
@@ -143,9 +150,10 @@ class _Tile:
         name: str,
         sheet: Sheet,
         cells: Mapping[sp.Symbol, sp.Expr] | None = None,
+        weights: Sequence[sp.Symbol] = (),
         **parts: Sequence[sp.Expr],
     ) -> int:
-        """The address of one that fills these cells, and these parts of the tile."""
+        """The address of one that fills these cells and parts of the tile. `weights` stand for theta."""
         outputs = [Output(self._inputs[symbol], value, "entry") for symbol, value in (cells or {}).items()]
         for part, values in parts.items():
             outputs += [
@@ -154,4 +162,8 @@ class _Tile:
         steps = sheet.behind([output.expression for output in outputs])
         program = Program(f"filter_{name}", self._inputs, outputs, values=steps)
         self.work += operations(program.expressions, _MOST_WORK)
-        return Writer((), self._numbers, r=list(self._inputs), v=list(steps)).routine(program).address
+        return (
+            Writer(weights, self._numbers, r=list(self._inputs), v=list(steps))
+            .routine(program, _PATIENCE)
+            .address
+        )

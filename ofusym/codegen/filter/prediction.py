@@ -1,6 +1,5 @@
 """How an estimate moves through a step: at once, by a matrix exponential, or in Runge-Kutta substeps."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -130,41 +129,50 @@ class Exact:
         return transformed(sheet, layout, before, images, added)
 
 
-def substep(
-    variables: Variables, sheet: Sheet, present: Estimate, at_start: Estimate, length: sp.Expr
-) -> tuple[Estimate, sp.Expr, sp.Expr]:
-    """The classical fourth-order trial. Also its error and its stiffness, squared, over their limits."""
-    layout, let = variables.extended, sheet.let
-    moments, half, sixth = layout.flat(present), let(length / 2), let(length / 6)
-    stages: list[list[sp.Expr]] = []
-    speeds, point = [sp.S.Zero], present
-    for reach in (half, half, length, None):
-        drifts, slopes, spreads = rates_at(variables, point, at_start)
+class Substep:
+    """The classical fourth-order method. To compile less, one kernel with `weights` serves all stages."""
+
+    def __init__(self, variables: Variables, length: sp.Expr, present: Estimate, trial: Estimate) -> None:
+        self._variables, self._length, self._present, self._trial = variables, length, present, trial
+        assert variables.flow
+        self._moving = list(variables.flow.present)
+        self.weights = sp.symbols("#is_first #of_rate #of_total #in_total #in_defect")
+        # Sums over the stages so far: for each moment, for each moving mean, and the fastest rate squared.
+        self.sums = sp.symbols(f"#sum:{len(variables.extended) + len(self._moving) + 1}")
+
+    def stage(self, sheet: Sheet, at_start: Estimate) -> tuple[list[sp.Expr], list[sp.Expr]]:
+        """The next point, which after the last stage is the trial, and the new sums."""
+        layout, let = self._variables.extended, sheet.let
+        is_first, of_rate, of_total, in_total, in_defect = self.weights
+        moments, trial = layout.flat(self._present), layout.flat(self._trial)
+        point = layout.of([let(fn.Where(is_first, *pair)) for pair in zip(moments, trial, strict=True)])
+        *sums, fastest = (let(fn.Where(is_first, 0, own)) for own in self.sums)
+        drifts, slopes, spreads = rates_at(self._variables, point, at_start)
         slopes = {pair: let(slope) for pair, slope in slopes.items()}
-        stages.append(layout.flat(_changes(sheet, variables, point, Rates(drifts, slopes, spreads))))
-        if len(stages) in (1, 4):
-            loops = (
-                [
-                    fn.Abs(own * slopes.get((k, i), 0))
-                    for (j, k), own in slopes.items()
-                    if j == i and (k, i) in slopes
-                ]
-                for i in drifts
-            )
-            speeds += map(sheet.sum, loops)
-        if reach is not None:
-            point = layout.of(
-                [let(moment + reach * rate) for moment, rate in zip(moments, stages[-1], strict=True)]
-            )
-    moves = [let(sixth * let(a + d + 2 * let(b + c))) for a, b, c, d in zip(*stages, strict=True)]
-    trial = layout.of([let(moment + move) for moment, move in zip(moments, moves, strict=True)])
-    errors = []
-    for i in drifts:
-        allowed = exactly(_OF_DEVIATION) ** 2 * fn.Abs(trial.covariance(i, i)) + _TINY
-        allowed += exactly(_OF_MOVE) ** 2 * moves[i] ** 2 + exactly(_OF_STATE) ** 2 * moments[i] ** 2
-        errors.append(let(sixth * let(stages[0][i] + stages[3][i] - 2 * stages[2][i])) ** 2 / let(allowed))
-    fastest = reduce(lambda a, b: let(fn.Max(a, b)), [speed for speed in speeds if speed != 0] or speeds)
-    return trial, sp.Add(*errors), fastest * length**2 / exactly(_LONGEST) ** 2
+        rates = layout.flat(_changes(sheet, self._variables, point, Rates(drifts, slopes, spreads)))
+        near, far = let(self._length * of_rate), let(self._length * of_total)
+        reached = [
+            let(own + far * total) + near * rate
+            for own, total, rate in zip(moments, sums, rates, strict=False)
+        ]
+        totals = [total + in_total * rate for total, rate in zip(sums, rates, strict=False)]
+        totals += [
+            own + in_defect * rates[i] for i, own in zip(self._moving, sums[len(rates) :], strict=True)
+        ]
+        for i in self._moving:
+            loops = (own * slopes.get((k, i), 0) for (j, k), own in slopes.items() if j == i)
+            fastest = let(fn.Max(sheet.sum(fn.Abs(loop) for loop in loops if loop != 0), fastest))
+        return reached, [*totals, fastest]
+
+    def measures(self, sheet: Sheet) -> tuple[sp.Expr, sp.Expr]:
+        """The trial's error and its stiffness, squared, over their limits."""
+        errors = []
+        for i, defect in zip(self._moving, self.sums[len(self._variables.extended) :], strict=False):
+            before, after = self._present.mean[i], self._trial.mean[i]
+            allowed = exactly(_OF_DEVIATION) ** 2 * fn.Abs(self._trial.covariance(i, i)) + _TINY
+            allowed += exactly(_OF_MOVE) ** 2 * (after - before) ** 2 + exactly(_OF_STATE) ** 2 * before**2
+            errors.append(sheet.let(self._length * defect) ** 2 / sheet.let(allowed))
+        return sp.Add(*errors), self.sums[-1] * self._length**2 / exactly(_LONGEST) ** 2
 
 
 def _changes(sheet: Sheet, variables: Variables, point: Estimate, rates: Rates) -> Estimate:

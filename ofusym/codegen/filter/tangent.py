@@ -14,9 +14,10 @@ from ofusym.language import functions as fn
 class Tangent(Closure):
     def __call__(self, node: sp.Expr) -> Averaged:
         # A max that only keeps a root or a log defined is left sharp: smoothing it would triple the work.
-        is_partial = isinstance(node, fn.Sqrt | fn.Power | fn.Log)
-        if is_partial and isinstance(guard := node.args[0], fn.Max) and guard not in self._known:
-            self._known[guard] = tangent(guard, [self(argument) for argument in guard.args])
+        if isinstance(node, fn.Sqrt | fn.Power | fn.Log):
+            guard = node.args[0].args[0] if isinstance(node.args[0], fn.Min) else node.args[0]
+            if isinstance(guard, fn.Max) and guard not in self._known:
+                self._known[guard] = tangent(guard, [self(argument) for argument in guard.args])
         return super().__call__(node)
 
     def _average(self, node: sp.Expr, parts: list[Averaged]) -> Averaged:

@@ -1,5 +1,6 @@
 """Choose each parameter's kind of interval, and take in any better fit that turns up while drawing them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,9 @@ def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -
             optimum = optimum.restarted([lower_point])
         elif len(jumping) < 2 or optimum.best.at.loss > before - 0.01:
             break
+    else:
+        if optimum.best.at.loss < before - rises.min():  # the intervals are those of a far worse fit
+            optimum = replace(optimum, is_settled=False)
     is_profiled |= optimum.loss.likelihood.coordinates.kinds != SAME  # Wald's would be symmetric
     methods = np.where(is_fitted, np.where(is_profiled, "profile", "wald"), "range").tolist()
     for j, scan in scans.items():

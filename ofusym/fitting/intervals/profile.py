@@ -70,6 +70,8 @@ def intervals(optimum: Optimum, rises: np.ndarray, wanted: np.ndarray) -> Interv
                 is_profiled[j] |= not profile.is_wald(reach) or basin is not optimum.best
                 if profile.lowest < lowest:
                     lowest, lower_point = profile.lowest, profile.lowest_point
+                if loss.likelihood.has_memory and lowest < floor - rises[j]:  # the rest would be wasted
+                    return Intervals(np.column_stack([low, high]), is_profiled, lower_point)
     return Intervals(np.clip(ends, low[:, None], high[:, None]), is_profiled, lower_point)
 
 
