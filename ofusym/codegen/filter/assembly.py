@@ -20,7 +20,7 @@ from ofusym.runtime.filtering import Filter, FilterRows, Stages
 from ofusym.runtime.flow import exponential
 
 _MOST_WORK = 10**6
-# Times the usual size of a compiled kernel. A filter runs in few lanes, where the interpreter is at its worst.
+# Times the usual size of a compiled kernel: a filter runs in few lanes, where the interpreter is slowest.
 _PATIENCE = 3
 
 

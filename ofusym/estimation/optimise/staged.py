@@ -4,6 +4,7 @@ A filter cannot skip records, so the box is searched on the first part of a long
 followed as that part grows. It is searched again whenever the new records have something else to say.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,11 +15,13 @@ from ofusym.estimation.loss import Loss, Sample
 from ofusym.estimation.optimise.descent import Minimum, descend
 from ofusym.estimation.optimise.search import Effort, distinct, spread_over
 from ofusym.estimation.quadratic import Expansion
+from ofusym.runtime.tiles import LANES
 
 # The search ends after `descents` starts in a row that find nothing better.
 STAGED = Effort(screened=256, descents=6, tolerance=1e-6, most_steps=200, reweighings=20, steadiness=1.001)
 _MOST_STARTS, _ROUGH_TOLERANCE, _ROUGH_STEPS = 40, 1e-2, 60
-_FEWEST_RECORDS, _GROWTH = 500, 8
+_FEWEST_RECORDS, _GROWTH = 700, 8
+_SCREENED_RECORDS = 4 * 10**6  # over all the points of a screen
 # New records lower the loss by about half a unit for each parameter and each multiple of the old ones,
 # and add information in proportion. So many times either is a surprise.
 _SURPRISE = 8.0
@@ -35,9 +38,9 @@ def minima(loss: Loss, known: Sequence[np.ndarray], is_free: np.ndarray) -> list
     Parameters that are not free keep their values in `known[0]`.
     """
     assert loss.sample is not None
-    sizes, rng = [loss.sample.size], np.random.default_rng(0)
-    while sizes[0] >= _GROWTH * _FEWEST_RECORDS:
-        sizes.insert(0, sizes[0] // _GROWTH)
+    whole, rng = loss.sample.size, np.random.default_rng(0)
+    stages = math.ceil(math.log(whole / _FEWEST_RECORDS, _GROWTH)) if whole > 4 * _FEWEST_RECORDS else 0
+    sizes = [*np.geomspace(_FEWEST_RECORDS, whole, stages + 1)[:-1].astype(int).tolist(), whole]
     basins: list[Minimum] = []
     for size in sizes:
         part = replace(loss, sample=Sample(loss.sample.table, (size,)))
@@ -143,7 +146,9 @@ class _Search:
         A wrong level would hide how well a point's drift fits, but other minima often share the noise out
         differently.
         """
-        points = spread_over(np.zeros(len(self._low)), np.ones(len(self._low)), STAGED.screened, self._rng)
+        assert self._loss.sample
+        count = 2 * int(np.clip(_SCREENED_RECORDS // self._loss.sample.size, LANES, STAGED.screened) // 2)
+        points = spread_over(np.zeros(len(self._low)), np.ones(len(self._low)), count, self._rng)
         points = self._low + points * (self._high - self._low)
         if best.at.loss < np.inf and not self._is_level.all():
             points[::2, self._is_level] = best.theta[self._is_level]

@@ -60,26 +60,32 @@ def intervals(optimum: Optimum, rises: np.ndarray, wanted: np.ndarray) -> Interv
     lowest, lower_point = floor - 0.01 - 1e-12 * abs(floor), None
     for basin in optimum.basins:
         covariance = Curvature.of(basin.at, high - low).covariance
-        is_long = loss.sample is not None and loss.sample.size > _LONG_LOG
-        stand_in = _stand_in(loss, basin) if is_long else None
-        for j in np.flatnonzero(wanted & (basin.at.loss < floor + rises)).tolist():
-            for sign in (-1, 1):
-                profile = _Profile(loss, basin, j, sign * covariance[j], floor + rises[j] - basin.at.loss)
-                reach = profile.reach(stand_in)
-                ends[j] = min(ends[j, 0], profile.end(reach)), max(ends[j, 1], profile.end(reach))
-                is_profiled[j] |= not profile.is_wald(reach) or basin is not optimum.best
-                if profile.lowest < lowest:
-                    lowest, lower_point = profile.lowest, profile.lowest_point
-                if loss.likelihood.has_memory and lowest < floor - rises[j]:  # the rest would be wasted
-                    return Intervals(np.column_stack([low, high]), is_profiled, lower_point)
+        profiles = [
+            _Profile(loss, basin, j, sign * covariance[j], floor + rises[j] - basin.at.loss)
+            for j in np.flatnonzero(wanted & (basin.at.loss < floor + rises)).tolist()
+            for sign in (-1, 1)
+        ]
+        for profile, reach in zip(profiles, _quick_reaches(loss, basin, profiles), strict=True):
+            j, reach = profile.parameter, reach or profile.reach()
+            ends[j] = min(ends[j, 0], profile.end(reach)), max(ends[j, 1], profile.end(reach))
+            is_profiled[j] |= not profile.is_wald(reach) or basin is not optimum.best
+            if profile.lowest < lowest:
+                lowest, lower_point = profile.lowest, profile.lowest_point
+            if loss.likelihood.has_memory and lowest < floor - rises[j]:  # the rest would be wasted
+                return Intervals(np.column_stack([low, high]), is_profiled, lower_point)
     return Intervals(np.clip(ends, low[:, None], high[:, None]), is_profiled, lower_point)
 
 
-def _stand_in(loss: Loss, basin: Minimum) -> Loss:
-    """A filter's records cannot be thinned, so it has only the quadratic."""
-    if loss.likelihood.has_memory:
-        return Loss(loss.likelihood, basin.theta, basin.at)
-    return loss.approximated(basin.theta, basin.at)
+def _quick_reaches(loss: Loss, basin: Minimum, profiles: list["_Profile"]) -> list[float | None]:
+    """On a long log a quick stand-in shows each way, and one pass over the data corrects the distances."""
+    if loss.sample is None or loss.sample.size <= _LONG_LOG or not profiles:
+        return [None] * len(profiles)
+    if loss.likelihood.has_memory:  # a filter's records cannot be thinned
+        stand_in = Loss(loss.likelihood, basin.theta, basin.at)
+    else:
+        stand_in = loss.approximated(basin.theta, basin.at)
+    points = np.array([profile.guess(stand_in) for profile in profiles])
+    return list(map(_Profile.corrected, profiles, points, loss.values(points)))
 
 
 class _Profile:
@@ -89,7 +95,7 @@ class _Profile:
     """
 
     def __init__(self, loss: Loss, basin: Minimum, j: int, direction: np.ndarray, room: float) -> None:
-        self._loss, self._basin, self._j, self._room = loss, basin, j, room
+        self._loss, self._basin, self.parameter, self._room = loss, basin, j, room
         self._low, self._high = loss.likelihood.low, loss.likelihood.high
         self._slope = direction / abs(direction[j])
         self._bound = (self._high if direction[j] > 0 else self._low)[j]
@@ -100,23 +106,31 @@ class _Profile:
     def end(self, reach: float) -> float:
         if reach == self._farthest:
             return self._bound
-        return self._basin.theta[self._j] + reach * self._slope[self._j]
+        return self._basin.theta[self.parameter] + reach * self._slope[self.parameter]
 
     def is_wald(self, reach: float) -> bool:
         ends = np.array([self._basin.theta, self._basin.theta + reach * self._slope])
         is_free = ((self._low < ends) & (ends < self._high)).all()
         return bool(is_free and abs(reach / self._wald - 1) <= _NEARLY_QUADRATIC)
 
-    def reach(self, stand_in: Loss | None) -> float:
-        """A quick `stand_in` shows the way, and one pass over all the data then corrects the distance."""
-        if self._farthest == 0 or self._room == math.inf:
+    @property
+    def _is_settled(self) -> bool:
+        return self._farthest == 0 or self._room == math.inf
+
+    def guess(self, stand_in: Loss) -> np.ndarray:
+        return self._basin.theta if self._is_settled else self._edge(stand_in)[1]
+
+    def corrected(self, guess: np.ndarray, loss: float) -> float | None:
+        """The reach, if a guess with this loss was close."""
+        if self._is_settled or not abs((height := self._height(loss)) - 1) < 2 * _NEARLY_QUADRATIC:
+            return None
+        return min(abs(guess - self._basin.theta)[self.parameter] / height, self._farthest)
+
+    def reach(self) -> float:
+        if self._is_settled:
             return self._farthest
         if self._loss.sample is None and self.is_wald(self._wald):
             return self._wald
-        if stand_in is not None:
-            point = self._edge(stand_in)[1]
-            if abs((height := self._height(self._loss.value(point))) - 1) < 2 * _NEARLY_QUADRATIC:
-                return min(abs(point - self._basin.theta)[self._j] / height, self._farthest)
         return self._edge(self._loss)[0]
 
     def _edge(self, loss: Loss) -> tuple[float, np.ndarray]:
@@ -137,7 +151,7 @@ class _Profile:
 
     def _least(self, loss: Loss, guess: np.ndarray, fallback: np.ndarray) -> tuple[np.ndarray, float]:
         """Minimise over the other parameters."""
-        others = np.delete(np.arange(len(guess)), self._j)
+        others = np.delete(np.arange(len(guess)), self.parameter)
         theta = np.clip(guess, self._low, self._high)
 
         def objective(values: np.ndarray) -> Expansion:
