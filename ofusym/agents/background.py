@@ -64,18 +64,16 @@ class Background:
             raise
 
     def _rehearse(self) -> None:
-        """Whatever `act` and `observe` may need is compiled now, and not within a deadline."""
+        """Whatever screening and random actions need is compiled now, and not within a deadline."""
+        if self._system.constraints:
+            self._system.constraints.nearest(
+                self._system.states.start[:, None], np.zeros_like(self._step.actions)
+            )
         if self._system.is_filtered:
-            if isinstance(self._policy, Controller):
-                rehearsed: Any = self._policy.started()
-                rehearsed.choose(np.zeros((self._step.rows.next_states, LANES)))
-                rehearsed.witness(np.empty((0, self._step.rows.draws)), self._step.rows)
             return
         self._step.table[:], theta = self._system.eps, self._report.yardstick[0]
         self._is_surprise(*self._report.yardstick)
         Doubted(self._likelihood).add(self._step, theta)
-        if self._system.constraints:
-            self._system.constraints.nearest(self._step.states, self._step.actions)
 
     def close(self) -> None:
         self._process.kill()
@@ -106,7 +104,7 @@ class Background:
 
     def _receive(self, report: Report, was_asked: bool) -> None:
         if isinstance(policy := report.policy, Controller):
-            _ = policy.law.address  # compiled here, and not in `act`
+            self._compile(policy)
         followed = self._follow_backlog(policy, 0)
         with self._changed:
             if policy is not None:
@@ -121,6 +119,13 @@ class Background:
                 bool(self._waiting),
             )
             self._changed.notify_all()
+
+    def _compile(self, policy: Any) -> None:
+        """Here, and not in `act`."""
+        _, rows = policy.law.address, self._step.rows
+        if policy.memory:
+            policy.started().choose(np.zeros((rows.next_states, LANES)))
+            policy.witness(np.empty((0, rows.draws)), rows)
 
     def _follow_backlog(self, policy: Any, first: int, least: int = _FEW_STEPS) -> int:
         """Show a new plan's filter the steps since its request, but for a few. Returns where it ends."""

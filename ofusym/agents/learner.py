@@ -82,19 +82,19 @@ class Learner:
 
     def observe(self, records: Records, first: int = 0) -> int:
         """Take in transitions from `first` on, until the episode ends. Returns where it stopped."""
-        estimator, patience, size = self.estimator, self.strategy.patience, records.size
+        estimator, size = self.estimator, records.size
         while first < size and not estimator.is_due:
             start, set_aside = first, estimator.doubted.steps
             first = estimator.observe(records, first)
-            if (
-                estimator.doubted.steps == set_aside
-                and (radius := _radius(records, start, first)) > self.radius
-            ):
-                self.radius = min(radius, _LARGEST_RADIUS)
-            if patience and estimator.is_due:
-                limit = patience(self.system, estimator.events, self.radius, estimator.delta)
-                estimator.allow_divergence(limit)
+            self.reach(_radius(records, start, first) if estimator.doubted.steps == set_aside else 0.0)
         return first
+
+    def reach(self, radius: float) -> None:
+        """Call when the estimator has taken in some steps, with how far out those that it believed went."""
+        if radius > self.radius:
+            self.radius = min(radius, _LARGEST_RADIUS)
+        if (estimator := self.estimator).is_due and (patience := self.strategy.patience):
+            estimator.allow_divergence(patience(self.system, estimator.events, self.radius, estimator.delta))
 
     def study(self, log: Records) -> None:
         """Learn from earlier records, refitting as often as an agent would have, but never planning."""
@@ -149,10 +149,8 @@ class Learner:
 
 
 def _radius(records: Records, first: int, end: int) -> float:
-    if end == first + 1:  # a real plant's loop, where NumPy's overhead would double the cost of a step
-        return math.hypot(*records.table[records.rows.next_states : records.rows.duration, first].tolist())
     with np.errstate(over="ignore"):
-        return math.sqrt(np.max(sum(records.next_states[:, first:end] ** 2), initial=0.0))
+        return math.sqrt(np.fmax.reduce(sum(records.next_states[:, first:end] ** 2), initial=0.0))
 
 
 def _likeliest_with_a_plan(situation: Situation) -> Solution | None:

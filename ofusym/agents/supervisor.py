@@ -1,6 +1,8 @@
 """The learner of a real plant, with what watches over it: false readings, a misfit, a change of the plant."""
 
 from collections.abc import Mapping, Sequence
+from math import hypot
+from struct import pack_into
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +51,12 @@ class Supervisor:
                 self.cover(extreme(log.states[inputs], axis=1).tolist(), room=0.0)
         self._watch, self._review = ChangeWatch(self.learner.estimator), Review(self.learner.estimator)
         self._step, self._earlier = Records.empty(system.rows, 1), _Counts(0, 0, 0)
+        # In a real plant's loop, NumPy's indexing would cost more than learning does.
+        self._format, self._reached = (
+            f"{system.rows.draws}d",
+            slice(system.rows.next_states, system.rows.duration),
+        )
+        self._is_filtered = system.is_filtered
         self._view: Situation | None = None
         self._belief: Belief | None = None  # the latest
         self._has_warned = False
@@ -65,14 +73,13 @@ class Supervisor:
         )
 
     def policy(self) -> Controller | np.ndarray:
-        if self.learner.estimator.is_due:
-            self._heed(self.learner.replan())
-        return self.learner.policy()
+        if (learner := self.learner).estimator.is_due:
+            self._heed(learner.replan())
+        return learner.running or learner.policy()
 
     def believed(self, observation: list[float]) -> list[float]:
         """A controller's filter looks after false readings itself."""
-        learner = self.learner
-        return observation if learner.system.is_filtered else learner.estimator.doubted.believed(observation)
+        return observation if self._is_filtered else self.learner.estimator.doubted.believed(observation)
 
     def observe(self, step: Sequence[float]) -> None:
         """One column of records."""
@@ -81,9 +88,10 @@ class Supervisor:
             self.cover(step[self._inputs])
         if estimator.is_due:
             self._heed(learner.replan())
-        self._step.table[:, 0] = step
+        pack_into(self._format, self._step.table, 0, *step)  # type: ignore[arg-type]
         doubts, events = estimator.doubted.readings, estimator.events
-        learner.observe(self._step)
+        estimator.observe(self._step)
+        learner.reach(hypot(*step[self._reached]) if estimator.events > events else 0.0)
         if learner.running and learner.running.memory:
             learner.running.witness(self._step.table.reshape(1, -1), self._step.rows)
         if is_doubted := estimator.doubted.readings > doubts:

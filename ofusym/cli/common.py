@@ -19,6 +19,7 @@ PIPE_CLOSED = 141  # what a shell reports for SIGPIPE
 _SET = "Replace a true value, a constant, a start value or eps."
 _PLOT = "Save a picture: .png, .svg or .pdf.  [default: ofusym-plot.png]"
 _RANGE = "Fix the box for a state, or what the policy covers of an input."
+_TIME_LIMIT = "Begin no finer grid after so much CPU time."
 _TIME = "The log's time stamps.  [default: found by name, else the clock's step]"
 _UNIT = "The model's unit of time, for stamps whose own is known: s, min, h, day."
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .ofu file.", show_default=False)]
@@ -34,6 +35,7 @@ Column = Annotated[
 ]
 TimeUnit = Annotated[str | None, typer.Option(metavar="UNIT", help=_UNIT)]
 Ranges = Annotated[list[str] | None, typer.Option("--range", metavar="NAME=LOW:HIGH", help=_RANGE)]
+TimeLimit = Annotated[float, typer.Option(metavar="SECONDS", help=_TIME_LIMIT)]
 Plot = Annotated[Path | None, typer.Option(metavar="[FILE]", help=_PLOT)]
 
 

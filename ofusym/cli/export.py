@@ -18,6 +18,7 @@ def command(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .c or a .csv file.", show_default=False)],
     tol: Annotated[float | None, typer.Option(help=_TOL)] = None,
     ranges: common.Ranges = None,
+    time_limit: common.TimeLimit = 120,
     settings: Settings = None,
 ) -> None:
     """Write a controller as one C file with no dependencies, or as a table."""
@@ -35,7 +36,7 @@ def command(
     from ofusym.exporting import export
 
     with working("solving") as progress:
-        plan = export(loaded, out, 1e-4 if tol is None else tol, common.ranges(ranges), progress)
+        plan = export(loaded, out, 1e-4 if tol is None else tol, common.ranges(ranges), time_limit, progress)
     show(plan, False, plan.warnings)
     if not plan.converged:
         raise typer.Exit(UNSETTLED)

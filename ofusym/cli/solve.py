@@ -8,7 +8,6 @@ from ofusym.cli.common import UNSETTLED, AsJson, ModelPath, Plot, Ranges, Settin
 
 _EQUATION = "The model's own steps, or their limit as eps -> 0."
 _METHOD = "auto uses Riccati for linear-quadratic models."
-_TIME_LIMIT = "Begin no finer grid after so much CPU time."
 
 
 def command(
@@ -19,7 +18,7 @@ def command(
     ranges: Ranges = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the policy as CSV.")] = None,
     plot: Plot = None,
-    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help=_TIME_LIMIT)] = 120,
+    time_limit: common.TimeLimit = 120,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:

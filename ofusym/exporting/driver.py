@@ -21,13 +21,14 @@ def export(
     out: PathLike,
     tol: float = 1e-4,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    time_limit: float | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Plan:
     """Solve the model at its true parameters, and write the controller to a .c or a .csv file."""
     require_distinct(model=model.source.file, output=out)
     with writing(compile_model(model), out) as write:
         _require_covered(model, ranges or {})
-        plan = solve(model, tol=tol, ranges=ranges, progress=progress)
+        plan = solve(model, tol=tol, ranges=ranges, time_limit=time_limit, progress=progress)
         write(plan.controller, str(plan))
     return plan
 

@@ -142,8 +142,9 @@ def test_predictive_control_solves_its_quadratic_programme():
 
 def test_an_exported_oven_has_no_offset_and_ignores_false_readings(tmp_path):
     plan = ofusym.export(ofusym.parse(OVEN), tmp_path / "controller.c")
+    false = {100: -999.0, 101: 85.0, 250: np.nan, **dict.fromkeys(range(520, 580), 0.0)}
     targets, rooms = np.repeat([40, 65, 65, 30], 150), np.repeat([20, 20, 12, 12], 150)
-    probe, rows, actions = run_oven(plan.start(), targets, rooms, {100: -999.0, 101: -999.0, 250: np.nan})
+    probe, rows, actions = run_oven(plan.start(), targets, rooms, false)
     assert np.abs(probe.T - targets).reshape(4, -1)[:, 90:].max() < 0.2
     assert (actions.min(), actions.max()) == (0, 100) and probe.max() < 65.5
     assert actions_of(tmp_path, rows) == pytest.approx(actions, abs=1e-7)

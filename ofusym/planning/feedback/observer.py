@@ -17,7 +17,9 @@ from ofusym.runtime.tiles import LANES, Controller, at, call, copy
 # A reading is skipped beyond so many deviations, times the square of one more than those just skipped. So a
 # false one does no harm, and a filter that has lost track is not locked out.
 _SURPRISE = 7.0
-_PHASE, _SKIPPED, _NEXT_SKIPPED, _OWN_ROWS = range(4)
+_CERTAIN = 1e100  # the doubt in a reading that repeats a skipped one exactly, as a stuck sensor's does
+# The rows after the filter's. The last has one for each reading: its value if it was skipped, or else NaN.
+_PHASE, _SKIPS, _SKIPPED = range(3)
 _UNSTARTED, _PREDICTED, _READ = range(3)  # the last: the prior has taken in the present readings already
 
 
@@ -52,31 +54,37 @@ def _take_in(observer: Any, count: int, visible: Any, memory: Any) -> None:
             own[_PHASE * LANES + lane] = _PREDICTED
         for row in range(observer.readings if own[_PHASE * LANES + lane] == _READ else 0):
             memory[row * LANES + lane] = math.nan
-        limit = _SURPRISE * (1.0 + own[_SKIPPED * LANES + lane]) ** 2
+        limit = _SURPRISE * (1.0 + own[_SKIPS * LANES + lane]) ** 2
         for j in range(observer.readings):
-            memory[(rows.doubts + j) * LANES + lane] = 1.0 / limit**2
+            is_stuck = memory[j * LANES + lane] == own[(_SKIPPED + j) * LANES + lane]
+            memory[(rows.doubts + j) * LANES + lane] = _CERTAIN if is_stuck else 1.0 / limit**2
     filtering.update(observer.stages, count, memory)
-    for lane in range(count):
-        worst, skipped = 0.0, own[_SKIPPED * LANES + lane]
-        for j in range(observer.readings):
-            error = memory[j * LANES + lane] - memory[(rows.predicted + j) * LANES + lane]
-            variance = memory[(rows.variances + j) * LANES + lane]
-            if variance > 0.0 and error * error > worst * variance:
-                worst = error * error / variance
-        is_skipped = worst * memory[rows.doubts * LANES + lane] > 1.0
-        own[_NEXT_SKIPPED * LANES + lane] = skipped + is_skipped if worst > _SURPRISE**2 else 0.0
+
+
+@internal
+def _note_skips(observer: Any, memory: Any) -> None:
+    """For one lane, after its update."""
+    rows, is_surprised, has_skipped = observer.stages.rows, False, False
+    own = at(memory, rows.end * LANES)
+    for j in range(observer.readings):
+        reading, variance = memory[j * LANES], memory[(rows.variances + j) * LANES]
+        doubt, error = memory[(rows.doubts + j) * LANES], reading - memory[(rows.predicted + j) * LANES]
+        square = error * error / variance if variance > 0.0 else 0.0
+        is_surprised |= square > _SURPRISE**2
+        has_skipped |= doubt * square > 1.0 and doubt < _CERTAIN
+        own[(_SKIPPED + j) * LANES] = reading if doubt * square > 1.0 else math.nan
+    own[_SKIPS * LANES] = own[_SKIPS * LANES] + has_skipped if is_surprised else 0.0
 
 
 @internal
 def _move_on(observer: Any, count: int, actions: Any, memory: Any) -> None:
     rows = observer.stages.rows
-    own = at(memory, rows.end * LANES)
+    for lane in range(count):
+        _note_skips(observer, at(memory, lane))
+        memory[(rows.end + _PHASE) * LANES + lane] = _PREDICTED
     for j in range(observer.actions):
         copy(at(memory, (rows.actions + j) * LANES), at(actions, j * LANES), count)
     filtering.predict(observer.stages, count, memory)
-    for lane in range(count):
-        own[_PHASE * LANES + lane] = _PREDICTED
-        own[_SKIPPED * LANES + lane] = own[_NEXT_SKIPPED * LANES + lane]
 
 
 @internal
@@ -149,7 +157,8 @@ class Observed(Controller):
             law=policy.law.address,
             data=policy.data,
         )
-        memory = np.vstack([found.tile(theta, system.eps), np.zeros((_OWN_ROWS, LANES))])
+        skipped = np.full((found.readings, LANES), np.nan)
+        memory = np.vstack([found.tile(theta, system.eps), np.zeros((_SKIPPED, LANES)), skipped])
         run, first = _Run(observer=observer, memory=memory), memory[:, 0].copy()
         return cls(
             controlled, run.as_doubles(), policy.actions, len(memory), policy=policy, first=first, run=run

@@ -8,8 +8,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ofusym.planning.adapted import Adapted
 from ofusym.planning.held import near_start, reference
-from ofusym.planning.interface import Outcome, Pinned, Request
+from ofusym.planning.interface import Outcome, Pinned, Request, Solution
 from ofusym.planning.lq.coefficients import Coefficients
 from ofusym.planning.lq.equations import NoOptimum
 from ofusym.planning.lq.reduction import reduce
@@ -76,7 +77,7 @@ class RiccatiPlanner:
 
     def __init__(self, system: System, equation: str, cover: Pinned) -> None:
         self._system, self._coefficients, self._cover = system, Coefficients(system, equation), cover
-        self._start = Start(reference(system, cover), np.zeros(len(system.states)))
+        self._equation, self._start = equation, Start(reference(system, cover), np.zeros(len(system.states)))
 
     def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
         system, mean = self._system, reference(self._system, self._cover, theta)
@@ -125,9 +126,19 @@ class RiccatiPlanner:
             is_regular = False
         return (self._regular, self._reduced) if is_regular else (self._reduced,)
 
-    def solve(
-        self, theta: np.ndarray, near: object = None, is_optional: bool = False
-    ) -> RiccatiSolution | None:
+    @cached_property
+    def _at_inputs(self) -> "RiccatiPlanner | None":
+        """With its inputs as constants a model is often regular, and then some thirty times quicker."""
+        system = self._system
+        if not system.states.inputs or system.is_held[: system.states.inputs.start].any():
+            return None
+        pinned = system.pinned(self._start.mean)
+        return RiccatiPlanner(pinned, self._equation, {}) if pinned.is_linear_quadratic else None
+
+    def solve(self, theta: np.ndarray, near: object = None, is_optional: bool = False) -> Solution | None:
+        if self._at_inputs:
+            solution = self._at_inputs.solve(theta)
+            return solution and Adapted(solution, lambda own: self.servo(own.theta).controller)
         theta = doubles(theta).copy()
         with np.errstate(all="ignore"):
             for method in self._methods:
@@ -165,12 +176,12 @@ class RiccatiPlanner:
         """The reduction's subspaces turn with theta, which the envelope theorem would miss."""
         box, slopes = self._system.parameters, np.zeros(len(theta))
         steps = _NUDGE * (box.high - box.low) * np.where(2 * theta < box.low + box.high, 1, -1)
-        for index, move in enumerate(np.diag(steps)):
+        for index in np.flatnonzero(self._system.parameters_in("drift", "noise", "reward")):
             with suppress(ValueError):
-                slopes[index] = (self.servo(theta + move).gain - gain) / steps[index]
+                slopes[index] = (self.servo(theta + np.diag(steps)[index]).gain - gain) / steps[index]
         return slopes
 
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> RiccatiSolution:
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> Solution:
         solution = self.solve(read(arrays, "theta", (len(self._system.parameters),)))
         if solution is None:
             raise ValueError("the saved plan's parameters admit no plan")
