@@ -48,15 +48,17 @@ def rough_gaps(
     played: np.ndarray,
     best: np.ndarray,
     scales: np.ndarray,
+    is_uncharted: np.ndarray | bool = True,
 ) -> np.ndarray:
     """Expected regret where W is only roughly right.
 
     eps*(gain - r) + W(x) - E W(x') adds up to the regret for any W, however long the state stays away.
-    For the optimal action it is W's own error, which is left out, unless the state is getting nowhere.
+    For the optimal action it is W's own error, which is left out, unless W is only extrapolated
+    there and the state is getting nowhere.
     """
     rewards, rises = rewards_and_rises(runs, system, bias, np.tile(states, 2), np.hstack([played, best]))
     (own, ideal), (_, shortfall) = np.split(gain - rewards - rises, 2), np.split(gain - rewards, 2)
     departure = (np.abs(played - best) / (_DEPARTURE * scales[:, None])).max(0, initial=0.0)
-    is_stuck = (shortfall > 0) & (ideal > (1 - _LEAST_PROGRESS) * shortfall)
+    is_stuck = is_uncharted & (shortfall > 0) & (ideal > (1 - _LEAST_PROGRESS) * shortfall)
     is_near = ~is_stuck & (departure < 1)
     return system.eps * np.where(is_near, np.maximum(own - (1 - departure) * ideal, 0), own)

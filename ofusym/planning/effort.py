@@ -4,26 +4,33 @@ import math
 import time
 from collections.abc import Callable
 
-OUT_OF_TIME = "the time limit was reached; raise it, or the tolerance"
+_MOST_FAILURES = 16  # enough for three ladders to fail, and the searches for their boxes
 
 
 class Effort:
     """The limit is in CPU seconds, so that other work on the machine does not change the result.
 
-    Agents, whose plans must be reproducible, limit the `failures` of policy iteration instead.
+    The `failures` of policy iteration are limited too. They take longest, and their count is reproducible.
     """
 
     def __init__(
         self,
         seconds: float = math.inf,
         progress: Callable[[str], None] | None = None,
-        failures: float = math.inf,
+        failures: int = _MOST_FAILURES,
     ) -> None:
         self._end, self._progress, self._failures_left = time.process_time() + seconds, progress, failures
 
     @property
     def is_spent(self) -> bool:
         return self._failures_left <= 0 or time.process_time() > self._end
+
+    @property
+    def reason(self) -> str:
+        """Why it is spent."""
+        if self._failures_left <= 0:
+            return "policy iteration failed on one grid after another"
+        return "the time limit was reached; raise it, or the tolerance"
 
     def note_failure(self) -> None:
         self._failures_left -= 1

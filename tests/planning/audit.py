@@ -12,10 +12,14 @@ from planning import brute_force
 from planning.random_models import generate
 
 import ofusym
-from ofusym.runtime.tiles import LANES
+from ofusym.planning import laws, planner_for
+from ofusym.runtime.tiles import LANES, Controller
 from ofusym.simulation.ensemble import Ensemble
+from ofusym.simulation.plant import Plant
+from ofusym.simulation.streams import Schedule
 
 SIGNIFICANT = 5  # standard errors
+AGENTS_ERROR = 1e-3, 1e-2, 3e-2  # of the scale, by number of states
 WAY_IN, STEPS = 4000, 16_800  # a whole number of days and weeks
 
 
@@ -43,6 +47,56 @@ def contradiction(model, plan):
     other, _ = long_runs(model, system, brute_force.controller_for(system, runs, box))
     if (other - own).mean() > 2 * plan.error + room(other - own) + 2e-4 * abs(plan.gain):
         return f"brute force earns {(other - own).mean():.2g} more"
+    return None
+
+
+def regrets(model, plan, policy):
+    """Rates of regret in a run: realised and expected after the way in, their noise, and expected in all."""
+    system = plan.system
+    plant = Plant(system, model.truth(), Schedule.checked(system, STEPS * system.eps, 1, 0), 0)
+    rewards, gaps = [], []
+    while plant.remaining:
+        stretch = plant.preview(policy, min(plant.remaining, plant.longest_stretch))
+        plant.accept(stretch, stretch.records.size)
+        rewards += stretch.rewards.tolist()
+        gaps += plan.gaps(stretch.records.states, stretch.records.actions).tolist()
+    late = np.array([plan.gain - np.array(rewards), np.array(gaps) / system.eps])[:, -16 * (STEPS // 20) :]
+    realised, expected = late.reshape(2, 16, -1).mean(2)
+    if realised[-4:].mean() > 2 * abs(realised[:4].mean()):
+        realised *= np.nan  # A plant that runs off is rightly charged in advance for its way back.
+    return realised.mean(), expected.mean(), (realised - expected).std() / 4, np.mean(gaps) / system.eps
+
+
+def agents_fault(model, plan):
+    planner, scale = planner_for(plan.system), max(abs(plan.gain), plan.error / 1e-4)
+    solution = planner.solve(model.truth())
+    if solution is None:
+        return "agents have no plan"
+    if abs(solution.gain - plan.gain) > AGENTS_ERROR[len(plan.box) - 1] * scale:
+        return f"agents' gain is {solution.gain:.6g}"
+    copy = planner_for(plan.system).restore(solution.arrays())
+    points = np.random.default_rng(0).uniform(*np.array(list(plan.box.values())).T, (100, len(plan.box))).T
+    if not np.array_equal(copy.controller(points), solution.controller(points), equal_nan=True):
+        return "the restored solution has another policy"
+    # The way in is planned on coarse grids, and may cost a tenth more.
+    way_in = 0.1 * abs(plan.bias(plan.system.states.start)) / (STEPS * plan.system.eps)
+    if (
+        not abs(loss := regrets(model, plan, solution.controller)[-1])
+        < AGENTS_ERROR[len(plan.box) - 1] * scale + way_in
+    ):
+        return f"the oracle loses {loss:.2g}"
+    # The least of every action takes most plants far from the plan's box.
+    actions = plan.system.actions
+    least = np.column_stack([actions.low, np.zeros((len(actions), len(plan.box)))])
+    idle = Controller(
+        laws.affine, np.r_[len(plan.box), len(actions), np.zeros(len(plan.box)), least.ravel()], len(actions)
+    )
+    realised, expected, noise, _ = regrets(
+        model, plan, plan.system.constraints.after(idle) if plan.system.constraints else idle
+    )
+    is_settled = np.isfinite(realised) and realised < 1e3 * scale
+    if is_settled and abs(realised - expected) > SIGNIFICANT * noise + 0.03 * (abs(realised) + scale):
+        return f"idling loses {realised:.3g}, but is expected to lose {expected:.3g}"
     return None
 
 

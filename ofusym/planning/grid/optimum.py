@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ofusym.planning.bellman import Bias, rough_gaps
+from ofusym.planning.bellman import rough_gaps
 from ofusym.planning.escapes import lost_start
 from ofusym.planning.grid.domain.approach import approach, bridge
 from ofusym.planning.grid.domain.explorer import Explorer
@@ -146,26 +146,28 @@ class Gridded:
         is_inside = np.equal(*self._inner.clamp(states)).all(0)
         if is_inside.all():
             return self._inner.gaps(states, actions)
-        gaps, (system, runs, bias) = np.empty(len(is_inside)), self._outside
+        gaps, layers = np.empty(len(is_inside)), self._passable_layers
         gaps[is_inside] = self._inner.gaps(states[:, is_inside], actions[:, is_inside])
         far, played = doubles(states[:, ~is_inside]), actions[:, ~is_inside]
+        is_uncharted = np.not_equal(*layers[-1].clamp(far)).any(0)
+        known = self._runs, self._problem.system, partial(joined_bias, layers), self.gain
         gaps[~is_inside] = rough_gaps(
-            runs, system, bias, self.gain, far, played, self.controller(far), self.action_scales
+            *known, far, played, self.controller(far), self.action_scales, is_uncharted
         )
         return gaps
 
     @cached_property
-    def _outside(self) -> tuple[System, Ensemble, Bias]:
+    def _passable_layers(self) -> list[Layer]:
         def is_passable(layer: Layer) -> bool:
-            field = layer.field
-            return field.has_one_gain and np.ptp(field.bias) < _LONGEST_WAY_IN * system.eps * np.ptp(
-                field.reward
-            )
+            field, longest = layer.field, _LONGEST_WAY_IN * self._problem.eps
+            return field.has_one_gain and np.ptp(field.bias) < longest * np.ptp(field.reward)
 
-        system, start = self._problem.system, self._problem.start[:, None]
-        layers = [self._inner, *itertools.takewhile(is_passable, self._layers[1:])]
-        runs = Ensemble(system, self.field.theta, self.controller, start, np.random.default_rng(0))
-        return system, runs, partial(joined_bias, layers)
+        return [self._inner, *itertools.takewhile(is_passable, self._layers[1:])]
+
+    @cached_property
+    def _runs(self) -> Ensemble:
+        problem, rng = self._problem, np.random.default_rng(0)
+        return Ensemble(problem.system, self.field.theta, self.controller, problem.start[:, None], rng)
 
     @cached_property
     @np.errstate(all="ignore")

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ofusym.planning.effort import OUT_OF_TIME
 from ofusym.planning.grid.domain.approach import approach
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.fitting import ABANDONED, Found, fit
@@ -111,9 +110,9 @@ class Refinement:
             if self._explorer.effort.is_spent:
                 # It takes two grids to state an error, which is worth the wait if they are solvable.
                 if len(self._ladder) >= 2:
-                    return replace(self._verdict(), reason=OUT_OF_TIME)
+                    return replace(self._verdict(), reason=self._explorer.effort.reason)
                 if failures:
-                    return Refined(guess or field, math.inf, OUT_OF_TIME)
+                    return Refined(guess or field, math.inf, self._explorer.effort.reason)
             if self._is_futile(grid):
                 return replace(self._verdict(), reason=ABANDONED)
             if failures == _MOST_FAILURES or not self._is_affordable(field.scheme, grid.size):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ofusym.planning.effort import OUT_OF_TIME
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.gauges import PRESSED, Gauge
 from ofusym.planning.grid.domain.leaning import LEANS, LIVES_THERE, leans_hard
@@ -55,7 +54,7 @@ def fit(
         if abandons(field):
             return Found(field, ABANDONED)
         if explorer.effort.is_spent and not field.is_solved:
-            return Found(field, OUT_OF_TIME)
+            return Found(field, explorer.effort.reason)
         growth = gauge.growth(field)
         if roomy is not None and growth.any() and leans_hard(field, LIVES_THERE):
             return Found(roomy, LEANS)
@@ -70,7 +69,7 @@ def fit(
         if growth.any():
             if field.is_solved and growth.max() < PRESSED and len(near_misses) < 2:
                 near_misses.append(field)
-            if _is_hopeless(field, streak, first):
+            if _is_hopeless(field, streak, first, gains):
                 break
             # A box that overshoots leaves the mass unresolved, so only lasting pressure speeds it up.
             haste = np.clip(2 ** (streak - 4), 0.4, gauge.most_growth)
@@ -87,9 +86,10 @@ def fit(
     return Found(field, _escape(explorer, gains, streak), True, near_misses)
 
 
-def _is_hopeless(field: Field, streak: np.ndarray, first: np.ndarray) -> bool:
+def _is_hopeless(field: Field, streak: np.ndarray, first: np.ndarray, gains: list[float]) -> bool:
     """With several states, each grid that cannot be solved takes long."""
-    is_stuck = len(streak) > 1 and streak.max() > _LASTING and not field.is_solved
+    is_ever_worse = streak.max() > _LASTING / 2 and gains[-1] < 2 * gains[-2] < 0
+    is_stuck = len(streak) > 1 and not field.is_solved and (streak.max() > _LASTING or is_ever_worse)
     return is_stuck or (np.diff(field.grid.box) > _MOST_GROWTH * first).any() or _is_beyond_precision(field)
 
 
@@ -124,7 +124,7 @@ def _fenced(explorer: Explorer, grid: Grid, is_fenced: np.ndarray) -> str:
 
 def _escape(explorer: Explorer, gains: list[float], streak: np.ndarray) -> str:
     name = explorer.problem.system.states.names[streak.max(1).argmax()]
-    if abs(gains[-1]) > 30 * abs(gains[len(gains) // 2]):
+    if abs(gains[-1]) > 5 * abs(gains[len(gains) // 2]):
         sign = "plus" if gains[-1] > 0 else "minus"
         return f"the gain is {sign} infinity: {name} runs off without bound, and the gain grows with the box"
     return f"{name} runs off without bound, so there is no stationary distribution; give it a range"

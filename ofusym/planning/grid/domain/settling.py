@@ -9,7 +9,7 @@ from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.fitting import Found, fit
 from ofusym.planning.grid.domain.gauges import Gauge, Moments
 from ofusym.planning.grid.domain.leaning import LEANS
-from ofusym.planning.grid.mesh import around
+from ofusym.planning.grid.mesh import around, holds
 from ofusym.planning.grid.schemes.scheme import Field
 
 if TYPE_CHECKING:
@@ -70,7 +70,10 @@ def regulator_from(explorer: Explorer, point: np.ndarray) -> "Regulator | None":
 
     if explorer.problem.lattices:
         return None
-    return regulator_near(explorer.problem, explorer.theta, point, _small_width(explorer, point))
+    problem = explorer.problem
+    regulator = regulator_near(problem, explorer.theta, point, _small_width(explorer, point))
+    limits = np.where(problem.periods[:, None], [-np.inf, np.inf], problem.limits)
+    return regulator if regulator and holds(limits, regulator.mode[:, None])[0] else None
 
 
 def _focused(explorer: Explorer, field: Field) -> Field | None:
