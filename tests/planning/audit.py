@@ -19,15 +19,16 @@ from ofusym.simulation.plant import Plant
 from ofusym.simulation.streams import Schedule
 
 SIGNIFICANT = 5  # standard errors
+SLOW_WAY_IN = 1_000_000  # steps, for a start that must wait for the noise to carry it over a hill
 AGENTS_ERROR = 1e-3, 1e-2, 3e-2  # of the scale, by number of states
 WAY_IN, STEPS = 4000, 16_800  # a whole number of days and weeks
 
 
-def long_runs(model, system, controller):
+def long_runs(model, system, controller, way_in=WAY_IN):
     """Each run's mean reward after the way in, and the runs. All controllers meet the same noise."""
     start = system.states.start[:, None]
     runs = Ensemble(system, model.truth(), controller, start, np.random.default_rng(7))
-    runs.advance(WAY_IN)
+    runs.advance(way_in)
     return runs.advance(STEPS) / STEPS, runs
 
 
@@ -39,8 +40,11 @@ def room(means):
 def contradiction(model, plan):
     system = plan.system
     own, runs = long_runs(model, system, plan.controller)
+    late = own
     if not abs(own.mean() - plan.gain) <= plan.error + room(own):
-        return f"its policy earns {own.mean():.6g}"
+        late, _ = long_runs(model, system, plan.controller, SLOW_WAY_IN)
+    if not abs(late.mean() - plan.gain) <= plan.error + room(late):
+        return f"its policy earns {late.mean():.6g}"
     start, box = system.states.start[:, None], np.array(list(plan.box.values()))
     box = np.column_stack([np.hstack([box, start]).min(1), np.hstack([box, start]).max(1)])
     box = (box + np.diff(box) * [-0.3, 0.3]).clip(system.states.low[:, None], system.states.high[:, None])

@@ -72,7 +72,7 @@ class GridPlanner:
                 f"{name} = {x:.4g}" for name, x in zip(self._system.states.names, lost, strict=True)
             )
             return (
-                f"{_FROM_THE_START}; from {place} the policy does not come back, and an escape is left out",
+                f"{_FROM_THE_START}; from {place} the policy is not seen to come back, and an escape is left out",
             )
         if best.leaves_out:
             return (f"{_FROM_THE_START}; some other starts have a higher one, which it does not reach",)

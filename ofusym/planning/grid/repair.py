@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.planning.grid.attempt import CLEARLY, Checked, Task, best_peak, checked, refined, surveyed
+from ofusym.planning.grid.domain.fitting import RUINOUS
 from ofusym.planning.grid.domain.leaning import LEANS
 from ofusym.planning.grid.domain.settling import SKETCH_ERROR, settle
 from ofusym.planning.grid.domain.survey import is_within_reach
@@ -56,6 +57,8 @@ def _with_tolls(task: Task, failed: Checked) -> Gridded | None:
     plan = failed.plan
     if plan.explorer.problem.has_tolls or (plan.survey and plan.survey.runaway):
         return None
+    if plan.reason and plan.reason.startswith(RUINOUS):
+        return None  # Not even a free wall could hold the state.
     if not plan.explorer.is_free.all() and plan.error < math.inf and plan.reason:
         return None  # The given range is too narrow, and a toll would narrow it further.
     is_elsewhere = failed.verdict.has_better_actions or _is_too_coarse(failed)

@@ -21,10 +21,13 @@ def approach(explorer: Explorer, grid: Grid, point: np.ndarray | None = None) ->
     point = problem.start if point is None else point
     start = problem.unwrap(point[:, None], grid.centre)
     is_outside = (start - widened(grid.box, -0.05)) * [-1, 1] > 0
-    if not ((is_outside | (problem.periods > 0)[:, None]) & grid.is_cut).any():
+    # One state's whole range is cheap to cover.
+    is_whole = problem.dimension == 1 and np.isfinite(problem.limits).all() and not problem.lattices
+    if not ((is_outside | (problem.periods > 0)[:, None] | is_whole) & grid.is_cut).any():
         return None
     box = hull(widened(grid.box, 0.5), around(point, grid.width))
     box = np.where(problem.periods.any() & np.isfinite(np.diff(problem.limits)), problem.limits, box)
+    box = problem.limits if is_whole and not is_outside.any() else box
     field = fit(explorer.sketch(box, grid.centre), Visits(explorer), _ROUNDS).field
     if math.isnan(field.residual):
         return None

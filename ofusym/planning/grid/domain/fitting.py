@@ -15,6 +15,7 @@ from ofusym.planning.grid.schemes.scheme import Field
 DEPENDS_ON_START = (
     "the gain depends on the start: some states never lead to others, or only after an immense time"
 )
+RUINOUS = "the gain is minus infinity"
 ABANDONED = "the search was abandoned"
 _MOST_GROWTH = 1e12  # of a box, either way; beyond it the first box is lost in rounding
 _LASTING = 8  # rounds of growth at one end, by when it has moved a hundred widths
@@ -125,6 +126,6 @@ def _fenced(explorer: Explorer, grid: Grid, is_fenced: np.ndarray) -> str:
 def _escape(explorer: Explorer, gains: list[float], streak: np.ndarray) -> str:
     name = explorer.problem.system.states.names[streak.max(1).argmax()]
     if abs(gains[-1]) > 5 * abs(gains[len(gains) // 2]):
-        sign = "plus" if gains[-1] > 0 else "minus"
-        return f"the gain is {sign} infinity: {name} runs off without bound, and the gain grows with the box"
+        verdict = "the gain is plus infinity" if gains[-1] > 0 else RUINOUS
+        return f"{verdict}: {name} runs off without bound, and the gain grows with the box"
     return f"{name} runs off without bound, so there is no stationary distribution; give it a range"
