@@ -28,8 +28,8 @@ def export(
     require_distinct(model=model.source.file, output=out)
     with writing(compile_model(model), out) as write:
         _require_covered(model, ranges or {})
-        plan = solve(model, tol=tol, ranges=ranges, time_limit=time_limit, progress=progress)
-        write(plan.controller, str(plan))
+        plan = solve(model, tol=tol, ranges=ranges, time_limit=time_limit, progress=progress).scheduled()
+        write(plan.controller, "\n".join([str(plan), *plan.warnings]))
     return plan
 
 

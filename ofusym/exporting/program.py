@@ -70,6 +70,15 @@ _FILTERED_GAPS = "A value that is not finite counts as missing."
 _PLAIN_GAPS = "A value that is not finite gives NaN actions."
 
 
+def _covered(system: System, controller: Controller) -> list[str]:
+    """The inputs, with the values for which any schedule has plans."""
+    states, regions = system.states, getattr(controller, "policy", controller).regions
+    ends = {
+        k: " (planned from {:g} to {:g})".format(*regions[0][k]) if regions else "" for k in states.inputs
+    }
+    return [states.names[k] + own for k, own in ends.items()]
+
+
 def c_program(system: System, controller: Controller, account: str) -> str:
     unit, visible, doubles = Unit(), system.visible, REAL.pointer
     if isinstance(controller, Observed):
@@ -86,7 +95,7 @@ def c_program(system: System, controller: Controller, account: str) -> str:
         account=account.replace("±", "+-"),
         step=f"{system.eps:g}",
         observation=", ".join(observations),
-        inputs=", ".join(inputs) or "none; pass NULL",
+        inputs=", ".join(_covered(system, controller)) or "none; pass NULL",
         action=", ".join(system.actions.names),
         gaps=_FILTERED_GAPS if system.is_filtered else _PLAIN_GAPS,
     )

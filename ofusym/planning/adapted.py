@@ -82,6 +82,10 @@ class Replaced:
     def declared(self) -> Controller:
         return self._make_declared()
 
+    @property
+    def shortfalls(self) -> list[str]:
+        return getattr(self.plan, "shortfalls", [])
+
     def bias(self, states: np.ndarray) -> np.ndarray:
         return self.plan.bias(states)
 

@@ -3,7 +3,7 @@
 import html
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -82,6 +82,12 @@ class Plan:
     def declared(self) -> Controller:
         """The policy on all the states, which need only serve the inputs' declared values."""
         return declared(self._found)
+
+    def scheduled(self) -> "Plan":
+        """With every plan of its schedule made, and a warning for any that did not converge."""
+        _, shortfalls = self.controller, getattr(self._found, "shortfalls", [])
+        others = (f"nor did {len(shortfalls) - 1} more of the schedule's plans",) if shortfalls[1:] else ()
+        return replace(self, warnings=(*self.warnings, *shortfalls[:1], *others))
 
     def policy(self, state: Any, inputs: Any = None) -> np.ndarray:
         """The optimal action, or one a row. The inputs are by default those that were declared."""

@@ -99,7 +99,12 @@ def verify(claim: Claim, system: System, theta: np.ndarray, tol: float, slack: f
         # There is hardly a gain to check, but the policy must be ranked among others.
         mean = claim.gain if trial.is_on_its_way else trial.last_finite_mean
         if mean < low - claim.scale:
-            return Verdict((mean, high), mean, f"in simulation from the start, the policy earns {mean:.6g}", trial.visited)
+            return Verdict(
+                (mean, high),
+                mean,
+                f"in simulation from the start, the policy earns {mean:.6g}",
+                trial.visited,
+            )
         return Verdict((low, high), mean, None, trial.visited)
     if trial.is_on_its_way:
         trial = _Trial(claim, system, theta, claim.stationary(LANES, rng), rng, slack)

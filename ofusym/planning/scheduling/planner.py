@@ -55,13 +55,17 @@ class ScheduledPlanner(Adapter):
         pinned = {moving.index(k): own for k, own in request.pinned.items() if k in moving}
         found = self._planner_at(start).optimum(theta, replace(request, pinned=pinned))
         plans: dict[bytes, Optimum | None] = {}
+        shortfalls: list[str] = []
 
         def plan_at(point: np.ndarray) -> Optimum | None:
             if (key := point.tobytes()) not in plans:
                 request.effort.report(f"plan {len(plans) + 2} of the schedule")
                 with np.errstate(all="ignore"):
                     rough = Request(max(request.tol, _NODE_TOLERANCE))
-                    plans[key] = self._planner_at(point).optimum(theta, rough).optimum
+                    plans[key] = (node := self._planner_at(point).optimum(theta, rough)).optimum
+                if node.reason:
+                    place = ", ".join(f"{system.states.names[k]} = {point[k]:.4g}" for k in axes)
+                    shortfalls.append(f"the plan for {place} did not converge: {node.reason}")
             return plans[key]
 
         axes, box = _axes(system, ends, start), ends.copy()
@@ -70,7 +74,7 @@ class ScheduledPlanner(Adapter):
         nodes = found.nodes and tuple(
             len(axes[k]) if k in axes else next(own) for k in range(system.states.inputs.start)
         )
-        optimum = found.optimum and _Scheduled(system, found.optimum, axes, start, plan_at)
+        optimum = found.optimum and _Scheduled(system, found.optimum, axes, start, plan_at, shortfalls)
         return found._replace(box=box, nodes=nodes, optimum=optimum)
 
 
@@ -83,6 +87,7 @@ class _Scheduled:
     axes: dict[int, np.ndarray]
     start: np.ndarray
     plan_at: Callable[[np.ndarray], Optimum | None]
+    shortfalls: list[str]  # of the nodes that have been solved
 
     @cached_property
     def controller(self) -> Controller:
