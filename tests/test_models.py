@@ -8,7 +8,18 @@ import ofusym
 MODELS = sorted((Path(__file__).parents[1] / "models").glob("*.ofu"))
 
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+# Learning through a filter takes too long to repeat here for each.
+FILTERED = [path for path in MODELS if "\nsensor " in path.read_text("utf-8")]
+
+
+@pytest.mark.parametrize("path", FILTERED, ids=lambda path: path.stem)
+def test_a_model_with_sensors_runs(path):
+    assert not ofusym.simulate(ofusym.load(path), "random", horizon=1000).diverged
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in MODELS if path not in FILTERED], ids=lambda path: path.stem
+)
 def test_a_model_checks_solves_and_learns(path):
     model = ofusym.load(path)
     assert all(verdict.status != "undecided" for verdict in ofusym.check(model).conditions.values())

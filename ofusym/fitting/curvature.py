@@ -41,15 +41,12 @@ class Curvature:
             labels[np.isin(labels, labels[row])] = labels[row].min()
         return [members[labels == label] for label in np.unique(labels)]
 
-    def fixed_combination(self, group: np.ndarray, slopes: np.ndarray) -> np.ndarray | None:
-        """For a pair with one weak axis, the coefficients of the sum that the data do fix.
-
-        `slopes` are those of the coordinates in the parameters.
-        """
+    def fixed_combination(self, group: np.ndarray) -> np.ndarray | None:
+        """For a pair with one weak axis, the coefficients of the sum that the data do fix."""
         if len(group) != 2:
             return None
         _, lengths, axes = np.linalg.svd(self.axes[self.strengths < _WEAK][:, group])
         if len(lengths) > 1 and lengths[1] > 0.1 * lengths[0]:
             return None
-        coefficients = axes[1] * (slopes / self.widths)[group]
+        coefficients = axes[1] / self.widths[group]
         return coefficients / coefficients[np.abs(coefficients).argmin()]

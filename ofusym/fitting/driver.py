@@ -23,6 +23,7 @@ from ofusym.fitting.diagnostics import coarseness, identifiability, remarks
 from ofusym.fitting.diagnostics.suggestions import suggestions
 from ofusym.fitting.filtered import optimum as filtered
 from ofusym.fitting.filtered.bias import filter_faults
+from ofusym.fitting.filtered.screening import jumps
 from ofusym.fitting.filtered.smoothing import smoothed
 from ofusym.fitting.intervals.methods import quantify
 from ofusym.fitting.optimum import NOISE_MARGIN, Fitted, best_fit
@@ -165,8 +166,11 @@ def _faults(fitted: Fitted, is_free_run: bool) -> Iterator[str]:
         misfits = ["the errors of the free run are not independent noise, as they seldom are in a real plant"]
     yield from misfits
     yield from identifiability.beyond_range(optimum)
-    if not is_free_run:
-        yield from (filter_faults if likelihood.innovations else coarseness.too_coarse)(optimum, log.records)
+    if not likelihood.innovations:
+        yield from coarseness.too_coarse(optimum, log.records)
+    elif not is_free_run:
+        yield from jumps(log, equations)
+        yield from filter_faults(optimum, log.records)
 
 
 def _log_likelihood(fitted: Fitted) -> float:

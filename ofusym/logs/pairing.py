@@ -31,6 +31,7 @@ class Moments:
     runs: np.ndarray
     times: np.ndarray  # as the log has them, or in seconds if it has dates
     start: datetime | None  # the date at 0
+    is_after_gap: np.ndarray
 
     def stamps(self) -> list[Any]:
         times = self.times.tolist()

@@ -20,6 +20,7 @@ class Series(Pairing):
         self._complete([*self._inputs, *system.actions.names])
         for name in self._readings:
             values[name] = np.where(np.isfinite(values[name]), values[name], np.nan)
+        self._require_readings()
         self._begin_where_seen()
         if not self._is_kept.any():
             reasons = "\n".join(self._warnings) or "each run needs at least two rows"
@@ -53,6 +54,7 @@ class Series(Pairing):
     def _steps(self, has_unit: bool) -> tuple[np.ndarray, np.ndarray]:
         """How many steps lead from each row to the next, and how long each of them is."""
         system, waits, steps = self._system, self._waits, np.ones(len(self._is_kept), int)
+        self._is_gap = np.zeros(len(steps), bool)
         if waits is None:
             return steps, np.full(len(steps), system.eps)
         follows_waits = has_unit and clock.uses_waits(system)
@@ -60,7 +62,7 @@ class Series(Pairing):
         if not system.states.hidden:  # a run can then begin again from its readings
             self._drop(is_gap, "across a gap in time")
         elif is_gap.any():
-            self._report_gaps(is_gap)
+            self._is_gap = is_gap
             if not (system.is_followed and follows_waits):
                 usual = (np.mean if system.is_poisson else np.median)(waits[self._is_kept & ~is_gap])
                 if (waits[is_gap] / usual).sum() > _MOST_LOST_ROWS:
@@ -70,15 +72,11 @@ class Series(Pairing):
                 steps[is_gap] = np.rint(waits[is_gap] / usual).clip(1)
         return steps, waits / steps if follows_waits else np.full(len(steps), system.eps)
 
-    def _report_gaps(self, is_gap: np.ndarray) -> None:
-        drivers = (self._values[name] for name in (*self._inputs, *self._system.actions.names))
-        is_unsure = is_gap & (sum(np.abs(np.diff(values)) > 0 for values in drivers) > 0)
-        if count := int(is_unsure.sum()):
-            self._warn(
-                f"an action or an input changes across {counted(count, 'long wait')}, first at "
-                f"{self._row(is_unsure.argmax())}; the rows are taken to show every change, so if some "
-                "were lost, or these are separate recordings, mark them in a column 'run'"
-            )
+    def _require_readings(self) -> None:
+        empty = [self._columns.headers[name] for name in self._readings if np.isnan(self._values[name]).all()]
+        if len(empty) == len(self._readings):
+            raise ModelError(f"column {empty[0]!r} has no value", self._origin.header)
+        self._warnings += [f"column {header!r} has no value" for header in empty]
 
     def _begin_where_seen(self) -> None:
         """A run begins at the first row by which every seen state has been read."""
@@ -114,4 +112,6 @@ class Series(Pairing):
             is_first = np.insert(np.zeros(records.size, bool), begins, True)
             times = elapsed - np.maximum.accumulate(elapsed * is_first)
         start = None if stamps.are_times_of_day else stamps.start
-        return Moments(self._rows[rows], runs, times, start)
+        return Moments(
+            self._rows[rows], runs, times, start, (places == rows) & np.append(False, self._is_gap)[rows]
+        )

@@ -74,7 +74,7 @@ class Records:
 
     @property
     def begins(self) -> np.ndarray:
-        """A row that is positive where a run begins, so that a filter starts afresh. Others have no row."""
+        """For a filter, a row that is positive where a run begins, and negative after an outage."""
         return self.table[self.rows.duration + 1 : self.rows.draws]
 
     def take(self, columns: slice | np.ndarray) -> "Records":

@@ -62,11 +62,6 @@ class Coordinates:
         with np.errstate(all="ignore"):
             return np.choose(self.kinds, [values, np.exp(values), np.sqrt(values)])
 
-    def slopes(self, theta: np.ndarray) -> np.ndarray:
-        """Of the coordinates in theta."""
-        with np.errstate(all="ignore"):
-            return np.choose(self.kinds, [1.0, 1 / theta, 2 * theta])
-
     def axes(self, box: Box) -> list[Axis]:
         found = []
         for kind, low, high in zip(self.kinds.tolist(), self.of(box.low), self.of(box.high), strict=True):

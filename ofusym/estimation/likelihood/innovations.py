@@ -17,6 +17,8 @@ from ofusym.runtime.tiles import LANES, doubles
 
 MOST_PARAMETERS = LANES - 1  # each has a lane beside theta's own
 _NOTHING = np.empty(0)
+# Of a covariance, after an outage. Any more would cost digits, or throw an extended filter off.
+_LINEAR_WIDENING, _WIDENING = 1e6, 1e4
 _WORK_A_CALL = 2**27  # bounds the time of one compiled call, so that Ctrl-C is heard
 
 
@@ -83,6 +85,10 @@ class Innovations:
             parameters=size,
             moments=own.moments,
             readings=own.readings,
+            first_pair=own.states + len(own.unknown),
+            pairs=len(own.pairs),
+            widening=_LINEAR_WIDENING if own.is_exact else _WIDENING,
+            settling=1 + len(system.states.hidden),
             ramps=np.flatnonzero(system.visible.is_interpolated),
             next_row=system.rows.next_states,
             duration_row=system.rows.duration,

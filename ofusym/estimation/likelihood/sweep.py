@@ -35,6 +35,10 @@ class Sweep(Struct):
     parameters: int
     moments: int
     readings: int
+    first_pair: int  # these two place P among the moments
+    pairs: int
+    widening: float  # of P, after an outage
+    settling: int  # readings that then have no term
     ramps: Integers  # the visible row of each interpolated input
     next_row: int  # these two are rows of a record
     duration_row: int
@@ -98,6 +102,16 @@ def _store(sweep: Any, carry: Any, stride: int, groups: int, group: int) -> None
 
 
 @internal
+def _lose_track(sweep: Any, lanes: int) -> None:
+    for i in range(sweep.pairs):
+        cells = at(sweep.tile, (sweep.stages.rows.prior + sweep.first_pair + i) * LANES)
+        for lane in range(lanes):
+            cells[lane] *= sweep.widening
+    for j in range(sweep.readings):
+        sweep.header[1 + j] = sweep.settling
+
+
+@internal
 def _filter(sweep: Any, records: Any, stride: int, count: int, lanes: int, used: int) -> int:
     """Returns the number of slots that it filled. Only the first `used` lanes matter."""
     stages, rows, tile, header = sweep.stages, sweep.stages.rows, sweep.tile, sweep.header
@@ -124,6 +138,8 @@ def _filter(sweep: Any, records: Any, stride: int, count: int, lanes: int, used:
                 _set(sweep, rows.slopes + i, zero_if_nan(change / duration), lanes)
             _set(sweep, rows.duration, duration, lanes)
             filtering.predict(stages, lanes, tile)
+            if run < 0:
+                _lose_track(sweep, lanes)
             for i in range(sweep.moments if sweep.is_corrected else 0):
                 for lane in range(lanes):
                     tile[(rows.prior + i) * LANES + lane] += sweep.corrections[k * sweep.moments + i]

@@ -64,7 +64,7 @@ def descend(
         promised = -step @ at.gradient - float(at.rise(step))
         if not promised > tolerance:
             return Minimum(theta, at, True)
-        trial = np.clip(theta + step, low, high)
+        trial = np.where(step > low - theta, np.clip(theta + step, low, high), low)  # exactly, if it is tiny
         there = objective(trial)
         # Even a short step leaves a valley that is this thin, if it curves; the next ones lead back in.
         for _ in range(_CORRECTIONS if at.shear else 0):

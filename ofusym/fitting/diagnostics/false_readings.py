@@ -1,19 +1,15 @@
-"""Transitions and readings that are too far from the others' residuals to be believed."""
+"""Transitions that are too far from the others' residuals to be believed."""
 
 import numpy as np
 
 from ofusym.estimation.diagnostics.residuals import Residuals
-from ofusym.estimation.likelihood import Likelihood
 from ofusym.logs import Log
 from ofusym.results import counted
-from ofusym.runtime.records import Records
 
 DEVIATIONS = 12.0
 # Gross false readings hide lesser ones, which show once the first are gone.
 MOST_SCREENINGS = 4
 _NAMED_ROWS = 20
-# If a filter would skip more than this share of a sensor's readings, it is the filter that is lost.
-_MOST_SKIPPED = 0.1
 # The deviation is taken from the size that nine residuals in ten stay under: 1.645, for a Gaussian.
 _SHARE, _ITS_SIZE = 0.9, 1.645
 _SAMPLED_ROWS = 20_000
@@ -29,49 +25,25 @@ def named(log: Log, rows: np.ndarray) -> str:
     return f"{counted(len(rows), 'reading')} over {DEVIATIONS:g} deviations out, taken to be false: {shown}"
 
 
-def _deviation(scores: np.ndarray) -> float:
+def robust_deviation(scores: np.ndarray) -> float:
     return float(np.quantile(np.abs(scores[:: 1 + len(scores) // _SAMPLED_ROWS]), _SHARE)) / _ITS_SIZE
 
 
-def _least_error(moves: np.ndarray) -> float:
+def least_error(moves: np.ndarray) -> float:
     return max(_FLICKER * moves.min(where=moves > 0, initial=np.inf), _ROUNDED * np.median(moves))
-
-
-def unbelievable_readings(likelihood: Likelihood, records: Records, theta: np.ndarray) -> np.ndarray:
-    """The row and the moment of each. The filter skips them as it goes, and so is not misled."""
-    scores = likelihood.steps.trace(records.table, theta).scores
-    terms = (row[np.isfinite(row)] for row in scores)
-    limits = DEVIATIONS * np.array([_deviation(own) if own.any() else np.inf for own in terms])
-    limits = np.maximum(limits, 1e-100 if likelihood.is_in_noise.any() else DEVIATIONS)
-    found = [np.empty((0, 2), int)]
-    if (np.abs(scores) > limits[:, None]).any():
-        trace = likelihood.steps.with_settings(doubts=limits**-2).trace(records.table, theta)
-        for j, (row, limit) in enumerate(zip(np.abs(trace.scores), limits, strict=True)):
-            moments = np.flatnonzero(np.isfinite(row))
-            if not (is_far := row[moments] > limit).any() or is_far.mean() > _MOST_SKIPPED:
-                continue
-            # False readings end as abruptly as they began. After a true jump, the filter only widens to it.
-            next_near = np.minimum.accumulate(np.where(is_far, len(moments), np.arange(len(moments)))[::-1])[
-                ::-1
-            ]
-            is_far &= np.append(row[moments], 0.0)[next_near] < limit / 2
-            observed = trace.observed[j, moments]
-            is_far &= np.abs(observed - trace.means[j, moments]) > _least_error(np.abs(np.diff(observed)))
-            found.append(np.column_stack([np.full(is_far.sum(), j), moments[is_far]]))
-    return np.concatenate(found)
 
 
 def unbelievable(log: Log, equations: list[Residuals], has_known_noise: bool) -> np.ndarray:
     """The transitions into a false reading, by index."""
     found = [np.empty(0, int)]
     for residuals in equations:
-        scores, deviation = residuals.scores, _deviation(residuals.scores)
+        scores, deviation = residuals.scores, robust_deviation(residuals.scores)
         if has_known_noise and residuals.stated_noise != 0:  # less noise than stated makes nothing suspect
             deviation = max(deviation, 1.0)
         if max(scores.max(), -scores.min()) <= DEVIATIONS * deviation:
             continue
         moves = np.abs(log.records.next_states[residuals.state] - log.records.states[residuals.state])
-        least = _least_error(moves)
+        least = least_error(moves)
         found.append(
             np.flatnonzero((np.abs(scores) > DEVIATIONS * deviation) & (np.abs(residuals.errors) > least))
         )

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ofusym.estimation.diagnostics.misfit import beyond_chance
-from ofusym.estimation.likelihood.coordinates import SQUARE
+from ofusym.estimation.likelihood.coordinates import LOGARITHM, SAME, SQUARE
 from ofusym.estimation.optimise.descent import newton_step
 from ofusym.estimation.optimise.reweighting import Optimum
 from ofusym.fitting.curvature import Curvature
 from ofusym.logs.names import listed
 from ofusym.runtime.system import System
 
-_VARIANCES = 100.0
+_VARIANCES = 100.0  # times a variance: the width by which it is judged
+_FORMS = {SAME: "{}", LOGARITHM: "log({})", SQUARE: "{}^2"}
 
 
 def unused(system: System, is_fitted: np.ndarray) -> Iterator[str]:
@@ -47,18 +48,13 @@ def beyond_range(optimum: Optimum) -> Iterator[str]:
 def left_open(optimum: Optimum, lengths: np.ndarray, is_fitted: np.ndarray) -> Iterator[str]:
     """`lengths` are those of the intervals."""
     likelihood, curvature = optimum.loss.likelihood, _curvature(optimum)
-    system, theta = likelihood.system, likelihood.coordinates.theta(optimum.best.theta)
+    system = likelihood.system
     is_silent = is_fitted & (lengths > 0.9 * (system.parameters.high - system.parameters.low))
     for group in curvature.open_groups():
         if len(group) > 1:
             is_silent[group], fixed = False, ""
-            slopes = likelihood.coordinates.slopes(theta)
-            if (coefficients := curvature.fixed_combination(group, slopes)) is not None:
-                order = np.abs(coefficients).argsort()
-                first, second = (system.parameters.names[j] for j in group[order])
-                factor, value = coefficients[order[1]], coefficients @ theta[group]
-                total = f"{first} {'-' if factor < 0 else '+'} {abs(factor):.4g}*{second}"
-                fixed = f" (near the estimate, they fix only {total} = {value:.5g})"
+            if (coefficients := curvature.fixed_combination(group)) is not None:
+                fixed = f" (near the estimate, they fix only {_combination(optimum, group, coefficients)})"
             cure = "make one a const, or log more varied actions"
             yield f"the data cannot tell apart {_names(system, group)}{fixed}: {cure}"
     if is_silent.any():
@@ -81,6 +77,19 @@ def rivals(optimum: Optimum, rise: float) -> Iterator[str]:
             shown = listed([f"{names[j]} = {theta[j]:.5g}" for j in moved])
             yield f"the data cannot tell the estimate from another, with {shown}; the intervals span both"
             return
+
+
+def _combination(optimum: Optimum, pair: np.ndarray, coefficients: np.ndarray) -> str:
+    """Of the likelihood's coordinates, as a formula in the parameters."""
+    likelihood, order = optimum.loss.likelihood, np.abs(coefficients).argsort()
+    pair, coefficients = pair[order], coefficients[order]
+    names, kinds = [likelihood.system.parameters.names[j] for j in pair], likelihood.coordinates.kinds[pair]
+    factor, value = coefficients[1], coefficients @ optimum.best.theta[pair]
+    if (kinds == LOGARITHM).all():
+        power = f"^{abs(factor):.4g}".removesuffix("^1")
+        return f"{names[0]}{'/' if factor < 0 else '*'}{names[1]}{power} = {np.exp(value):.5g}"
+    first, second = (_FORMS[kind].format(name) for kind, name in zip(kinds, names, strict=True))
+    return f"{first} {'-' if factor < 0 else '+'} {abs(factor):.4g}*{second} = {value:.5g}"
 
 
 def _curvature(optimum: Optimum) -> Curvature:

@@ -38,7 +38,7 @@ def remarks(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Ite
         if (far := abs(scores[worst]) / typical) > 1 + beyond_chance(residuals.count * len(equations)):
             what = f"the step of {name!r} from {log.row(worst)}"
             if log.moments:
-                moment = worst + np.count_nonzero(log.records.begins[0, : worst + 1])
+                moment = worst + np.count_nonzero(log.records.begins[0, : worst + 1] > 0)
                 what = f"the reading of {name!r} at {log.origin.row(int(log.moments.rows[moment]))}"
             yield (
                 f"{what} is {far:.3g} standard deviations from the model's; "

@@ -42,17 +42,21 @@ def _advice(model: Model, system: System, residuals: Residuals, step: float | No
         change = f"({_what_it_reads(model, residuals.name) if is_sensor else name} - {probe})/{lag}"
         # Euler's step overshoots a lag that is any shorter than itself.
         shortest = step / 4 if model.clock == "fixed" and not system.is_map else step
-        lines += [f"hidden {probe}{size}", f"param  {lag} in [{shortest:.2g}, {100 * step:.2g}]"]
+        lines += [f"hidden {probe}{size}", f"param  {lag} in [{_rounded(shortest)}, {_rounded(100 * step)}]"]
         lines += [f"next({probe}) = {probe} + {change}*eps" if system.is_map else f"d({probe}) = {change}*dt"]
     if is_sensor:
         return "\n    ".join(
             [f"if the sensor {name!r} lags, have it read {probe!r} instead, and add:", *lines]
         )
-    lines += [f"param  {noise} in [0, {3 * residuals.errors.std():.2g}]"]
+    lines += [f"param  {noise} in [0, {_rounded(3 * residuals.errors.std())}]"]
     lines += [f"sensor {read}{size} ~ normal({probe if step else name}, {noise})"]
     fault = "through a lag" if step else "with noise"
     head = f"if {name!r} is read {fault}, declare it as 'hidden {name}{size}', and add:"
     return "\n    ".join([head, *lines]) + f"\nthen fit with --column {read}={name}"
+
+
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.2g}'):g}"
 
 
 def _what_it_reads(model: Model, name: str) -> str:

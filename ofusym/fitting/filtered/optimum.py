@@ -12,7 +12,8 @@ from ofusym.estimation.loss import Loss, Sample
 from ofusym.estimation.optimise import staged
 from ofusym.estimation.optimise.reweighting import Optimum
 from ofusym.estimation.optimise.staged import STAGED
-from ofusym.fitting.diagnostics.false_readings import MOST_SCREENINGS, named, unbelievable_readings
+from ofusym.fitting.diagnostics.false_readings import MOST_SCREENINGS
+from ofusym.fitting.filtered.screening import distrusting_gaps, screened, without_false_firsts
 from ofusym.fitting.filtered.starts import origins
 from ofusym.fitting.optimum import NOISE_MARGIN, Fitted
 from ofusym.logs import Log
@@ -41,12 +42,12 @@ def best_fit(likelihood: Likelihood, log: Log, is_free: np.ndarray) -> Fitted:
     start[is_square] = np.sqrt(high * np.maximum(low, _SMALL_VARIANCE * high), where=is_square, out=0 * low)[
         is_square
     ]
-    optimum, used, suspects = _optimum(likelihood, log, [start], is_free), log, np.empty((0, 2), int)
+    log = without_false_firsts(log, likelihood.steps.filter.blind, likelihood.system.states.hidden.start)
+    optimum = _optimum(likelihood, used := distrusting_gaps(log), [start], is_free)
     for _ in range(MOST_SCREENINGS):
-        found = unbelievable_readings(optimum.loss.likelihood, log.records, optimum.best.theta)
-        if np.array_equal(found, suspects):
+        before, used = used, screened(optimum.loss.likelihood, log, optimum.best.theta)
+        if used is before or np.array_equal(used.records.table, before.records.table, equal_nan=True):
             break
-        used, suspects = _blanked(log, found), found
         optimum = _optimum(likelihood, used, [start, optimum.best.theta], is_free)
     return Fitted(used, optimum, residuals(optimum.loss.likelihood, used.records, optimum.best.theta))
 
@@ -56,20 +57,6 @@ def with_noise_fitted(free_run: Fitted, is_level: np.ndarray) -> Fitted:
     log, likelihood = free_run.log, likelihood_for(free_run.optimum.loss.likelihood.system)
     optimum = _optimum(likelihood, log, [free_run.optimum.best.theta], is_level)
     return Fitted(log, optimum, [])
-
-
-def _blanked(log: Log, suspects: np.ndarray) -> Log:
-    """`suspects` has a row and a moment for each reading."""
-    if not len(suspects):
-        return log
-    assert log.moments
-    records, (rows, moments) = Records(log.records.table.copy(), log.records.rows), suspects.T
-    ends = np.arange(records.size) + (records.begins[0] > 0).cumsum()
-    is_lost = np.zeros((len(records.states), ends[-1] + 1), bool)
-    is_lost[rows, moments] = True
-    records.states[is_lost[:, ends - 1]] = records.next_states[is_lost[:, ends]] = np.nan
-    warning = f"skipped {named(log, np.sort(log.moments.rows[moments]))}"
-    return replace(log, records=records, dropped=log.dropped + len(rows), warnings=(*log.warnings, warning))
 
 
 def _optimum(likelihood: Likelihood, log: Log, known: list[np.ndarray], is_free: np.ndarray) -> Optimum:

@@ -60,6 +60,7 @@ def smoothed(system: System, log: Log, theta: np.ndarray, delta: float) -> Smoot
         span = np.arange(max(0, end - _RECORDS_AT_ONCE), end)
         part, slots = records.take(span), trace.ends[span]
         passes, sights = _linearised(system, theta, part, trace.estimates[:, slots - 1])
+        passes[part.begins[0] < 0] = sights[part.begins[0] < 0] = 0.0
         errors, spreads = part.next_states[: own.readings] - trace.means[:, slots], trace.variances[:, slots]
         is_used = np.isfinite(errors) & (spreads > 0)
         weighed = sights * np.divide(1, spreads, out=np.zeros_like(spreads), where=is_used).T[..., None]
