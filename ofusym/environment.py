@@ -61,6 +61,7 @@ def make_env(
 class ModelEnv(Env):
     def __init__(self, model: Model, horizon: float | None = None, replay: Replay | None = None) -> None:
         model.require_reward()
+        model.refuse_outcomes("make_env")
         if replay is None:
             model.require_input_values()
         self.model, self._horizon, self._replay = model, horizon, replay

@@ -20,8 +20,18 @@ from ofusym.language import Model, with_policy
 from ofusym.results import counted
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller
-from ofusym.simulation.plant import Plant, describe_break, describe_fault, side_by_side
-from ofusym.simulation.recording import LogWriter, Thinner, Trajectory, draw_trajectories, least_bytes
+from ofusym.simulation.events.ensemble import to_horizon
+from ofusym.simulation.events.plant import EventPlant
+from ofusym.simulation.plant import Plant, describe_break, describe_fault, describe_refusal, side_by_side
+from ofusym.simulation.recording import (
+    EventLogWriter,
+    LogWriter,
+    Thinner,
+    TimeThinner,
+    Trajectory,
+    draw_trajectories,
+    least_bytes,
+)
 from ofusym.simulation.replay import Replay
 from ofusym.simulation.streams import Purpose, Schedule, Timestamps, random_actions
 
@@ -39,11 +49,12 @@ class Run:
     events: int
     failure: str | None = None
     trajectory: Trajectory | None = field(default=None, repr=False)
+    time: float | None = None  # that it reached, under `clock events`
 
 
 @dataclass(frozen=True)
 class Simulation:
-    mean_reward: float  # over the events of all runs
+    mean_reward: float  # over the events of all runs, or under `clock events` over their time
     standard_error: float | None  # from the spread between runs
     events: int  # in all runs
     horizon: float
@@ -93,7 +104,8 @@ def simulate(
     if isinstance(policy, str) and "=" in policy:
         model = with_policy(model, policy)
     elif policy not in ("optimal", "random"):
-        example = f"{model.actions[0].name if model.actions else 'u'} = -2*{model.states[0].name}"
+        value = f"-2*{model.states[0].name}" if model.states else "1"
+        example = f"{model.actions[0].name if model.actions else 'u'} = {value}"
         raise ModelError(f"unknown policy {policy!r}", cure=f'use optimal, random or a formula: "{example}"')
     require_distinct(model=model.source.file, output=out, picture=plot)
     system, replay = compile_model(model), None
@@ -110,13 +122,14 @@ def simulate(
     with ExitStack() as stack:
         figure = stack.enter_context(figure_file(plot))
         path = out if out is None else stack.enter_context(replacing(out, size=least_bytes(system, schedule)))
-        job = _Job(model, schedule, policy, progress, tol, replay)
+        job = (_EventJob if system.is_event_driven else _Job)(model, schedule, policy, progress, tol, replay)
         if record:
             job.recorded_runs, job.recorded_points = runs, max(2, _RECORDED_POINTS // runs)
         elif figure:
             job.recorded_runs, job.recorded_points = _PLOTTED_RUNS, _PLOTTED_POINTS
         if path:
-            job.log = LogWriter(stack.enter_context(path.open("w", encoding="utf-8", newline="")), system)
+            writer = EventLogWriter if system.is_event_driven else LogWriter
+            job.log = writer(stack.enter_context(path.open("w", encoding="utf-8", newline="")), system)
         results = job.run_all(1 if path else threads)
         if figure:
             shown = [run.trajectory for run in results[:_PLOTTED_RUNS] if run.trajectory]
@@ -152,9 +165,9 @@ class _Job:
         self.system, self._theta = compile_model(model), model.truth()
         self._is_random = policy == "random" and len(self.system.actions) > 0
         self._controller: Controller | None = None
-        self._events_made, self._stopped = 0, threading.Event()
+        self._events_made, self._stopped = 0.0, threading.Event()
         self.recorded_runs, self.recorded_points = 0, 0
-        self.log: LogWriter | None = None
+        self.log: LogWriter | EventLogWriter | None = None
         self.warnings = replay.notes(schedule.horizon) if replay else ()
         if policy == "optimal" and self.system.actions:
             plan = optimal_plan(model, tol, replay)
@@ -164,8 +177,9 @@ class _Job:
 
     def run_all(self, threads: int) -> list[Run]:
         runs = self._schedule.runs
-        # A projection works lane by lane anyway, and only a run alone notices that it found nothing.
-        is_alone = self.log or self._is_random or self._replay or self.system.constraints
+        # Projections and draws work lane by lane anyway, and only a run alone notices that one failed.
+        is_stepped = self.system.outcomes and not self.system.is_event_driven
+        is_alone = self.log or self._is_random or self._replay or self.system.constraints or is_stepped
         alone = runs if is_alone else min(runs, self.recorded_runs)
         groups = [range(run, run + 1) for run in range(alone)]
         if together := runs - alone:
@@ -222,13 +236,65 @@ class _Job:
             self.log.finish(run, clock.next(1).item(), plant.observation)
         return _finished(total, plant.events, failure, thinner.trajectory() if thinner else None)
 
-    def _report(self, events: int) -> None:
+    def _report(self, events: float) -> None:
         if self._stopped.is_set():
             raise KeyboardInterrupt
         self._events_made += events
         if self._progress:
             planned = self._schedule.runs * self._schedule.horizon / self._schedule.eps
             self._progress(min(1.0, self._events_made / planned))
+
+
+class _EventJob(_Job):
+    """Under `clock events`. As eps is 1, progress is reported in time."""
+
+    @property
+    def _has_memory(self) -> bool:
+        return bool(self._controller and self._controller.memory)
+
+    def _run_group(self, runs: Sequence[int]) -> list[Run]:
+        if len(runs) < _FEWEST_LANES or self._has_memory:
+            return [self._run_alone(run) for run in runs]
+        done, horizon = 0.0, self._schedule.horizon
+        for ensemble in to_horizon(self.system, self._theta, self._schedule, runs, self._controller):
+            self._report(-done + (done := float(np.nansum(ensemble.times))))
+        # The last step ends at the horizon, with no event.
+        return [
+            Run(total / horizon, steps - 1, time=horizon) if math.isfinite(total) else self._run_alone(run)
+            for run, total, steps in zip(
+                runs, ensemble.totals.tolist(), ensemble.events.tolist(), strict=True
+            )
+        ]
+
+    def _run_alone(self, run: int) -> Run:
+        plant = EventPlant(self.system, self._theta, self._schedule, run, self._replay)
+        thinner = TimeThinner(self.system, self.recorded_points) if run < self.recorded_runs else None
+        is_watched = thinner or self.log or self._is_random or self._has_memory or self._replay
+        rng = self._schedule.stream(run, Purpose.POLICY) if self._is_random else None
+        total, events, refusal, controller = 0.0, 0, None, self._controller and self._controller.started()
+        while plant.remaining and not refusal:
+            before = plant.time
+            if is_watched:
+                count = min(plant.remaining, LANES if self._replay else plant.longest_stretch)
+                stretch = plant.preview(
+                    random_actions(self.system.actions, rng, count) if rng else controller, count, total
+                )
+                plant.accept(stretch, stretch.records.size)
+                total, refusal, times = stretch.total, stretch.refusal, np.r_[before, stretch.ends][:-1]
+                events += int(stretch.records.outcomes[self.system.outcomes.events].sum())
+                if thinner:
+                    thinner.add(stretch.actual, stretch.rewards, times)
+                if self.log:
+                    self.log.add(run, times, stretch.records, stretch.rewards)
+            else:
+                total, refusal = plant.skip(controller, total)
+                events = plant.events - (not plant.remaining)
+            self._report(plant.time - before)
+        if self.log:
+            self.log.finish(run, plant.time, plant.observation)
+        failure = describe_refusal(refusal, events) if refusal else None
+        mean = total / plant.time if plant.time else math.nan
+        return Run(mean, events, failure, thinner.trajectory() if thinner else None, plant.time)
 
 
 def _finished(
@@ -239,14 +305,15 @@ def _finished(
 
 def _summary(runs: list[Run], schedule: Schedule, warnings: tuple[str, ...]) -> Simulation:
     failures = [f"run {index}: {run.failure}" for index, run in enumerate(runs) if run.failure]
-    begun = [run for run in runs if run.events]
-    events = sum(run.events for run in begun)
-    mean = sum(run.mean_reward * (run.events / events) for run in begun) if begun else math.nan
+    lengths = [run.events if run.time is None else run.time for run in runs]
+    whole, events = sum(lengths), sum(run.events for run in runs)
+    begun = [(run.mean_reward, length / whole) for run, length in zip(runs, lengths, strict=True) if length]
+    mean = sum(reward * share for reward, share in begun) if begun else math.nan
     error, eps = None, schedule.eps
     if not begun and not failures:
         warnings += (f"no event came before the horizon; it is in model time, and events are {eps:g} apart",)
     if len(begun) > 1 and not failures:
-        deviations = [(run.mean_reward - mean) * run.events / events for run in begun]
+        deviations = [(reward - mean) * share for reward, share in begun]
         error = math.hypot(*deviations) * math.sqrt(len(begun) / (len(begun) - 1))
     horizon, seed, failure = schedule.horizon, schedule.seed, failures[0] if failures else None
     return Simulation(mean, error, events, horizon, seed, bool(failures), failure, warnings, tuple(runs))

@@ -169,6 +169,7 @@ def require_suited(strategy: Strategy, system: System) -> None:
 def require_learnable(model: Model, system: System) -> None:
     """Agents see transitions and not rewards, so a parameter must show in the dynamics."""
     model.require_reward()
+    model.refuse_outcomes("learning")
     require_estimable(system)
     for parameter, width in zip(
         model.parameters, system.parameters.high - system.parameters.low, strict=True

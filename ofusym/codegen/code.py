@@ -28,7 +28,17 @@ class EquationCode:
         self.feedback = {} if model.constraints or model.is_filtered else self.policy
         self.carried = [state.symbol for state in model.states if state.role != "input"]
         formulas = [*self.policy.values()]
-        for name in ("reward", "limit", "reading", "reading_noise", "start", "start_noise"):
+        for name in (
+            "reward",
+            "limit",
+            "reading",
+            "reading_noise",
+            "start",
+            "start_noise",
+            "law",
+            "rate",
+            "pays",
+        ):
             formulas += self.quantities[name].entries.values()
         for equation in model.equations:
             formulas += [equation.drift, equation.mean, *equation.noise.values()]
@@ -56,6 +66,10 @@ class EquationCode:
         other = copy.copy(self)
         other.quantities, other._kernels = self.quantities.with_entries(entries), {}
         return other
+
+    def snapped(self, state: sp.Symbol, move: sp.Expr) -> sp.Expr:
+        """Rounding would otherwise build up, and decide tests such as hour >= 17."""
+        return fn.Snapped(move, self.denominators[state]) if state in self.denominators else move
 
     def writer_with(self, numbers: Sequence[sp.Symbol] = (), **inputs: Sequence[sp.Symbol]) -> Writer:
         """For programs with further numbers, or further inputs under these prefixes."""

@@ -2,29 +2,33 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import lru_cache, partial
 
 import numpy as np
 import sympy as sp
 
 from ofusym.codegen.euler import EulerStep
+from ofusym.codegen.events.step import EventCode
 from ofusym.codegen.filter import filter_of
 from ofusym.codegen.flow.moments import Moments
 from ofusym.codegen.flow.step import FlowStep
 from ofusym.codegen.polynomial import LinearQuadraticForm
 from ofusym.codegen.quantities import nodes
 from ofusym.codegen.source import Program, imports_for
-from ofusym.errors import ModelError
+from ofusym.errors import ModelError, Place
 from ofusym.language import Model
 from ofusym.language.calculus import value_of
+from ofusym.language.effects import conditioned, standing
 from ofusym.language.model import State, Variable
+from ofusym.language.outcomes import LAWS
 from ofusym.language.pinning import pinned
 from ofusym.language.progressions import Progression
 from ofusym.language.ramps import ramped
-from ofusym.runtime import cache, walls
+from ofusym.runtime import cache, laws, walls
 from ofusym.runtime.constraints import MOST_COMBINATIONS, Constraints, limited_choices
 from ofusym.runtime.lattice import Lattice
+from ofusym.runtime.outcomes import Outcomes
 from ofusym.runtime.pruning import prune
 from ofusym.runtime.sensing import Formula
 from ofusym.runtime.system import Actions, Box, States, System
@@ -53,21 +57,60 @@ def compile_model(model: Model) -> System:
     """The numerical view of a model. Each kernel is compiled only when it is first used."""
     if folder := cache.folder():
         prune(folder)
-    wall_codes = np.array([_wall_code(state) for state in model.states], dtype=np.int64)
+    return _with_outcomes(model) if model.outcomes else _system(model)
+
+
+def _with_outcomes(model: Model) -> System:
+    given_model = conditioned(model)
+    given, own = _system(given_model), EulerStep(standing(model))
+    actions, outcomes = _actions(model), given_model.actions[len(model.actions) :]
+    codes = tuple(laws.NAMES.index(draw.law) for draw in model.randoms)
+    is_whole = np.array([LAWS[draw.law].is_whole for draw in model.randoms] + [True] * len(model.events))
+    places = (
+        tuple(outcome.place for outcome in outcomes),
+        tuple(equation.place for equation in model.equations),
+    )
+    reward_place = model.reward.place if model.reward else Place(model.source.file)
+    # A step works the policy out itself, unless draws or a projection come after it.
+    is_inlined = model.clock == "events" and not (model.randoms or model.constraints)
+    event_code = partial(EventCode, given_model.derived(feedback=model.feedback if is_inlined else None))
+    needs_formula = own.policy and not is_inlined and (model.is_filtered or not model.constraints)
+    return replace(
+        given,
+        actions=actions,
+        outcomes=Outcomes(*_box(outcomes), codes, is_whole, *places, reward_place),
+        given=given,
+        is_map=True,
+        constraints=_constraints(model, own, actions) if model.constraints else None,
+        formula=_formula(model, own) if needs_formula else None,
+        _find_event_step=event_code if model.clock == "events" else None,
+        _find_linear_quadratic_form=lambda: None,
+        _pin=lambda start, held: _with_outcomes(pinned(model, start.tolist(), held)),
+    )
+
+
+def _actions(model: Model) -> Actions:
     choices = tuple(None if action.choices is None else _values(action.choices) for action in model.actions)
+    return Actions(*_box(model.actions), choices)
+
+
+def _system(model: Model) -> System:
+    wall_codes = np.array([_wall_code(state) for state in model.states], dtype=np.int64)
     equations = EulerStep(model)
     parameters = Box(*_box(model.parameters))
     eps = value_of(model.numbers[model.eps])
-    is_whole = np.array([state.is_whole for state in model.states])
+    is_whole = np.array([state.is_whole for state in model.states], bool)
     start, lattices = _values(s.start for s in model.states), tuple(map(_lattice, equations.progressions))
     seen, carried = len(model.with_role("state")), len(equations.carried)
     roles = range(seen, carried), range(carried, len(model.states))
-    flags = np.array([(state.is_interpolated, state.has_start) for state in model.states]).T
+    flags = (
+        np.array([(state.is_interpolated, state.has_start) for state in model.states], bool).reshape(-1, 2).T
+    )
     states = States(*_box(model.states), wall_codes, start, is_whole, lattices, *roles, *flags)
-    actions = Actions(*_box(model.actions), choices)
+    actions = _actions(model)
     step: EulerStep | FlowStep = equations
     # Where no drift or noise changes during a step, Euler's is exact.
-    if model.clock == "fixed" and not (moments := Moments(model, equations)).is_constant:
+    if model.clock == "fixed" and model.states and not (moments := Moments(model, equations)).is_constant:
         step = FlowStep(equations, moments, states, parameters, eps)
     return System(
         file=model.source.file,
@@ -81,10 +124,10 @@ def compile_model(model: Model) -> System:
         equations=equations,
         step=step,
         _find_linear_quadratic_form=LinearQuadraticForm(model, equations),
-        _find_ramped=lambda: compile_model(other) if (other := ramped(model)) else None,
+        _find_ramped=lambda: _system(other) if (other := ramped(model)) else None,
         _find_filter=partial(filter_of, model),
-        # A schedule makes too many of these for the cache.
-        _pin=lambda start, held: compile_model.__wrapped__(pinned(model, start.tolist(), held)),
+        _pin=lambda start, held: _system(pinned(model, start.tolist(), held)),
+        outcomes=Outcomes(*_box(()), (), np.empty(0, bool), (), (), Place(model.source.file)),
         constraints=_constraints(model, equations, actions) if model.constraints else None,
         sensors=tuple(sensor.name for sensor in model.sensors),
         formula=_formula(model, equations) if model.is_filtered and equations.policy else None,
@@ -93,12 +136,12 @@ def compile_model(model: Model) -> System:
 
 def emit(model: Model) -> str:
     """The text of a module with the model's kernels. Run as a script, it evaluates them at the start."""
-    system, code = compile_model(model), EulerStep(model)
+    system, code = compile_model(model), EulerStep(conditioned(model) if model.outcomes else model)
     quantities, writer = code.quantities, code.writer
     theta = [value_of((p.low + p.high) / 2 if p.truth is None else p.truth) for p in model.parameters]
     lists: dict[str, tuple[Iterable[sp.Symbol], Iterable[float]]] = {
         "START": (quantities.groups["states"], system.states.start),
-        "ACTION": (quantities.groups["actions"], _idle_action(system.actions)),
+        "ACTION": (quantities.groups["actions"], _idle_action((system.given or system).actions)),
         "THETA": (quantities.groups["parameters"], theta),
         "NUMBERS": (code.values, code.numbers),
     }
@@ -108,9 +151,14 @@ def emit(model: Model) -> str:
         data += f"{name} = [\n{''.join(rows)}]\n"
     for name, names in _EMITTED.items():
         data += f"{name.upper()}_ROWS = {sum(len(quantities[quantity].entries) for quantity in names)}\n"
-    emitted = _EMITTED | ({"sensors": ("reading", "reading_noise")} if model.sensors else {})
+    emitted: dict[str, tuple[str, ...]] = _EMITTED | (
+        {"sensors": ("reading", "reading_noise")} if model.sensors else {}
+    )
+    if model.outcomes:
+        emitted["outcomes"] = "law", "rate", "pays", "jump"
+    steps = system.event_step.texts() if system.is_event_driven else system.step.texts()
     programs = [code.program(name, names, len(code.inputs)) for name, names in emitted.items()]
-    body = "\n\n".join([data, *map(writer.text, programs), *system.step.texts(), _DEMO])
+    body = "\n\n".join([data, *map(writer.text, programs), *steps, _DEMO])
     return f"{_HEADER}\n{imports_for(body)}\n{body}"
 
 

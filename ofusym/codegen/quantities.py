@@ -12,6 +12,7 @@ import sympy as sp
 from ofusym.language import Model
 from ofusym.language import functions as fn
 from ofusym.language.calculus import Differentiator, Partials
+from ofusym.language.effects import effects
 
 # At a base of zero the textbook forms give 0*inf, though sqrt(k*x) and x^n do not move with k or n there.
 AT_ZERO: dict[type, Partials] = {
@@ -38,7 +39,18 @@ class Quantities:
         rows = list(enumerate(model.equations))
         noise = {(i, draw): scale for i, equation in rows for draw, scale in equation.noise.items()}
         priors = {(i,): state.prior for i, state in enumerate(model.states) if state.prior}
+        arguments = {
+            (j, k): draw.arguments[k].expression if k < len(draw.arguments) else sp.S.Zero
+            for j, draw in enumerate(model.randoms)
+            for k in range(2)
+        }
+        events = effects(model)
+        jumps = {(k, i): change for k, event in enumerate(events) for i, change in event.changes.items()}
         self._known = {
+            "law": Quantity((len(model.randoms), 2), arguments),
+            "rate": _vector([event.rate for event in events]),
+            "pays": _vector([event.pays for event in events]),
+            "jump": Quantity((len(events), len(rows)), jumps),
             "drift": Quantity((len(rows),), {(i,): equation.drift for i, equation in rows}),
             "noise": Quantity((len(rows), len(model.draws)), noise),
             "reward": Quantity((), {(): model.reward.expression if model.reward else sp.S.Zero}),

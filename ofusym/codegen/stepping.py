@@ -9,7 +9,6 @@ import sympy as sp
 
 from ofusym.codegen.code import EquationCode
 from ofusym.codegen.source import Output, Program
-from ofusym.language import functions as fn
 from ofusym.runtime.step import Sampler
 
 
@@ -30,20 +29,15 @@ class Stepping:
     def program(self, is_sequential: bool) -> Program:
         code, states, outputs = self._code, self._code.quantities.groups["states"], []
         for row, (state, move) in enumerate(zip(states, self._moves, strict=True), code.rows.next_states):
-            move = self._snapped(state, move)
+            move = code.snapped(state, move)
             if state in code.walls:
                 wall, low, high = code.walls[state]
-                move = self._snapped(state, wall(move, low, high))
+                move = code.snapped(state, wall(move, low, high))
             outputs.append(Output(row, move, f"next {self.writer.names[state]}"))
         inputs = code.inputs | {draw: row for row, draw in enumerate(self._draws, code.rows.draws)}
         if is_sequential:
             return Program("run", inputs, outputs, code.feedback, code.carried, self._slack)
         return Program("step", inputs, outputs, code.feedback, slack=self._slack)
-
-    def _snapped(self, state: sp.Symbol, move: sp.Expr) -> sp.Expr:
-        """Rounding would otherwise build up, and decide tests such as hour >= 17."""
-        denominators = self._code.denominators
-        return fn.Snapped(move, denominators[state]) if state in denominators else move
 
     def sampler(self, theta: np.ndarray, is_sequential: bool, coefficients: Any = ()) -> Sampler:
         move, reward = self._routine(is_sequential), self._code.kernel("reward", reads_records=True)

@@ -57,6 +57,7 @@ def fit(
     The "simulation" `criterion` minimises the error of a free run. `validate` is another log to predict,
     and `out` a CSV file for the smoothed hidden states.
     """
+    model.refuse_outcomes("fit")
     delta, system = options.positive("delta", delta, below=1), compile_model(model)
     options.one_of("criterion", criterion, CRITERIA)
     is_fitted = _require_parameters(system, criterion)

@@ -12,18 +12,30 @@ import numpy as np
 import sympy as sp
 
 from ofusym.errors import ModelError, Place, did_you_mean
-from ofusym.language import limits
+from ofusym.language import limits, outcomes
 from ofusym.language.calculus import Substitution, value_of
 from ofusym.language.expressions import Expressions
 from ofusym.language.laws import normal, prior
-from ofusym.language.model import Action, Clock, Parameter, Sensor, State, Wall
+from ofusym.language.model import Action, Clock, Draw, Event, Parameter, Sensor, State, Wall
 from ofusym.language.naming import by_name, names_in, override_statements
 from ofusym.language.scope import EPS, STATES, Scope, Shape, array_of, entry_name
 from ofusym.language.syntax import Node, Statement
 from ofusym.language.terms import Term
 
-DECLARING = ("state", "hidden", "input", "sensor", "action", "param", "const", "let", "clock")
-_CLOCK_FORMS = "write fixed(0.05), euler(0.05), poisson(mean=0.05) or poisson(rate=20)"
+DECLARING = (
+    "state",
+    "hidden",
+    "input",
+    "sensor",
+    "action",
+    "param",
+    "const",
+    "let",
+    "random",
+    "event",
+    "clock",
+)
+_CLOCK_FORMS = "write fixed(0.05), euler(0.05), poisson(mean=0.05), poisson(rate=20) or events"
 
 
 class Declarations:
@@ -43,6 +55,11 @@ class Declarations:
             getattr(self, f"_{statement.tree.data}")(name, Expressions(scope, statement), statement.tree)
         self.states: tuple[State, ...] = self._collect(limits.VARIABLES, "state", "hidden", "input")
         self.sensors: tuple[Sensor, ...] = self._collect(limits.VARIABLES, "sensor")
+        self.randoms: tuple[Draw, ...] = self._collect(limits.VARIABLES, "random")
+        self.events: tuple[Event, ...] = self._collect(limits.VARIABLES, "event")
+        if self.clock == "events" and not self.events:
+            cure = "declare one, as in: event arrive(rate=2)"
+            raise ModelError("'clock events' needs an event", self._statements["eps"].place(), cure)
         self.actions: tuple[Action, ...] = self._collect(limits.VARIABLES, "action")
         self.parameters: tuple[Parameter, ...] = self._collect(limits.ARRAY_ENTRIES, "param")
 
@@ -162,6 +179,14 @@ class Declarations:
         for index, symbol in np.ndenumerate(self._scope.variable(name, shape, "sensor")):
             self._variables[name].append(Sensor(symbol.name, symbol, laws[index], reader.place(token)))
 
+    def _random(self, name: str, reader: Expressions, tree: Node) -> None:
+        shape = self._shape(reader, tree.children[1], "draw")
+        self._variables[name] += outcomes.draws(reader, name, shape, tree)
+
+    def _event(self, name: str, reader: Expressions, tree: Node) -> None:
+        shape = self._shape(reader, tree.children[1], "event")
+        self._variables[name] += outcomes.events(reader, name, shape, tree)
+
     def _action(self, name: str, reader: Expressions, tree: Node) -> None:
         _, size, domain = tree.children
         shape = self._shape(reader, size, "action")
@@ -214,6 +239,14 @@ class Declarations:
 
     def _clock(self, name: str, reader: Expressions, tree: Node) -> None:
         word, argument = tree.children
+        if argument is None:
+            if word.lower() != "events":
+                raise reader.error(word, "unknown clock", _CLOCK_FORMS)
+            if name in self._overrides:
+                raise ModelError("'clock events' has no eps to set", self._overrides[name][-1][1].place())
+            self.clock = "events"
+            self._scope.number(sp.S.One, EPS)  # it has no name, so no formula can use it
+            return
         *labels, node = argument.children
         kind, label = word.lower(), labels[0].lower() if labels else None
         if kind == "poisson" and label is None:

@@ -49,12 +49,21 @@ def latex(model: Model) -> str:
             factor = show(numeric(scale))
             factor = rf"\left({factor}\right)" if scale.is_Add or factor.startswith("-") else factor
             parts.append(rf"{'' if factor == '1' else factor}\, {show(sp.Symbol(model.draws[draw]))}")
+        if equation.jump != 0:
+            parts = [*parts[equation.drift == 0 :], rf"\left({show(numeric(equation.jump))}\right)"]
         lines.append(rf"d\,{show(state.symbol)} &= {' + '.join(parts)}")
     laws = [(show(sensor.symbol), sensor.law) for sensor in model.sensors]
     laws += [(f"{show(state.symbol)}(0)", state.prior) for state in model.states if state.prior]
     for label, law in laws:
         mean, deviation = (show(numeric(part.expression)) for part in (law.mean, law.deviation))
         lines.append(rf"{label} &\sim \mathrm{{normal}}\left({mean}, {deviation}\right)")
+    for own in model.randoms:
+        arguments = ", ".join(show(numeric(argument.expression)) for argument in own.arguments)
+        lines.append(rf"{show(own.symbol)} &\sim \mathrm{{{own.law}}}\left({arguments}\right)")
+    for event in model.events:
+        for label, part in (("rate", event.rate), ("pays", event.pays)):
+            if part:
+                lines.append(rf"\mathrm{{{label}}}({show(event.symbol)}) &= {show(numeric(part.expression))}")
     for label, formula in (("reward", model.reward), ("lyapunov", model.lyapunov)):
         if formula:
             lines.append(rf"\mathrm{{{label}}} &= {show(numeric(formula.expression))}")

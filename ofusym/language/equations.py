@@ -10,7 +10,7 @@ from ofusym.errors import ModelError, Place, did_you_mean
 from ofusym.language import limits, terms
 from ofusym.language.calculus import Degree, Differentiator, Substitution
 from ofusym.language.expressions import Expressions, name_of
-from ofusym.language.model import Action, Equation, Formula, State
+from ofusym.language.model import Action, Clock, Equation, Formula, State
 from ofusym.language.scope import DT, EPS, STATES, Scope
 from ofusym.language.syntax import Node, Statement
 from ofusym.language.terms import Term
@@ -19,12 +19,12 @@ _FORM = "the form is: d(x) = drift*dt + noise*dW"
 
 
 def equations(
-    scope: Scope, statements: Sequence[Statement], states: Sequence[State], has_clock: bool
+    scope: Scope, statements: Sequence[Statement], states: Sequence[State], clock: Clock | None
 ) -> tuple[Equation, ...]:
     assigned: dict[sp.Symbol, tuple[Term, Statement]] = {}
     for statement in statements:
         keyword, target, node = statement.tree.children
-        if keyword.type == "D" and not has_clock:
+        if keyword.type == "D" and not clock:
             cure = "add 'clock fixed(0.05)' or 'clock poisson(mean=0.05)'"
             raise ModelError("an equation with d(...) needs a clock", statement.place(), cure)
         for symbol, term in _assignments(Expressions(scope, statement), target, node, "state"):
@@ -32,14 +32,14 @@ def equations(
                 message = f"'{symbol.name}' already has an equation on line {assigned[symbol][1].first_line}"
                 raise ModelError(message, statement.place(target))
             if scope.declared["sensor"]:
-                kinds = (*STATES, "action", "parameter", "dt", "noise")
+                kinds = (*STATES, "action", "parameter", "dt", "noise", "draw", "event")
                 scope.allow(term.expression, kinds, "an equation", statement.place(node))
             assigned[symbol] = term, statement
     for state in states:
         if state.symbol not in assigned and state.role != "input":
             cure = f"add 'd({state.name}) = ...' or 'next({state.name}) = ...'"
             raise ModelError(f"state '{state.name}' has no equation", state.place, cure)
-    splitter = _Splitter(scope)
+    splitter = _Splitter(scope, clock == "events")
     split = {symbol: splitter.split(symbol, *pair) for symbol, pair in assigned.items()}
     for state in states:
         if state.role == "input":
@@ -52,10 +52,13 @@ def equations(
 
 
 class _Splitter:
-    """Separates the drift of each equation from its noise."""
+    """Separates the drift of each equation from its noise and its jump."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, scope: Scope, is_event_driven: bool) -> None:
+        self._scope, self._is_event_driven = scope, is_event_driven
+        # Under `clock events`, a jump needs an event to happen at.
+        kinds = ("event",) if is_event_driven else ("event", "draw")
+        self._outcomes = Degree([symbol for symbol, kind in scope.kinds.items() if kind in kinds])
         draws = list(scope.draws.values())
         self._index = {draw: position for position, draw in enumerate(draws)}
         self._noise_degree, self._degree = Degree(draws), Degree([DT, *draws])
@@ -70,24 +73,41 @@ class _Splitter:
         whole, place = term.expression, statement.place(node)
         if self._noise_degree(whole) > 1:
             raise ModelError("the equation is not affine in its dW terms", place, _FORM)
-        if keyword.type == "NEXT":
+        jump = sp.S.Zero
+        if keyword.type == "NEXT" and self._is_event_driven:
+            if DT in whole.free_symbols:
+                raise ModelError("under 'clock events', next(...) cannot use dt", place, _FORM)
+            mean = self._quiet(whole)
+            drift, jump = sp.S.Zero, mean - state
+        elif keyword.type == "NEXT":
             whole = self._stepped(whole)
             mean = self._quiet(whole)
             drift = (mean - state) / EPS
         else:
             if self._degree(whole) > 1:
                 raise ModelError("each term must hold one dt or one dW, as a plain factor", place, _FORM)
-            rest = self._at_rest(whole)
+            lumps = sp.Add.make_args(self._at_rest(whole))
+            jump = sp.Add(*(lump for lump in lumps if self._outcomes(lump)))
+            rest = sp.Add(*(lump for lump in lumps if not self._outcomes(lump)))
             if not self._scope.extent(rest).is_constant or self._scope.exact(rest, place) != 0:
-                raise ModelError("a term here has neither dt nor dW", place, _FORM)
+                raise self._bare_term(place)
             drift = self._slopes(whole).get(DT, sp.S.Zero)
-            mean = state + EPS * drift
+            mean = state + EPS * drift + jump
         noise = self._noise_slopes(whole)
         for draw in noise:
             self._claim(draw.name, statement)
         row = dict(sorted((self._index[draw], scale) for draw, scale in noise.items()))
         requirements = term.requirements, term.noise_requirements
-        return Equation(keyword.type == "D", drift, mean, row, *requirements, statement.place())
+        only_jumps = drift == 0 and not row and (jump != 0 or self._is_event_driven)
+        is_differential = keyword.type == "D" and not only_jumps
+        return Equation(is_differential, drift, mean, row, *requirements, statement.place(), jump)
+
+    def _bare_term(self, place: Place) -> ModelError:
+        if not (self._scope.declared["event"] or self._scope.declared["draw"]):
+            return ModelError("a term here has neither dt nor dW", place, _FORM)
+        lacks = "neither dt nor an event" if self._is_event_driven else "no dt, dW, event or draw"
+        cure = "write a drift with dt, as in d(x) = -x*dt + 0.5*hit, or the whole step as next(x) = ..."
+        return ModelError(f"a term here has {lacks}", place, cure)
 
     def _claim(self, draw: str, statement: Statement) -> None:
         if draw.partition("[")[0] != "dW":

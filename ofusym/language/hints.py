@@ -7,7 +7,7 @@ from ofusym.errors import did_you_mean
 from ofusym.language.functions import FUNCTION_NAMES
 
 KEYWORDS = (
-    *("state", "hidden", "input", "sensor", "action", "param", "const", "let", "clock"),
+    *("state", "hidden", "input", "sensor", "action", "param", "const", "let", "random", "event", "clock"),
     *("d", "next", "reward", "cost", "limit", "lyapunov"),
 )
 CLOCK = "the time step is set by a line such as 'clock fixed(0.05)', or by --set eps=0.05"
@@ -20,7 +20,9 @@ _FORMS = {
     "param": "param k in [0.5, 2] = 1.2",
     "const": "const g = 9.81",
     "let": "let error = x - 1",
-    "clock": "clock fixed(0.1), clock euler(0.1), or clock poisson(mean=0.1)",
+    "random": "random demand ~ poisson(10)",
+    "event": "event sale(rate=2*exp(-price), pays=price)",
+    "clock": "clock fixed(0.1), clock euler(0.1), clock poisson(mean=0.1), or clock events",
     "d": "d(x) = -x*dt + 0.5*dW",
     "next": "next(x) = 0.9*x + dW",
     "reward": "reward = -x^2 - u^2",
@@ -46,7 +48,7 @@ _INTRUDERS = {
     r"(if|else)\b|\?": "write where(a < b, p, q)",
     r"(and|or)\b|&|\|\|": "a condition is a comparison or a chain of them, as in where(0 < x < 1, p, q)",
     r"\|": "write abs(x)",
-    r"~": "only 'hidden' and 'sensor' take a law, as in sensor y ~ normal(x, 0.1)",
+    r"~": "only 'random', 'hidden' and 'sensor' take a law, as in sensor y ~ normal(x, 0.1)",
     r"%": "there is no remainder; a 'periodic' state wraps around",
     r"\.[A-Za-z]": "write a function's bare name, as in exp(x)",
 }

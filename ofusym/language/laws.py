@@ -22,7 +22,7 @@ def normal(reader: Expressions, law: Node, shape: Shape, kinds: tuple[str, ...],
         raise reader.error(word, f"the law of {what} must be normal, not '{word[:60]}'", _FORM)
     if len(arguments) != 2:
         raise reader.error(law, f"normal takes 2 arguments, not {len(arguments)}", _FORM)
-    means, deviations = (_formulas(reader, node, shape, kinds, what) for node in arguments)
+    means, deviations = (formulas(reader, node, shape, kinds, what) for node in arguments)
     for deviation in deviations.flat:
         is_constant = reader.scope.extent(deviation.expression).is_constant
         if is_constant and value_of(reader.scope.exact(deviation.expression, deviation.place)) < 0:
@@ -36,7 +36,7 @@ def prior(reader: Expressions, start: Node, shape: Shape, given: np.ndarray) -> 
     if start.data == "law":
         laws = normal(reader, start, shape, _OF_A_START, "a start")
     else:
-        means = _formulas(reader, start, shape, _OF_A_START, "a start")
+        means = formulas(reader, start, shape, _OF_A_START, "a start")
         laws = array_of(shape, lambda index: Normal(means[index], Formula(sp.S.Zero, (), place)))
 
     def overridden(law: Any, value: Any) -> Normal:
@@ -47,7 +47,7 @@ def prior(reader: Expressions, start: Node, shape: Shape, given: np.ndarray) -> 
     return array_of(shape, lambda index: overridden(laws[index], given[index]))
 
 
-def _formulas(reader: Expressions, node: Node, shape: Shape, kinds: tuple[str, ...], what: str) -> np.ndarray:
+def formulas(reader: Expressions, node: Node, shape: Shape, kinds: tuple[str, ...], what: str) -> np.ndarray:
     terms, place = reader.fit(reader.build(node, shape), shape, node), reader.place(node)
     for term in terms.flat:
         if term.expression in (sp.oo, -sp.oo):

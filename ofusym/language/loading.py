@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from ofusym.errors import ModelError, Place
 from ofusym.files import PathLike
@@ -16,7 +17,8 @@ from ofusym.language import limits
 from ofusym.language.constraints import constraints
 from ofusym.language.declarations import DECLARING, Declarations
 from ofusym.language.equations import equations, feedback, formula
-from ofusym.language.model import Model, Source
+from ofusym.language.model import Formula, Model, Source
+from ofusym.language.outcomes import require_meaningful
 from ofusym.language.progressions import require_whole
 from ofusym.language.scope import EPS, STATES, Scope
 from ofusym.language.syntax import Statement, statements
@@ -73,9 +75,16 @@ def from_source(source: Source) -> Model:
 
     scope = Scope()
     declared = Declarations(scope, of_kind(*DECLARING), source.overrides)
-    moves = equations(scope, of_kind("equation"), declared.states, declared.has_clock)
-    if all(state.role == "input" for state in declared.states):
+    moves = equations(
+        scope, of_kind("equation"), declared.states, declared.clock if declared.has_clock else None
+    )
+    if all(state.role == "input" for state in declared.states) and not (declared.randoms or declared.events):
         raise ModelError("the model has no state", Place(source.file, 1), "declare one: state x = 0")
+    reward = formula(
+        scope, of_kind("objective"), "the reward", (*STATES, "action", "parameter", "draw", "event")
+    )
+    if reward is None and (paying := [event for event in declared.events if event.pays]):
+        reward = Formula(sp.S.Zero, (), paying[0].place)
     model = ParsedModel(
         source=source,
         states=declared.states,
@@ -86,11 +95,14 @@ def from_source(source: Source) -> Model:
         eps=EPS,
         numbers=MappingProxyType(scope.numbers),
         equations=moves,
-        reward=formula(scope, of_kind("objective"), "the reward", (*STATES, "action", "parameter")),
+        reward=reward,
         lyapunov=formula(scope, of_kind("lyapunov"), "lyapunov", STATES),
         constraints=constraints(scope, of_kind("limit")),
         sensors=declared.sensors,
+        randoms=declared.randoms,
+        events=declared.events,
         feedback=None if source.policy is None else feedback(scope, source.policy, declared.actions),
     )
+    require_meaningful(model)
     require_whole(model)
     return model

@@ -7,8 +7,8 @@ of constant arrays are written in.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 
 import numpy as np
 import sympy as sp
@@ -16,7 +16,7 @@ import sympy as sp
 from ofusym.errors import ModelError, Place
 from ofusym.language.calculus import value_of
 
-Clock = Literal["fixed", "euler", "poisson"]
+Clock = Literal["fixed", "euler", "poisson", "events"]
 Wall = Literal["mirrored", "clipped", "periodic"]
 Role = Literal["state", "hidden", "input"]
 Demand = Literal["nonzero", "positive", "nonnegative"]
@@ -96,16 +96,37 @@ class Sensor:
 
 
 @dataclass(frozen=True)
+class Draw:
+    """From `random`: drawn in each step, after the action."""
+
+    name: str
+    symbol: sp.Symbol
+    law: str  # one of `outcomes.LAWS`
+    arguments: tuple[Formula, ...]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    symbol: sp.Symbol  # its count in a step
+    rate: Formula
+    pays: Formula | None
+    place: Place
+
+
+@dataclass(frozen=True)
 class Equation:
     """How one state moves."""
 
     is_differential: bool  # it moves all through a step: a real state, written with d(...)
     drift: sp.Expr
-    mean: sp.Expr  # x + eps*drift, in the form that the user wrote
+    mean: sp.Expr  # x + eps*drift + jump, in the form that the user wrote
     noise: Mapping[int, sp.Expr]  # the non-zero entries of this row of S, by index of the draw
     requirements: tuple[Requirement, ...]  # of the drift
     noise_requirements: tuple[Requirement, ...]
     place: Place
+    jump: sp.Expr = sp.S.Zero  # the terms of d(x) with no dt or dW; under `clock events`, also next(x) - x
 
 
 @dataclass(frozen=True)
@@ -133,8 +154,24 @@ class Model:
     lyapunov: Formula | None
     constraints: tuple[Formula, ...] = ()  # from `limit`: allowed actions keep each at or above zero
     sensors: tuple[Sensor, ...] = ()
+    randoms: tuple[Draw, ...] = ()
+    events: tuple[Event, ...] = ()
     # From `with_policy`: a formula for each action, already kept inside the action's range.
     feedback: tuple[Formula, ...] | None = None
+
+    def derived(self, **changes: Any) -> "Model":
+        """Always a plain `Model`: a parsed one travels as its text, which does not describe the changes."""
+        return Model(**{own.name: getattr(self, own.name) for own in fields(self)} | changes)
+
+    @property
+    def outcomes(self) -> tuple[Draw | Event, ...]:
+        """What a step shows besides the next state: its draws, then its counts."""
+        return *self.randoms, *self.events
+
+    def refuse_outcomes(self, command: str) -> None:
+        for outcome in self.outcomes:
+            statement = "event" if isinstance(outcome, Event) else "random"
+            raise ModelError(f"{command} does not take models with '{statement}'", outcome.place)
 
     def with_role(self, role: Role) -> tuple[State, ...]:
         return tuple(state for state in self.states if state.role == role)

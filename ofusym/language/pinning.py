@@ -1,7 +1,7 @@
 """The model that a planner sees when some of its states are held at given values."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import sympy as sp
 
@@ -18,10 +18,7 @@ def pinned(model: Model, start: Sequence[float], held: Collection[int]) -> Model
         else state
         for state, value in zip(model.states, values, strict=True)
     ]
-    # A parsed model travels as its text, which does not describe this one.
-    plain = Model(**{field.name: getattr(model, field.name) for field in fields(model)})
-    return replace(
-        plain,
+    return model.derived(
         states=tuple(states[k] for k in kept),
         equations=tuple(model.equations[k] for k in kept),
         numbers={**model.numbers, **{states[k].symbol: values[k] for k in held}},

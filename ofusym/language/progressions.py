@@ -16,6 +16,7 @@ from ofusym.errors import ModelError
 from ofusym.language import functions as fn
 from ofusym.language.calculus import Degree
 from ofusym.language.model import Model, State
+from ofusym.language.outcomes import LAWS
 
 End = Fraction | float  # a float only if it is infinite
 # Finer values are as good as real, and doubles could not tell them from rounding.
@@ -119,10 +120,18 @@ class _Values:
         return None
 
 
+def _counts(is_one_at_most: bool) -> Progression:
+    return Progression(Fraction(0), Fraction(1), Fraction(0), Fraction(1) if is_one_at_most else math.inf)
+
+
 def _given(model: Model) -> dict[sp.Symbol, Progression | None]:
     known = {symbol: _single(exact) for symbol, exact in model.numbers.items()}
     for action in model.actions:
         known[action.symbol] = reduce(_union, map(_single, action.choices)) if action.choices else None
+    for draw in model.randoms:
+        law = LAWS[draw.law]
+        known[draw.symbol] = _counts(law.high == 1) if law.is_whole else None
+    known.update((event.symbol, _counts(model.clock == "events")) for event in model.events)
     return known
 
 
@@ -167,6 +176,7 @@ def _steady_movers(model: Model) -> Iterable[tuple[State, sp.Expr]]:
     degree = Degree(flowing)
     for state, equation in pairs:
         is_steady = not (equation.noise or (equation.is_differential and degree(equation.drift)))
+        is_steady &= not (equation.is_differential and model.clock == "events")
         if is_steady and state.role == "state":
             yield state, equation.mean
 
@@ -224,7 +234,7 @@ def require_whole(model: Model) -> None:
         if (after := values(equation.mean)) is None or after.denominator > 1:
             message = f"this could give the whole-number state '{state.name}' a fractional value"
             cure = (
-                "add and multiply whole numbers, whole-number states and actions with whole choices; "
+                "add and multiply whole numbers, whole-number states, counts and actions with whole choices; "
                 "anything else may stand in the test of a where"
             )
             raise ModelError(message, equation.place, cure)

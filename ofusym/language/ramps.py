@@ -1,6 +1,6 @@
 """Interpolated inputs, which move in a straight line through a step."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import sympy as sp
 
@@ -21,6 +21,4 @@ def ramped(model: Model) -> Model | None:
             equations[i] = replace(equations[i], is_differential=True, drift=slope, mean=mean)
     if not slopes:
         return None
-    # A parsed model travels as its text, which does not describe this one.
-    plain = Model(**{field.name: getattr(model, field.name) for field in fields(model)})
-    return replace(plain, actions=(*model.actions, *slopes), equations=tuple(equations))
+    return model.derived(actions=(*model.actions, *slopes), equations=tuple(equations))

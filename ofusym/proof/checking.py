@@ -44,6 +44,7 @@ def check(
     the result's `status`. What is not settled within `timeout` seconds is undecided. `horizon` and
     `delta` are for the radius.
     """
+    model.refuse_outcomes("check")
     required = _required(require)
     _validate(timeout, horizon, delta)
     with budget.within(timeout), np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.runtime.lattice import Lattice
-from ofusym.runtime.walls import FREE, PERIODIC
+from ofusym.runtime.walls import FREE, PERIODIC, applied
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,9 @@ class States(Box):
     def last(self) -> np.ndarray:
         """The upper ends as written. A circle of whole numbers closes at `high`, one further on."""
         return np.asarray(self.high - (self.is_whole & (self.walls == PERIODIC)))
+
+    def walled(self, point: np.ndarray) -> np.ndarray:
+        return applied(point[:, None], self.walls, self.low, self.high)[:, 0]
 
     def holds(self, point: np.ndarray) -> bool:
         if point.shape != self.low.shape or not np.isfinite(point).all():

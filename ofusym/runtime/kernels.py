@@ -8,6 +8,10 @@ The equations also have "limit", a vector that allowed actions keep at or above 
 followed by whatever is zero on a kink that runs across several continuous actions. "reading" and
 "reading_noise" are the sensors' means and deviations; "start" and "start_noise" are those of the hidden
 states whose start is declared.
+
+"law" has the two arguments of each draw, and "rate" and "pays" an entry for each event. Under
+`clock events`, "jump" (events by states) is what each event adds before any wall, and a rate is zero where
+its event cannot happen.
 """
 
 from collections.abc import Hashable, Mapping

@@ -20,12 +20,13 @@ class Rows(NamedTuple):
     duration: int
     draws: int
     end: int
+    outcomes: int  # the draws and the counts lie between the actions and the next states
 
     @classmethod
-    def of(cls, states: int, actions: int, draws: int, marks_runs: bool = False) -> "Rows":
-        duration = 2 * states + actions
+    def of(cls, states: int, actions: int, draws: int, marks_runs: bool = False, outcomes: int = 0) -> "Rows":
+        duration = 2 * states + actions + outcomes
         first_draw = duration + 1 + marks_runs
-        return cls(states, states + actions, duration, first_draw, first_draw + draws)
+        return cls(states, duration - states, duration, first_draw, first_draw + draws, states + actions)
 
     def tile(self) -> np.ndarray:
         """With room for the reward, which takes the place of the first draw."""
@@ -47,8 +48,9 @@ class Records:
 
     @classmethod
     def of(cls, rows: Rows, states: Any, actions: Any, next_states: Any, durations: Any) -> "Records":
+        """The `actions` are followed by any outcomes."""
         records = cls.empty(rows, np.shape(states)[1])
-        records.states[:], records.actions[:] = states, actions
+        records.states[:], records.given[:] = states, actions
         records.next_states[:], records.durations[:] = next_states, durations
         return records
 
@@ -62,6 +64,15 @@ class Records:
 
     @property
     def actions(self) -> np.ndarray:
+        return self.table[self.rows.actions : self.rows.outcomes]
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        return self.table[self.rows.outcomes : self.rows.next_states]
+
+    @property
+    def given(self) -> np.ndarray:
+        """The actions and the outcomes, which together are the "actions" of the equations."""
         return self.table[self.rows.actions : self.rows.next_states]
 
     @property

@@ -23,6 +23,7 @@ class Sensing(Struct):
     inputs: int
     actions: int
     first_draw: int  # the row of the first sensor's, in the plant's tile
+    first_reading: int  # the row of the first sensor's mean, in `readings`
     read: int  # the address of the kernel of "reading" and "reading_noise", or 0
     theta: Doubles
     numbers: Doubles
@@ -44,7 +45,7 @@ def _sense(count: int, tile: Any, sensing: Any) -> None:
     if sensors:
         call(sensing.read, count, readings, sensing.theta, sensing.numbers)
     for j in range(sensors):
-        mean = at(readings, (states + sensing.actions + j) * LANES)
+        mean = at(readings, (sensing.first_reading + j) * LANES)
         deviation, draw = at(mean, sensors * LANES), at(tile, (sensing.first_draw + j) * LANES)
         for lane in range(count):
             shown[(seen + j) * LANES + lane] = mean[lane] + deviation[lane] * draw[lane]

@@ -10,13 +10,16 @@ import numpy as np
 from ofusym.runtime import walls
 from ofusym.runtime.boxes import Actions, Box, States
 from ofusym.runtime.constraints import Constraints
+from ofusym.runtime.events.waits import EventStep
 from ofusym.runtime.filtering import Filter
 from ofusym.runtime.kernels import Code
+from ofusym.runtime.outcomes import Outcomes
 from ofusym.runtime.records import Rows
 from ofusym.runtime.sensing import Formula
 from ofusym.runtime.step import Equations, Step
 
 __all__ = ["Actions", "Box", "States", "System"]
+_MOVED_BY_ACTIONS = "drift", "noise", "reward", "law", "rate", "jump", "pays"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +38,28 @@ class System:
     _find_ramped: Callable[[], "System | None"]
     _find_filter: Callable[[bool], Filter]
     _pin: Callable[[np.ndarray, list[int]], "System"]
+    outcomes: Outcomes
+    # With outcomes, `equations` and `step` take them as further actions. So does this, a system with none.
+    given: "System | None" = None
+    _find_event_step: Callable[[], EventStep] | None = None
     constraints: Constraints | None = None
     sensors: tuple[str, ...] = ()
     formula: Formula | None = None  # the model's own policy, if it has to wait for the sensors
+
+    @property
+    def is_event_driven(self) -> bool:
+        """Under `clock events`, eps is 1 and `step` means nothing: `event_step` makes the steps."""
+        return self._find_event_step is not None
+
+    @cached_property
+    def event_step(self) -> EventStep:
+        assert self._find_event_step
+        return self._find_event_step()
+
+    @property
+    def idle(self) -> np.ndarray:
+        """Zeros for the equations' actions, where those do not matter."""
+        return np.zeros(len(self.actions) + len(self.outcomes))
 
     @property
     def is_filtered(self) -> bool:
@@ -53,8 +75,14 @@ class System:
     def rows(self) -> Rows:
         """Of the records that logs and agents hold."""
         if not self.is_filtered:
-            return self.step.rows
-        return Rows.of(len(self.visible), len(self.actions), 0, marks_runs=True)
+            return self.actual_rows
+        return Rows.of(len(self.visible), len(self.actions), 0, marks_runs=True, outcomes=len(self.outcomes))
+
+    @cached_property
+    def actual_rows(self) -> Rows:
+        """Of records that hold all the states."""
+        rows = self.step.rows
+        return rows._replace(outcomes=rows.next_states - len(self.outcomes)) if self.outcomes else rows
 
     @cached_property
     def ramped(self) -> "System | None":
@@ -78,9 +106,7 @@ class System:
         if states.hidden:
             for group in ("states", "actions", "parameters"):
                 is_held &= ~code.mentions("drift", group).any(axis=1)
-            is_held &= (
-                code.value("drift", states.start, np.zeros(len(self.actions)), self.parameters.low) == 0
-            )
+            is_held &= code.value("drift", states.start, self.idle, self.parameters.low) == 0
         return is_held
 
     def pinned(self, start: np.ndarray) -> "System":
@@ -92,7 +118,7 @@ class System:
         box = self.states
         start = (box.start if states is None else states).copy()
         if len(declared := self.equations.entries("start")[:, 0]):
-            point = start, np.zeros(len(self.actions)), theta
+            point = start, self.idle, theta
             mean, deviation = (self.equations.value(name, *point) for name in ("start", "start_noise"))
             drawn = walls.applied((mean + deviation * draws)[:, None], box.walls, box.low, box.high)
             start[declared] = drawn[declared, 0]
@@ -102,7 +128,7 @@ class System:
         """What is visible of some states, one a column, given a standard normal draw for each sensor."""
         readings = draws
         if self.sensors:
-            idle = np.zeros((len(self.actions), states.shape[1]))
+            idle = np.zeros((len(self.idle), states.shape[1]))
             means, deviations = self.equations.kernel("reading", "reading_noise")(states, idle, theta)
             readings = means + deviations * draws
         return np.concatenate([states[: self.states.hidden.start], readings, states[self.states.inputs]])
@@ -123,8 +149,8 @@ class System:
     @cached_property
     def unused_actions(self) -> np.ndarray:
         """For each action, whether it occurs in no equation and not in the reward."""
-        tables = [self.equations.mentions(name, "actions") for name in ("drift", "noise", "reward")]
-        return np.concatenate(tables).sum(axis=0) == 0
+        tables = [self.equations.mentions(name, "actions") for name in _MOVED_BY_ACTIONS]
+        return np.concatenate(tables).sum(axis=0)[: len(self.actions)] == 0
 
     @cached_property
     def linear_quadratic_form(self) -> Code | None:

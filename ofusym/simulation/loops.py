@@ -50,6 +50,8 @@ def advance_one(
         load(tile, len(start), table[len(start) : rows.next_states], first, count)
         for j in range(draws):
             _gather(at(tile, (rows.draws + j) * LANES), at(noise, first * draws + j), draws, count)
+        if law and not len(start):  # with no state to carry, `move` is a plain kernel
+            call(law, count, tile, law_data)
         call(sampler.move, count, tile, sampler.theta, sampler.move_numbers, law, law_data)
         store(tile, 0, table[: rows.duration], first, count)
         call(sampler.reward, count, tile, sampler.theta, sampler.reward_numbers)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ofusym.language import Model
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller
+from ofusym.simulation import faults
 from ofusym.simulation.loops import advance_many, advance_one, fill_with_normals
 from ofusym.simulation.replay import Replay
 from ofusym.simulation.streams import Purpose, Schedule
@@ -33,7 +35,8 @@ class Stretch:
     total: float  # of the rewards, added in order to the total that `preview` was given
     broken_state: int | None  # the state that the event after these would make NaN or infinite
     broken_value: float = 0.0
-    refusal: ModelError | None = None  # if the cause is that the limits allow no action
+    refusal: ModelError | None = None  # if the cause lies in the limits, a law or a rate
+    ends: np.ndarray | None = None  # under `clock events`, the time at the end of each step
 
 
 class Plant:
@@ -62,6 +65,14 @@ class Plant:
         return self.horizon_events - self.events
 
     @property
+    def time(self) -> float:
+        return self.events * self._system.eps
+
+    @property
+    def progress(self) -> float:
+        return self.events / max(1, self.horizon_events)
+
+    @property
     def observation(self) -> np.ndarray:
         """What is visible now."""
         return self._observed(self.state[:, None])[:, 0]
@@ -79,22 +90,36 @@ class Plant:
         sound, total = advance_one(*code, start, self._noise(count), records.table, rewards, total)
         if inputs:
             records.next_states[inputs] = next_inputs
-            actions = records.actions[: len(system.actions)]
-            records = Records.of(system.step.rows, records.states, actions, records.next_states, system.eps)
-        # A test in the equations can swallow the NaN that stands for no action.
-        if system.constraints and (is_stuck := np.isnan(records.actions[0, : sound + 1])).any():
+            given = records.given[: len(system.idle)]
+            records = Records.of(system.step.rows, records.states, given, records.next_states, system.eps)
+        if system.outcomes:
+            records = Records(records.table, system.actual_rows)
+        # A test in the equations can swallow the NaN that stands for no action, or for no outcome.
+        checked = (
+            records.given[: 1 if system.constraints else 0, : sound + 1],
+            records.outcomes[:, : sound + 1],
+        )
+        if (system.constraints or system.outcomes) and (
+            is_stuck := ~np.isfinite(np.vstack(checked)).all(0)
+        ).any():
             sound = int(is_stuck.argmax())
-            refusal, made = system.constraints.refusal(records.states[:, sound]), rewards[:sound]
+            refusal, made = self._refusal(records.states[:, sound], records.given[:, sound]), rewards[:sound]
             return Stretch(
                 *self._views(records, sound), controller, made, before + made.sum(), 0, np.nan, refusal
             )
         if sound == count:
             return Stretch(*self._views(records, count), controller, rewards, total, None)
         reached = records.next_states[:, sound]
-        broken = self._culprit(records.states[:, sound], records.actions[:, sound], reached)
+        broken = self._culprit(records.states[:, sound], records.given[:, sound], reached)
         return Stretch(
             *self._views(records, sound), controller, rewards[:sound], total, broken, reached[broken]
         )
+
+    def _refusal(self, state: np.ndarray, given: np.ndarray) -> ModelError | None:
+        system, point = self._system, (state, given, self._sampler.theta)
+        if system.constraints and np.isnan(given[0]):
+            return system.constraints.refusal(state)
+        return faults.of_draws(system, *point) or faults.of_rates(system, *point)
 
     def _noise(self, count: int) -> np.ndarray:
         """The draws of at least so many steps from now, one a row."""
@@ -115,7 +140,9 @@ class Plant:
             course = self._replay.at(self.events + np.arange(count + 1), system.eps)
             records.states[inputs], records.next_states[inputs] = course[:, :-1], course[:, 1:]
             if system.ramped:
-                records.actions[actions:] = np.diff(course[self._replay.is_interpolated]) / system.eps
+                records.actions[len(system.idle) :] = (
+                    np.diff(course[self._replay.is_interpolated]) / system.eps
+                )
         elif inputs:
             records.states[inputs] = records.next_states[inputs] = self.state[inputs, None]
         return records
@@ -131,7 +158,7 @@ class Plant:
         if not system.is_filtered:
             return actual, actual
         seen = self._observed(np.hstack([self.state[:, None], actual.next_states]))
-        records = Records.of(system.rows, seen[:, :-1], actual.actions, seen[:, 1:], system.eps)
+        records = Records.of(system.rows, seen[:, :-1], actual.given, seen[:, 1:], system.eps)
         records.begins[:, :1] = self.events == 0
         return records, actual
 
@@ -195,18 +222,25 @@ def side_by_side(
         yield int(made.sum()), totals
 
 
-def describe_break(model: Model, stretch: Stretch, plant: Plant) -> str:
+def describe_break(model: Model, stretch: Stretch, plant: Any) -> str:
     """Name the event and the equation at which a run stopped. Call it after accepting the stretch."""
     assert stretch.broken_state is not None
     if (refusal := stretch.refusal) and refusal.place:
-        return f"at event {plant.events + 1}, {refusal.message} ({refusal.place.file}:{refusal.place.line})"
+        return describe_refusal(refusal, plant.events)
     name, place = model.states[stretch.broken_state].name, model.equations[stretch.broken_state].place
     return describe_fault(
         model, f"the equation for '{name}'", place, stretch.broken_value, plant.events, plant.state
     )
 
 
+def describe_refusal(refusal: ModelError, event: int) -> str:
+    place = refusal.place
+    line = f" ({place.file}:{place.line})" if place and place.line else ""
+    return f"at event {event + 1}, {refusal.message}{line}"
+
+
 def describe_fault(model: Model, what: str, place: Place, value: float, event: int, state: np.ndarray) -> str:
     shown = [f"{variable.name} = {x:.6g}" for variable, x in zip(model.states[:6], state, strict=False)]
+    origin = f", from {', '.join(shown)}" if shown else ""
     outcome = "NaN" if np.isnan(value) else "an infinite value"
-    return f"at event {event + 1}, {what} ({place.file}:{place.line}) gave {outcome}, from {', '.join(shown)}"
+    return f"at event {event + 1}, {what} ({place.file}:{place.line}) gave {outcome}{origin}"

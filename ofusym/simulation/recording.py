@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -50,25 +50,70 @@ class Thinner:
         return Trajectory(self._stride, table[:, 0], table[:, 1:split], table[:, split:-1], table[:, -1])
 
 
+class TimeThinner(Thinner):
+    """For a run whose number of events is not known: the stride doubles whenever too many are kept."""
+
+    def __init__(self, system: System, most_points: int) -> None:
+        super().__init__(system, 1, 1)
+        self._most = max(2, most_points)
+
+    def add(self, records: Records, rewards: np.ndarray, times: np.ndarray | None = None) -> None:
+        super().add(records, rewards, times)
+        while self._seen > self._most * self._stride:
+            self._rows, self._stride = [np.concatenate(self._rows)[::2]], 2 * self._stride
+
+
 class LogWriter:
-    """One row for each event, then one for what is visible when a run ends."""
+    """One row for each step, then one for what is visible when a run ends."""
 
     def __init__(self, file: TextIO, system: System) -> None:
-        self._writer, self._actions = csv.writer(file, lineterminator="\n"), len(system.actions)
-        names = [*system.visible.names, *system.actions.names]
+        self._writer, self._given = csv.writer(file, lineterminator="\n"), len(system.idle)
+        names = [*system.visible.names, *system.actions.names, *system.outcomes.names]
         run, time, reward = (unused_name(name, names) for name in ("run", "time", "reward"))
         self._writer.writerow([run, time, *names, reward])
 
     def add(self, run: int, times: np.ndarray, records: Records, rewards: np.ndarray) -> None:
-        columns = np.vstack([times, records.states, records.actions, rewards]).tolist()
+        columns = np.vstack([times, records.states, records.given, rewards]).tolist()
         self._writer.writerows(zip([run] * len(times), *columns, strict=True))
 
     def finish(self, run: int, time: float, state: np.ndarray) -> None:
-        self._writer.writerow([run, time, *state.tolist(), *[""] * (self._actions + 1)])
+        self._writer.writerow([run, time, *state.tolist(), *[""] * (self._given + 1)])
+
+
+class EventLogWriter:
+    """One row for the moment after each event, with the draws and the pay of the step that it ended."""
+
+    def __init__(self, file: TextIO, system: System) -> None:
+        self._writer, self._outcomes = csv.writer(file, lineterminator="\n"), system.outcomes
+        self._actions, draws = len(system.actions), system.outcomes.names[: len(system.outcomes.draws)]
+        names = [*system.visible.names, *system.actions.names, *draws]
+        run, time, event, reward = (unused_name(name, names) for name in ("run", "time", "event", "reward"))
+        self._writer.writerow([run, time, event, *names, reward])
+        self._labels = np.array(["", *system.outcomes.names[len(draws) :]], object)
+        self._run, self._blank = -1, [""] * (2 + len(draws))
+        self._last: list[Any] = self._blank  # the event, the draws and the pay of the step before
+
+    def add(self, run: int, times: np.ndarray, records: Records, rewards: np.ndarray) -> None:
+        if run != self._run:
+            self._run, self._last = run, self._blank
+        draws, counts = np.split(records.outcomes, [len(self._outcomes.draws)])
+        labels = self._labels[(np.arange(1, len(self._labels)) @ counts).astype(int)]
+        ended = [labels.tolist(), *draws.tolist(), rewards.tolist()]
+        event, *rest = ([before, *column] for before, column in zip(self._last, ended, strict=True))
+        self._last = [column.pop() for column in (event, *rest)]
+        held = np.vstack([records.states, records.actions]).tolist()
+        self._writer.writerows(zip([run] * len(times), times.tolist(), event, *held, *rest, strict=True))
+
+    def finish(self, run: int, time: float, state: np.ndarray) -> None:
+        self._writer.writerow(
+            [run, time, self._last[0], *state.tolist(), *[""] * self._actions, *self._last[1:]]
+        )
 
 
 def least_bytes(system: System, schedule: Schedule) -> float:
     """A low estimate of a log's size. A number takes four characters or more, and 18 if noise moves it."""
+    if system.is_event_driven:  # nothing says how many events there will be
+        return 0.0
     noisy = len(np.unique(system.step.entries("noise")[:, 0]))
     noisy = len(system.sensors) if system.is_filtered else noisy
     row = 2 + 4 * (2 + len(system.visible) + len(system.actions)) + 12 * noisy
@@ -79,7 +124,7 @@ def draw_trajectories(figure: Figure, system: System, trajectories: list[Traject
     """A panel for each of the first few states and actions, and one for the reward."""
     states, actions = system.states.names[:4], system.actions.names[:2]
     figure.set_figheight(1.5 * len(states + actions) + 2)
-    axes = figure.subplots(len(states + actions) + 1, sharex=True)
+    axes = figure.subplots(len(states + actions) + 1, sharex=True, squeeze=False)[:, 0]
     for trajectory in trajectories:
         for axis, (name, values) in zip(axes, trajectory.series(states, actions), strict=True):
             # Matplotlib's tick placement overflows on the last values of a run that diverged.

@@ -30,6 +30,19 @@ class Replay:
             values[i] = np.interp(times - slack, self.times, self.values[i])
         return values
 
+    def _row_at(self, time: float) -> tuple[float, int]:
+        """The start of the present repetition, and the row after the one that holds."""
+        time *= 1 + 1e-14  # so that rounding does not put a change just before its own row
+        start = time // self.period * self.period
+        return start, max(1, int(self.times.searchsorted(time - start, "right")))
+
+    def held_at(self, time: float) -> np.ndarray:
+        return self.values[:, self._row_at(time)[1] - 1]
+
+    def next_change(self, time: float) -> float:
+        start, row = self._row_at(time)
+        return float(start + (self.times[row] if row < len(self.times) else self.period))
+
     def cover(self, system: System) -> dict[int, tuple[float, float]]:
         """The extremes of each input, by its place among the states."""
         return {k: (row.min(), row.max()) for k, row in zip(system.states.inputs, self.values, strict=True)}

@@ -1,5 +1,7 @@
 """A run's randomness and its clock. Everything here depends only on the seed and the run's index."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -36,8 +38,10 @@ class Schedule:
 
     @classmethod
     def checked(cls, system: System, horizon: float | None, runs: int, seed: int) -> "Schedule":
-        horizon = DEFAULT_EVENTS * system.eps if horizon is None else options.positive("horizon", horizon)
-        events = horizon / system.eps
+        horizon = (
+            DEFAULT_EVENTS * usual_step(system) if horizon is None else options.positive("horizon", horizon)
+        )
+        events = 1.0 if system.is_event_driven else horizon / system.eps  # a run shows its own pace
         if events > MOST_EVENTS:
             raise ModelError(f"the horizon holds {events:.3g} events; the limit is {MOST_EVENTS:.0e}")
         if events <= 0.5 and not system.is_poisson:
@@ -50,9 +54,26 @@ class Schedule:
         seeds = np.random.SeedSequence(self.seed, spawn_key=(run, purpose))
         return np.random.Generator(np.random.SFC64(seeds))
 
+    def keys(self, runs: Sequence[int]) -> np.ndarray:
+        """For the noise of runs under `clock events`."""
+        seeds = (np.random.SeedSequence(self.seed, spawn_key=(run, Purpose.NOISE)) for run in runs)
+        return np.concatenate([seed.generate_state(1, np.uint64) for seed in seeds])
+
     def events(self, run: int) -> int:
         mean = self.horizon / self.eps
         return int(self.stream(run, Purpose.CLOCK).poisson(mean)) if self.is_poisson else round(mean)
+
+
+def usual_step(system: System) -> float:
+    """Under `clock events`, a power of ten near the first wait, in the middle of the ranges."""
+    if not system.is_event_driven:
+        return system.eps
+    actions, given, theta = system.actions, system.idle, (system.parameters.low + system.parameters.high) / 2
+    with np.errstate(invalid="ignore"):
+        middles = (actions.low + actions.high) / 2
+    given[: len(actions)] = np.where(np.isfinite(middles), middles, np.clip(0.0, actions.low, actions.high))
+    total = system.equations.value("rate", system.states.start, given, theta).sum()
+    return 10.0 ** -math.ceil(math.log10(total)) if 1e-100 < total < 1e100 else 1.0
 
 
 class Timestamps:

@@ -1,9 +1,12 @@
 """How a policy is connected to the plant's own tile."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ofusym.runtime.laws import gamma_inverse
+from ofusym.runtime.outcomes import Drawing, draw
 from ofusym.runtime.records import Rows
 from ofusym.runtime.sensing import Sensing, sense
 from ofusym.runtime.system import System
@@ -16,8 +19,10 @@ class Wiring:
     """Holds scratch space, so each thread needs its own. `rows` are those of the step that is sampled."""
 
     def __init__(self, system: System, theta: np.ndarray, rows: Rows) -> None:
-        self._system, self._theta, self._first_draw = system, doubles(theta), rows.end
-        self.rows = rows._replace(end=rows.end + len(system.sensors))  # the sensors' draws come last
+        self._system, self._theta = system, doubles(theta)
+        # After the step's own draws come those of the outcomes, and last those of the sensors.
+        self._first_normal, self._first_draw = rows.end, rows.end + len(system.outcomes)
+        self.rows = rows._replace(end=self._first_draw + len(system.sensors))
         self.draws = self.rows.end - self.rows.draws
 
     def law(self, policy: Controller | np.ndarray | None) -> tuple[int, np.ndarray]:
@@ -27,12 +32,38 @@ class Wiring:
         """
         system, limits = self._system, self._system.constraints
         controller = policy.started() if isinstance(policy, Controller) and policy.actions else None
-        if system.is_filtered and (controller or (policy is None and system.formula)):
+        if (system.is_filtered and controller) or (policy is None and system.formula):
             controller = self._through_sensors(controller)
             controller = limits.after(controller) if limits else controller
         elif limits and not controller:
             controller = limits.after_formula(self._theta)
-        return (controller.law.address, controller.data) if controller else (0, _NO_DATA)
+        law = (controller.law.address, controller.data) if controller else (0, _NO_DATA)
+        if system.outcomes.draws if system.is_event_driven else system.outcomes:
+            return draw.address, self._drawing.replaced(law=law[0], data=law[1]).as_doubles()
+        return law
+
+    @cached_property
+    def _drawing(self) -> Drawing:
+        system, outcomes, code = self._system, self._system.outcomes, self._system.equations
+        kernel = code.kernel("law") if system.is_event_driven else code.kernel("law", "rate")
+        uses_draws = code.mentions("law", "actions")[:, len(system.actions) :].any(axis=1)
+        return Drawing(
+            law=0,
+            data=_NO_DATA,
+            kernel=kernel.address,
+            theta=self._theta,
+            numbers=kernel.numbers,
+            scratch=np.zeros((kernel.rows, LANES)),
+            first_outcome=system.actual_rows.outcomes,
+            first_argument=kernel.inputs,
+            first_normal=self._first_normal,
+            draws=len(outcomes.draws),
+            counts=0 if system.is_event_driven else len(outcomes.events),
+            laws=np.array(outcomes.laws, np.int64),
+            is_chained=np.array(uses_draws.reshape(-1, 2).any(axis=1), np.int64),
+            eps=system.eps,
+            gamma_inverse=gamma_inverse(outcomes.laws),
+        )
 
     def _through_sensors(self, controller: Controller | None) -> Controller:
         system, states, actions = self._system, self._system.states, len(self._system.actions)
@@ -50,6 +81,7 @@ class Wiring:
             inputs=len(states.inputs),
             actions=actions,
             first_draw=self._first_draw,
+            first_reading=kernel.inputs,
             read=kernel.address if system.sensors else 0,
             theta=self._theta,
             numbers=kernel.numbers,

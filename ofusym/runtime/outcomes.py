@@ -1,0 +1,76 @@
+"""The draws and the counts of a step, and the control law that makes them once the action is chosen."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ofusym.errors import Place
+from ofusym.runtime.boxes import Box
+from ofusym.runtime.jit import Routine
+from ofusym.runtime.laws import POISSON, quantile
+from ofusym.runtime.structs import DOUBLES, INTEGER, Doubles, Integers, Struct
+from ofusym.runtime.tiles import LANES, at, call, copy
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes(Box):
+    """The draws in their order, and then the count of each event."""
+
+    laws: tuple[int, ...]  # of the draws, as codes of `runtime.laws`
+    is_whole: np.ndarray
+    places: tuple[Place, ...]
+    equation_places: tuple[Place, ...]  # for the faults of a wait
+    reward_place: Place
+
+    @property
+    def draws(self) -> range:
+        return range(len(self.laws))
+
+    @property
+    def events(self) -> range:
+        return range(len(self.laws), len(self))
+
+
+class Drawing(Struct):
+    law: int  # the address of the policy, or 0 if the tile holds the actions
+    data: Doubles
+    kernel: int  # of "law", and on a stepping clock of "rate"
+    theta: Doubles
+    numbers: Doubles
+    scratch: Doubles  # its tile
+    first_outcome: int  # these three are rows
+    first_argument: int
+    first_normal: int
+    draws: int
+    counts: int
+    laws: Integers
+    is_chained: Integers  # for each draw, whether its arguments use earlier ones
+    eps: float
+    gamma_inverse: int
+
+
+def _draw(count: int, tile: Any, drawing: Any) -> None:
+    if drawing.law:
+        call(drawing.law, count, tile, drawing.data)
+    scratch, draws = drawing.scratch, drawing.draws
+    for row in range(drawing.first_outcome):
+        copy(at(scratch, row * LANES), at(tile, row * LANES), count)
+    for j in range(draws + drawing.counts):
+        if j == 0 or (j < draws and drawing.is_chained[j]):
+            call(drawing.kernel, count, scratch, drawing.theta, drawing.numbers)
+        first = at(scratch, (drawing.first_argument + j + min(j, draws)) * LANES)
+        value, normal = (
+            at(tile, (drawing.first_outcome + j) * LANES),
+            at(tile, (drawing.first_normal + j) * LANES),
+        )
+        for lane in range(count):
+            if j < draws:
+                law, a, b = drawing.laws[j], first[lane], first[LANES + lane]
+            else:
+                law, a, b = POISSON, drawing.eps * first[lane], 0.0
+            value[lane] = quantile(law, a, b, normal[lane], drawing.gamma_inverse)
+        copy(at(scratch, (drawing.first_outcome + j) * LANES), value, count)
+
+
+draw = Routine(_draw, INTEGER, DOUBLES, Drawing.type)

@@ -1,0 +1,1 @@
+"""The plant under `clock events`."""
