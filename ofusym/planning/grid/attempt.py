@@ -1,19 +1,21 @@
 """One attempt at a plan: find the place, refine the grid there, and check the result."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.leaning import LEANS, LIVES_THERE, leans, leans_hard
+from ofusym.planning.grid.domain.room import room
 from ofusym.planning.grid.domain.settling import SKETCH_ERROR
 from ofusym.planning.grid.domain.survey import Survey, survey
 from ofusym.planning.grid.optimum import Gridded
 from ofusym.planning.grid.problem import Problem
 from ofusym.planning.grid.refinement import Refined, Refinement
 from ofusym.planning.grid.schemes.scheme import Field
+from ofusym.planning.grid.settings import Settings
 from ofusym.planning.interface import Request
 from ofusym.planning.verification import Verdict, is_vague, verify
 from ofusym.runtime.system import System
@@ -22,32 +24,40 @@ CLEARLY = 0.02  # of the scale: a difference between what two policies earn that
 
 
 @dataclass(frozen=True)
+class Reuse:
+    """What an agent asks of a grid that it will keep. It makes do with less accuracy and less patience."""
+
+    extremes: Sequence[np.ndarray]  # thetas whose noise the grid must be able to take
+    served: Sequence[np.ndarray] = ()  # thetas whose mass its box should hold too
+    near: Field | None = None  # a solution at another theta, which was checked in its time
+    is_local: bool = False  # whether to look no further than around that
+
+
+@dataclass(frozen=True)
 class Task:
     system: System
     equation: str
     theta: np.ndarray
     request: Request
-    scan: int
-    most_nodes: float = math.inf
-    extremes: Sequence[np.ndarray] = ()  # other thetas that the grid should serve
-    room: Callable[[Explorer, Field, Survey], np.ndarray] | None = None  # a box for them, around a peak
-    near: Field | None = None  # a solution at another theta, which was checked in its time
-    is_local: bool = False  # whether to look no further than around that
+    reuse: Reuse | None = None
+
+    @property
+    def near(self) -> Field | None:
+        return self.reuse.near if self.reuse else None
 
     def explorer(self, has_tolls: bool = True, scans: int = 1) -> Explorer:
-        problem = Problem(self.system, self.equation, self.theta, scans * self.scan, self.extremes, has_tolls)
+        settings = Settings(len(self.system.states))
+        scan, extremes = (settings.agent_scan, self.reuse.extremes) if self.reuse else (settings.scan, ())
+        problem = Problem(self.system, self.equation, self.theta, scans * scan, extremes, has_tolls)
         return Explorer(problem, self.theta, self.request.pinned, self.request.effort)
 
-    def refinement(
-        self, explorer: Explorer, is_monotone: bool = False, may_shrink: bool = True
-    ) -> Refinement:
+    def refinement(self, explorer: Explorer, **manner: bool) -> Refinement:
         def is_refuted(rung: Refined) -> bool:
             verdict = checked(self, plan := Gridded(explorer, rung)).verdict
             return bool(verdict.fault) and abs(verdict.earned - plan.gain) > CLEARLY * plan.scale
 
-        return Refinement(
-            explorer, self.request.tol, self.most_nodes, is_monotone, may_shrink, False, is_refuted
-        )
+        most_nodes = explorer.problem.settings.agent_most_nodes if self.reuse else math.inf
+        return Refinement(explorer, self.request.tol, most_nodes, is_refuted, **manner)
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,7 @@ def surveyed(task: Task, explorer: Explorer) -> Gridded:
         found = task.refinement(explorer).run(explorer.first, None)
         if found.error < math.inf:
             return Gridded(explorer, found)
-    places = survey(explorer, task.near, task.is_local)
+    places = survey(explorer, task.near, bool(task.reuse and task.reuse.is_local))
     if places.reason:
         return Gridded(explorer, Refined(places.peaks[0], math.inf, places.reason))
     if places.runaway:
@@ -102,16 +112,12 @@ def best_peak(task: Task, explorer: Explorer, places: Survey) -> Gridded:
 def refined(task: Task, explorer: Explorer, sketch: Field, places: Survey | None = None) -> Refined:
     """With no noise the bias is too rough for a high order. An exact axis has nothing to close in on."""
     if explorer.problem.form.is_noiseless.all() and explorer.is_free.all() and not sketch.grid.exact:
-        ladder = Refinement(
-            task.explorer(), task.request.tol, task.most_nodes, is_monotone=True, closes_in=True
-        )
-        return ladder.run(sketch.grid.box, None)
-    if task.room is None or places is None:
+        return task.refinement(task.explorer(), is_monotone=True, closes_in=True).run(sketch.grid.box, None)
+    if task.reuse is None or places is None:
         return task.refinement(explorer).run(sketch.grid.box, sketch)
-    box = explorer.defined(task.room(explorer, sketch, places), 8, sketch.mode).box
-    return task.refinement(explorer, may_shrink=False).run(
-        box, sketch, explorer.problem.settings.agent_first_nodes
-    )
+    box = explorer.defined(room(task.reuse.served, explorer, sketch, places), 8, sketch.mode).box
+    nodes = explorer.problem.settings.agent_first_nodes
+    return task.refinement(explorer, may_shrink=False).run(box, sketch, nodes)
 
 
 def checked(task: Task, plan: Gridded) -> Checked:
@@ -120,9 +126,8 @@ def checked(task: Task, plan: Gridded) -> Checked:
         return Checked(plan, _simulated(task, plan))
     is_leaning = plan.error < math.inf and plan.explorer.is_free.all() and leans(plan.field)
     bounds = plan.gain - plan.error, plan.gain + plan.error
-    return Checked(
-        plan, Verdict(bounds, -math.inf, LEANS if is_leaning else None, np.empty((len(plan.field.mode), 0)))
-    )
+    unvisited = np.empty((len(task.system.states), 0))
+    return Checked(plan, Verdict(bounds, -math.inf, LEANS if is_leaning else None, unvisited))
 
 
 def _needs_runs(task: Task, plan: Gridded) -> bool:
@@ -131,7 +136,7 @@ def _needs_runs(task: Task, plan: Gridded) -> bool:
         return False
     if plan.survey and (plan.survey.is_apart or plan.survey.runaway):
         return True
-    if task.near is not None or (task.room is not None and is_vague(plan)):
+    if task.near is not None or (task.reuse and is_vague(plan)):
         return False
     return task.equation == "jump" or plan.is_doubted or not plan.holds(task.system.states.start[:, None])[0]
 

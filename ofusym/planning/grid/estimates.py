@@ -11,6 +11,7 @@ from ofusym.runtime.walls import CLIPPED
 
 # Five rungs give three rates of change. Chance hardly ever puts them all so near to one order's.
 _STEADY_RUNGS, _STEADY = 5, 0.1
+_SMOOTHER = 8  # an axis with this many times less error than the worst is not refined
 
 
 class Estimate(NamedTuple):
@@ -47,7 +48,7 @@ def _remaining_change(ladder: Sequence[Field]) -> float:
 
     A kink in the policy makes the error jump about from grid to grid, and then more of them must agree.
     """
-    field, is_smooth = ladder[-1], has_full_order(ladder[-1])
+    field, is_smooth = ladder[-1], ladder[-1].has_full_order
     ratio = float((ladder[-2].grid.step / field.grid.step)[~field.grid.is_exact].max())
     needed = 3 if is_smooth or len(field.grid.shape) > 1 else 4
     changes = np.abs(np.diff([rung.gain for rung in ladder[-needed:]]))[::-1]
@@ -60,15 +61,6 @@ def _remaining_change(ladder: Sequence[Field]) -> float:
             rate = ratio  # Nothing smooths the kinks in the bias, so any order above the first is chance.
         change /= min(rate - 1, 2 if is_smooth else max(0.7, ratio / 2.3))
     return float(change)
-
-
-def has_full_order(field: Field) -> bool:
-    """Whether the full order can be expected: the mass must keep off walls and the actions' bounds."""
-    grid, limits = field.grid, field.scheme.menu.limits
-    is_bound = ((field.actions <= limits[:, :1]) | (field.actions >= limits[:, 1:])).any(0)
-    at_walls = np.abs([marginal[[0, -1]] for marginal in grid.marginals(field.mass)]) * ~grid.is_cut
-    at_limits = abs(is_bound @ field.mass) + at_walls[~grid.is_periodic].sum()
-    return field.scheme.problem.form.is_smooth and not field.scheme.is_monotone and at_limits < 1e-5
 
 
 def edge_error(field: Field) -> tuple[float, float]:
@@ -100,7 +92,17 @@ def _wall_error(field: Field) -> float:
     return total
 
 
-def roughness(field: Field) -> np.ndarray:
+def finer(field: Field, ratio: float) -> np.ndarray:
+    """Nodes for the next grid. Kinks often lie across one axis only, which then gets them all."""
+    shape, is_real = np.array(field.grid.shape), ~field.grid.is_exact
+    if is_real.sum() < 2 or not field.is_solved or field.has_full_order:
+        return shape * ratio
+    parts = _roughness(field)
+    is_rough = is_real & ~(_SMOOTHER * parts < parts.max())
+    return shape * ratio ** (is_rough * is_real.sum() / is_rough.sum())
+
+
+def _roughness(field: Field) -> np.ndarray:
     """In proportion to each axis's part of the error: what interpolation misses, times its use."""
     problem, grid = field.scheme.problem, field.grid
     rows = problem.kernel.packed(grid.nodes, field.actions, field.theta)

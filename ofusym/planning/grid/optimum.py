@@ -13,7 +13,6 @@ from ofusym.planning.grid.domain.approach import approach, bridge
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.leaning import leans
 from ofusym.planning.grid.domain.survey import Survey
-from ofusym.planning.grid.estimates import has_full_order
 from ofusym.planning.grid.mesh import holds
 from ofusym.planning.grid.policy import Layer, controller, joined_bias
 from ofusym.planning.grid.refinement import Refined
@@ -35,6 +34,7 @@ class Gridded:
 
     def __init__(self, explorer: Explorer, refined: Refined, survey: Survey | None = None) -> None:
         self.explorer, self._problem = explorer, explorer.problem
+        self._refined = refined
         self.rungs = list(refined.rungs) or [refined.field]
         self.field, self.error, self.reason = refined.field, refined.error, refined.reason
         self.gain, self.scale, self.survey = refined.gain, self.field.scale, survey
@@ -43,7 +43,7 @@ class Gridded:
     @property
     def is_doubted(self) -> bool:
         is_direct = self._problem.form.has_own_noise.all()
-        return not (is_direct and self.error < math.inf and has_full_order(self.field)) or leans(self.field)
+        return not (is_direct and self.error < math.inf and self.field.has_full_order) or leans(self.field)
 
     @cached_property
     def simulator(self) -> tuple[System, float]:
@@ -70,26 +70,23 @@ class Gridded:
         is_at_risk = self._problem.eps or self.is_doubted or np.isfinite(actions.high - actions.low).all()
         if not (is_at_risk and (grid.ends == FREE).any() and self.explorer.is_free.all()):
             return None
-        if not self._problem.settings.surrounds:
-            is_arc = grid.is_cut[self._problem.periods > 0].any()
-            return (
-                None if is_arc else lost_start(self.simulator[0], self.field.theta, self.controller, grid.box)
-            )
         search = partial(lost_start, self.simulator[0], self.field.theta, box=grid.box)
-        lost, last = search(self.controller), self._layers[-1]
-        if (
-            lost is None
-            or not (np.not_equal(*last.clamp(lost[:, None]))[:, 0] & last.field.grid.is_cut.any(1)).any()
-        ):
+        if not self._problem.settings.surrounds:
+            return None if grid.is_cut[self._problem.periods > 0].any() else search(self.controller)
+        if (lost := search(self.controller)) is None or not self._add_layer_for(lost):
             return lost
-        if (
-            np.isin(lost, self._problem.limits).any()
-            or (outer := approach(self.explorer, last.field.grid, lost)) is None
-        ):
-            return lost
-        self._layers.append(Layer(outer, self._problem.settings.table_nodes // 8))
         self.controller = controller(self._layers)
         return search(self.controller)
+
+    def _add_layer_for(self, state: np.ndarray) -> bool:
+        """Unless one holds it already, or it is stuck on a wall."""
+        last = self._layers[-1]
+        is_beyond = np.not_equal(*last.clamp(state[:, None]))[:, 0] & last.field.grid.is_cut.any(1)
+        if not is_beyond.any() or (state[:, None] == self._problem.limits).any():
+            return False
+        if outer := approach(self.explorer, last.field.grid, state):
+            self._layers.append(Layer(outer, self._problem.settings.table_nodes // 8))
+        return outer is not None
 
     @property
     def action_scales(self) -> np.ndarray:
@@ -116,11 +113,8 @@ class Gridded:
         for rung in reversed(self.rungs):
             if (rung.grid.width > 1.01 * fields[-1].grid.width).any():
                 fields.append(rung)
-        if (
-            self.error < math.inf
-            and explorer.is_free.all()
-            and (outer := approach(explorer, fields[-1].grid))
-        ):
+        is_open = self.error < math.inf and explorer.is_free.all()
+        if is_open and (outer := approach(explorer, fields[-1].grid)):
             fields += [*bridge(fields[-1], outer.grid, explorer.floor), outer]
         return [self._inner, *(Layer(field, nodes // 8) for field in fields[1:])]
 
@@ -130,7 +124,7 @@ class Gridded:
 
     def without_way_in(self) -> "Gridded":
         """The same plan inside its box. The coarser solutions around it can cost more than it did."""
-        inner = Gridded(self.explorer, Refined(self.field, self.error, self.reason, self.rungs))
+        inner = Gridded(self.explorer, self._refined)
         inner._inner, inner._layers = self._inner, [self._inner]
         return inner
 

@@ -7,14 +7,13 @@ outside could pay more, it tries the first grid of all, and failing that plans a
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from ofusym.planning.effort import Effort
-from ofusym.planning.grid.attempt import Checked, Task
+from ofusym.planning.grid.attempt import Checked, Reuse, Task
 from ofusym.planning.grid.domain.leaning import leans
-from ofusym.planning.grid.domain.room import room
 from ofusym.planning.grid.domain.survey import holds_point, may_be_bettered, prizes
 from ofusym.planning.grid.iteration.howard import CAUTIOUS, NEWTON, Hint, iterate
 from ofusym.planning.grid.problem import Problem, require_few_states
@@ -49,30 +48,20 @@ class GridPlanner:
         self._system, self._equation, self._settings = system, equation, Settings(len(system.states))
 
     def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
-        best = best_plan(
-            Task(self._system, self._equation, theta, request, self._settings.scan), is_patient=True
-        )
+        best = best_plan(Task(self._system, self._equation, theta, request))
         plan, grid = best.plan, best.plan.field.grid
-        optimum, warnings = plan if plan.has_policy else None, self._warnings(best) if best.is_sound else ()
-        return Outcome(
-            plan.gain,
-            plan.error,
-            best.reason,
-            grid.extent,
-            grid.shape,
-            optimum,
-            best.verdict.bounds,
-            best.repair,
-            warnings,
+        warnings = self._warnings(best) if best.is_sound else ()
+        found = Outcome(plan.gain, plan.error, best.reason, grid.extent, grid.shape, warnings=warnings)
+        return found._replace(
+            optimum=plan if plan.has_policy else None, bounds=best.verdict.bounds, repair=best.repair
         )
 
     def _warnings(self, best: Checked) -> tuple[str, ...]:
         if (lost := best.plan.surround()) is not None:
-            place = ", ".join(
-                f"{name} = {x:.4g}" for name, x in zip(self._system.states.names, lost, strict=True)
-            )
+            names = self._system.states.names
+            place = ", ".join(f"{name} = {x:.4g}" for name, x in zip(names, lost, strict=True))
             return (
-                f"{_FROM_THE_START}; from {place} the policy is not seen to come back, and an escape is left out",
+                f"{_FROM_THE_START}, with escapes left out; the policy is not seen to return from {place}",
             )
         if best.leaves_out:
             return (f"{_FROM_THE_START}; some other starts have a higher one, which it does not reach",)
@@ -87,26 +76,29 @@ class GridPlanner:
         """It only saves time. Its theta is off the centre, which is often special, as 0 is in [-2, 2]."""
         box = self._system.parameters
         shares = np.random.default_rng(0).uniform(0.52, 0.58, len(box))
-        return self._afresh(box.low + shares * (box.high - box.low), None, self._corners)
+        return self._afresh(
+            box.low + shares * (box.high - box.low), Reuse(self._corners, served=self._corners)
+        )
 
     def solve(
         self, theta: np.ndarray, near: GridSolution | None = None, is_optional: bool = False
     ) -> GridSolution | None:
         theta = np.array(theta, dtype=float)
         # With one state, a whole search is near at hand too.
-        is_local = is_optional and near is not None and self._settings.states > 1
+        is_local = is_optional and self._settings.states > 1
         if near is not None and (solution := self._on_same_grid(theta, near, is_local)):
             return solution
-        if is_local:
-            return self._afresh(theta, near, [], is_local)
+        if near is not None and is_local:
+            return self._afresh(theta, Reuse(self._corners, near=near.field, is_local=True))
         first = self._first
         if first is not None and near is not first and (solution := self._on_same_grid(theta, first, False)):
             return solution
-        return self._afresh(theta, near or first, [])
+        known = near or first
+        return self._afresh(theta, Reuse(self._corners, near=known.field if known else None))
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> GridSolution:
         def problem_at(theta: np.ndarray, has_tolls: bool) -> Problem:
-            return self._task(theta).explorer(has_tolls).problem
+            return self._task(theta, Reuse(self._corners)).explorer(has_tolls).problem
 
         return restored(self._system, problem_at, arrays)
 
@@ -127,45 +119,26 @@ class GridPlanner:
             stage = replace(stage, ceiling=field.gain - MARGIN * field.scale)
         return GridSolution(theta, field.gain, field, stage)
 
-    def _task(self, theta: np.ndarray) -> Task:
-        settings = self._settings
-        request = Request(settings.agent_tolerance, effort=Effort(failures=_MOST_FAILURES))
-        return Task(
-            self._system,
-            self._equation,
-            theta,
-            request,
-            settings.agent_scan,
-            settings.agent_most_nodes,
-            self._corners,
-        )
+    def _task(self, theta: np.ndarray, reuse: Reuse) -> Task:
+        effort = Effort(failures=1 if reuse.is_local else _MOST_FAILURES)
+        request = Request(self._settings.agent_tolerance, effort=effort)
+        return Task(self._system, self._equation, theta, request, reuse)
 
     @np.errstate(all="ignore")
-    def _afresh(
-        self,
-        theta: np.ndarray,
-        near: GridSolution | None,
-        served: list[np.ndarray],
-        is_local: bool = False,
-    ) -> GridSolution | None:
-        """`served` are other thetas, whose mass the box should hold too."""
-        task = replace(self._task(theta), room=partial(room, served), near=near.field if near else None)
-        if is_local:
-            task = replace(task, is_local=True, request=replace(task.request, effort=Effort(failures=1)))
-        best = best_plan(task, is_patient=False)
-        plan, places = best.plan, best.plan.survey
-        if not plan.error < _USABLE * plan.scale or (not best.is_sound and leans(plan.field)):
+    def _afresh(self, theta: np.ndarray, reuse: Reuse) -> GridSolution | None:
+        best = best_plan(self._task(theta, reuse))
+        if not best.plan.error < _USABLE * best.plan.scale or (not best.is_sound and leans(best.plan.field)):
             return None
-        field = _coarsest(plan.rungs, task.request.tol * plan.scale / 3)
-        outside = (
-            [peak.gain for peak in places.peaks[1:] if not holds_point(field, peak.mode)] if places else []
-        )
-        ceiling = -np.inf if best.leaves_out or not places else max([places.ceiling, *outside])
-        is_rough = abs(field.gain - plan.gain) + plan.error > task.request.tol * plan.scale / 10
-        others = None if not places or places.others is None else prizes(field, places.others)
-        return GridSolution(
-            theta, field.gain, field, Stage.of(field, ceiling, plan.explorer.floor, is_rough, others)
-        )
+        plan, places, allowed = best.plan, best.plan.survey, self._settings.agent_tolerance * best.plan.scale
+        field, ceiling, others = _coarsest(plan.rungs, allowed / 3), -np.inf, None
+        if places and not best.leaves_out:
+            outside = [peak.gain for peak in places.peaks[1:] if not holds_point(field, peak.mode)]
+            ceiling = max([places.ceiling, *outside])
+        if places and places.others is not None:
+            others = prizes(field, places.others)
+        is_rough = abs(field.gain - plan.gain) + plan.error > allowed / 10
+        stage = Stage.of(field, ceiling, plan.explorer.floor, is_rough, others)
+        return GridSolution(theta, field.gain, field, stage)
 
 
 def _coarsest(rungs: list[Field], allowed: float) -> Field:

@@ -11,22 +11,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ofusym.planning.grid.costs import fits_memory, is_dear, is_quick
 from ofusym.planning.grid.domain.approach import approach
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.fitting import ABANDONED, Found, fit
 from ofusym.planning.grid.domain.gauges import Tolerance
 from ofusym.planning.grid.domain.leaning import LEANS, leans_hard
-from ofusym.planning.grid.estimates import edge_error, estimate, has_full_order, roughness
+from ofusym.planning.grid.estimates import edge_error, estimate, finer
 from ofusym.planning.grid.mesh import Grid, around, hull
 from ofusym.planning.grid.schemes.scheme import ROUGH, Field, Scheme
 
-_MOST_STENCILS = 1.3e7  # of about 80 bytes
 _MOST_FAILURES = 4
-_MONOTONE_THRIFT = 30  # at a low order, the largest grids gain too little for their time
-# A rung costs more than a check from so many multiplications in one improvement, or so high up.
-_DEAR, _LONG = 5e7, 6
+_LONG = 6  # rungs, by when the next costs more than a check
 _FITS = 4  # rounds; the box is about right already
-_SMOOTHER = 8  # an axis with this many times less error than the worst is not refined
 _LAGGING_RATIO = 1.5  # at second order, the change is then over half the error
 _SHRINKING = 0.3  # the least share of a box that the next keeps, when closing in
 _ARC_WIDENINGS = 3  # after so many, the way back into part of a circle is taken to lead round it
@@ -41,20 +38,11 @@ class Refined:
     error: float
     reason: str | None = None
     rungs: Sequence[Field] = ()  # the ladder, which ends with `field`
+    extrapolation: float = 0.0
 
     @property
     def gain(self) -> float:
-        return estimate(self.rungs).gain if len(self.rungs) > 1 else self.field.gain
-
-
-def finer(field: Field, ratio: float) -> np.ndarray:
-    """Nodes for the next grid. Kinks often lie across one axis only, which then gets them all."""
-    shape, is_real = np.array(field.grid.shape), ~field.grid.is_exact
-    if is_real.sum() < 2 or not field.is_solved or has_full_order(field):
-        return shape * ratio
-    parts = roughness(field)
-    is_rough = is_real & ~(_SMOOTHER * parts < parts.max())
-    return shape * ratio ** (is_rough * is_real.sum() / is_rough.sum())
+        return self.field.gain + self.extrapolation
 
 
 class Refinement:
@@ -62,11 +50,11 @@ class Refinement:
         self,
         explorer: Explorer,
         tol: float,
-        most_nodes: float = math.inf,
+        most_nodes: float,
+        is_refuted: Callable[[Refined], bool],
         is_monotone: bool = False,
         may_shrink: bool = True,
         closes_in: bool = False,
-        is_refuted: Callable[[Refined], bool] | None = None,
     ) -> None:
         """With no noise the state may come to rest. Rungs then `close in` on it, in place of adding nodes.
 
@@ -81,7 +69,7 @@ class Refinement:
             most_nodes,
         )
         self._settings, self._states = explorer.problem.settings, explorer.problem.dimension
-        self._is_refuted, self._lagging_error = is_refuted, 0.0
+        self._is_refuted, self._was_checked, self._lagging_error = is_refuted, False, 0.0
         self._ladder: list[Field] = []
         self._box_error: float | None = None
         self._extra, self._may_go_round, self._has_closed_in = 0, True, False
@@ -125,15 +113,14 @@ class Refinement:
         return bool(self._ladder) and bool(self._explorer.is_free.all()) and leans_hard(field)
 
     def _is_futile(self, grid: Grid) -> bool:
-        if self._is_refuted is None or len(self._ladder) < 3:
+        if self._was_checked or len(self._ladder) < 3:
             return False
         field, error = self._ladder[-1], estimate(self._ladder).error
         is_far = 5 * self._tol * field.scale < error < 0.02 * field.scale
-        is_dear = grid.size * field.scheme.effort * field.scheme.trials > _DEAR or len(self._ladder) >= _LONG
-        if not (is_far and is_dear):
+        if not (is_far and (is_dear(field.scheme, grid.size) or len(self._ladder) >= _LONG)):
             return False
-        is_refuted, self._is_refuted = self._is_refuted, None
-        return is_refuted(Refined(field, error, None, self._ladder))
+        self._was_checked = True
+        return self._is_refuted(Refined(field, error, None, self._ladder))
 
     def _first_nodes(self) -> float:
         if self._closes_in:
@@ -217,20 +204,13 @@ class Refinement:
         return (grid, sketch) if self._is_affordable(field.scheme, 2 * grid.size) else None
 
     def _is_affordable(self, scheme: Scheme, nodes: float) -> bool:
-        """Whether so many nodes would fit the limits, going by a scheme on fewer."""
-        settings = self._settings
+        """Two rungs are worth any wait, since it takes two to state an error."""
         if scheme.grid.is_exact.all():
             return len(self._ladder) < 3  # The rungs are all one grid, and serve only to test the box.
-        values = math.prod(map(len, scheme.grid.exact.values()))
-        if nodes > self._most_nodes * values and len(self._ladder) > 1:
-            return False
-        if not self._problem.eps:
-            return nodes <= max(settings.most_nodes, 60_000)
-        work = nodes * scheme.effort * scheme.trials * settings.ratio ** (self._states - 1)
-        if self._is_monotone:
-            work *= _MONOTONE_THRIFT
-        fits = nodes <= settings.most_nodes and nodes * (1 + scheme.order) * self._states < _MOST_STENCILS
-        return fits and (work < settings.most_work or len(self._ladder) < 2)
+        is_wanted = nodes <= self._most_nodes * math.prod(map(len, scheme.grid.exact.values()))
+        return fits_memory(scheme, nodes) and (
+            len(self._ladder) < 2 or (is_wanted and is_quick(scheme, nodes))
+        )
 
     def _test_box(self) -> None:
         """Try a wider box once the last grid but one is nearly right, and move to it if it matters."""
@@ -240,7 +220,7 @@ class Refinement:
         allowed, change = self._tol * field.scale, abs(before.gain - field.gain)
         if change > allowed * (30 if self._widenings or len(self._ladder) > 2 else 1):
             return
-        if self._states > 1 and has_full_order(field) and (at_edges := edge_error(field)[1]) < allowed / 2:
+        if self._states > 1 and field.has_full_order and (at_edges := edge_error(field)[1]) < allowed / 2:
             self._box_error = at_edges
             return
         self._box_error, wide = self._widened(before)
@@ -297,11 +277,12 @@ class Refinement:
         return 2 * abs(other.gain - before.gain) if other.is_solved else math.inf
 
     def _verdict(self) -> Refined:
-        field, of_grid = self._ladder[-1], estimate(self._ladder).error + self._lagging_error
+        field, (of_grid, gain) = self._ladder[-1], estimate(self._ladder)
+        of_grid += self._lagging_error
         of_box = self._widened(self._ladder[-2])[0] if self._box_error is None else self._box_error
         # A wider box would not show the toll at an end that cannot move.
         of_box = max(of_box, abs(float(field.mass @ field.scheme.tolls)))
-        found = Refined(field, of_grid + of_box, None, self._ladder)
+        found = Refined(field, of_grid + of_box, None, self._ladder, gain - field.gain)
         leashed = field.scheme.menu.is_leashed(field.actions) @ np.abs(field.mass * ~field.grid.rim(2))
         if (leashed > 1e-2 * self._tol).any():
             name = self._problem.system.actions.names[leashed.argmax()]

@@ -12,9 +12,10 @@ from ofusym.planning.grid.domain.fitting import RUINOUS
 from ofusym.planning.grid.domain.leaning import LEANS
 from ofusym.planning.grid.domain.settling import SKETCH_ERROR, settle
 from ofusym.planning.grid.domain.survey import is_within_reach
+from ofusym.planning.grid.estimates import finer
 from ofusym.planning.grid.mesh import around, hull, widened
 from ofusym.planning.grid.optimum import Gridded
-from ofusym.planning.grid.refinement import UNSETTLED, Refined, finer
+from ofusym.planning.grid.refinement import UNSETTLED, Refined
 from ofusym.planning.verification import is_vague
 from ofusym.runtime.walls import FREE
 
@@ -22,14 +23,14 @@ _FINER_SCAN, _FINER_GRID = 8, 2.5
 _MOSTLY = 0.5  # of the time outside the box: the runs have then left it, and do not just stray
 
 
-def best_plan(task: Task, is_patient: bool) -> Checked:
+def best_plan(task: Task) -> Checked:
     """The first sound plan that no policy before it outdid, or else the one whose policy earned most.
 
-    Unless `is_patient`, a search for a box that failed is not begun again, as for a plant that runs off.
+    For an agent, a search for a box that failed is not begun again, as for a plant that runs off.
     """
     has_tolls = task.near is not None and task.near.scheme.problem.has_tolls
     latest = best = checked(task, surveyed(task, task.explorer(has_tolls)))
-    if not (is_patient or best.plan.survey or best.plan.reason == LEANS):
+    if task.reuse and not (best.plan.survey or best.plan.reason == LEANS):
         return best
     leaves_out = False
     for repair in _REPAIRS:
@@ -87,7 +88,7 @@ def _finer_grid(task: Task, failed: Checked) -> Gridded | None:
     if not _is_too_coarse(failed) or failed.plan.field.grid.is_exact.all():
         return None
     explorer, field = failed.plan.explorer, failed.plan.field
-    refinement = task.refinement(explorer, field.scheme.is_monotone, may_shrink=False)
+    refinement = task.refinement(explorer, is_monotone=field.scheme.is_monotone, may_shrink=False)
     nodes = finer(field, _FINER_GRID)
     return Gridded(explorer, refinement.run(field.grid.box, field, nodes), failed.plan.survey)
 

@@ -246,6 +246,15 @@ class Field:
         return -float(np.minimum(self.mass, 0).sum())
 
     @cached_property
+    def has_full_order(self) -> bool:
+        """Whether the full order can be expected: the mass must keep off walls and the actions' bounds."""
+        grid, limits = self.grid, self.scheme.menu.limits
+        is_bound = ((self.actions <= limits[:, :1]) | (self.actions >= limits[:, 1:])).any(0)
+        at_walls = np.abs([marginal[[0, -1]] for marginal in grid.marginals(self.mass)]) * ~grid.is_cut
+        at_limits = abs(is_bound @ self.mass) + at_walls[~grid.is_periodic].sum()
+        return self.scheme.problem.form.is_smooth and not self.scheme.is_monotone and at_limits < 1e-5
+
+    @cached_property
     def whole_bias(self) -> np.ndarray:
         """With a stationary mean of zero."""
         if self.scheme.shape is None:
