@@ -11,6 +11,8 @@ TOPICS = (
     "planning",
     "proof",
     "fitting",
+    "filtering",
+    "coverage",
     "learning",
     "commands",
     "scaling",
