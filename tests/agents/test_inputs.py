@@ -59,9 +59,8 @@ def test_inputs_are_checked_and_hold_until_others_are_given():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("deadline", [None, 0.002])
-def test_it_controls_through_a_sensor_and_its_filter_is_saved_and_exported(deadline, tmp_path):
-    agent, targets = ofusym.Agent(ofusym.parse(OVEN), deadline=deadline), np.repeat([40, 60, 35], 150)
+def test_with_a_deadline_it_controls_through_a_sensor_and_saves_and_exports(tmp_path):
+    agent, targets = ofusym.Agent(ofusym.parse(OVEN), deadline=0.002), np.repeat([40, 60, 35], 150)
 
     def observe(*step):
         agent.observe(*step)

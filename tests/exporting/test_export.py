@@ -15,12 +15,14 @@ from ofusym.planning import laws, output
 from ofusym.runtime.tiles import Controller
 
 TANK = """
-state level in [0, 3] clipped = 0.5
+state  level in [0, 3] clipped = 0.5
 action pump in [0, 1]
-param leak in [0.05, 0.5] = 0.2
-clock fixed(0.5)
-d(level) = (0.6*pump - leak*level)*dt + 0.05*dW
-cost = (level - 1.5)^2 + 0.05*pump^2
+param  leak in [0.05, 0.5] = 0.2
+param  flow in [0.2, 1] = 0.6
+clock  fixed(0.5)
+
+d(level) = (flow*pump - leak*level)*dt + 0.05*dW
+reward   = -(level - 1.5)^2 - 0.05*pump^2
 """
 SERVO = """
 state x = 0

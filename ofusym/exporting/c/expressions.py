@@ -80,6 +80,9 @@ class Expressions:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         self._outer = vars(builtins) | function.__globals__ | {name: c.cell_contents for name, c in cells}
         self._own = set(function.__code__.co_varnames)
+        self.renamed: dict[
+            str, str
+        ] = {}  # each name's latest variable, as it may be a number, then a pointer
         self.constants: dict[str, Value] = {}
         self.temporaries: dict[str, Kind] = {}
         self.rooms: dict[str, Kind] = {}
@@ -122,7 +125,8 @@ class Expressions:
         return Value(name, value.kind)
 
     def _name(self, node: ast.Name) -> Value:
-        return Value(identifier(node.id), self._kinds[node.id])
+        name = self.renamed.get(node.id, node.id)
+        return Value(identifier(name), self._kinds[name])
 
     def _tuple(self, node: ast.Tuple) -> Value:
         parts = list(map(self, node.elts))

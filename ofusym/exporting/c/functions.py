@@ -19,6 +19,7 @@ from ofusym.exporting.c.values import (
     Kind,
     Untranslatable,
     Value,
+    can_unite,
     comment,
     literal,
     widest,
@@ -133,7 +134,11 @@ class _Body:
                 yield from self._store(part, given.part(index))
             return
         if isinstance(target, ast.Name):
-            self._widen(target.id, given.kind)
+            name = target.id
+            while not can_unite(self._kinds.get(name, given.kind), given.kind):
+                name += "_again"
+            self._value.renamed[target.id] = name
+            self._widen(name, given.kind)
         yield f"{self._value(target).code} = {given.code};"
 
     def _assignment(self, targets: list[ast.expr], given: ast.expr) -> Iterator[str]:

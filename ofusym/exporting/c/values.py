@@ -35,13 +35,15 @@ VOID, BOOLEAN, WORD, INTEGER, REAL = map(Kind, ("void", "_Bool", "long", "intege
 _WIDENING = BOOLEAN, WORD, INTEGER, REAL
 
 
+def can_unite(*kinds: Kind) -> bool:
+    return len(set(kinds)) == 1 or set(kinds) <= set(_WIDENING)
+
+
 def widest(*kinds: Kind) -> Kind:
     """The kind that holds a value of any of these."""
-    if len(set(kinds)) == 1:
-        return kinds[0]
-    if not set(kinds) <= set(_WIDENING):
+    if not can_unite(*kinds):
         raise Untranslatable(f"one value is of the kinds {sorted(kind.name for kind in kinds)}")
-    return max(kinds, key=_WIDENING.index)
+    return kinds[0] if len(set(kinds)) == 1 else max(kinds, key=_WIDENING.index)
 
 
 class Value(NamedTuple):
