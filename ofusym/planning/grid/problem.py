@@ -1,5 +1,6 @@
 """What planning on a grid needs to know about a model, whatever the grid."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -54,6 +55,12 @@ class Problem:
         code = system.step if equation == "jump" else system.equations
         self.is_followed = code is not system.equations
         self.form, self.kernel = form_of(system, code), code.kernel("drift", "noise", "reward")
+
+    @cached_property
+    def with_tolls(self) -> "Problem":
+        twin = copy.copy(self)
+        twin.has_tolls = True
+        return twin
 
     def admits(self, actions: np.ndarray) -> bool:
         limits = self.system.actions

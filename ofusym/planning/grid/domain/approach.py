@@ -28,6 +28,8 @@ def approach(explorer: Explorer, grid: Grid, point: np.ndarray | None = None) ->
     box = hull(widened(grid.box, 0.5), around(point, grid.width))
     box = np.where(problem.periods.any() & np.isfinite(np.diff(problem.limits)), problem.limits, box)
     box = problem.limits if is_whole and not is_outside.any() else box
+    # A short cut through the box's edge would be free, and in truth may be ruinous.
+    explorer = Explorer(problem.with_tolls, explorer.theta, {}, explorer.effort)
     field = fit(explorer.sketch(box, grid.centre), Visits(explorer), _ROUNDS).field
     if math.isnan(field.residual):
         return None
