@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ofusym
+from ofusym.experiments.trial import reference_plan
 
 MODELS = sorted((Path(__file__).parents[1] / "models").glob("*.ofu"))
 
@@ -23,7 +24,7 @@ def test_a_model_with_sensors_runs(path):
 def test_a_model_checks_solves_and_learns(path):
     model = ofusym.load(path)
     assert all(verdict.status != "undecided" for verdict in ofusym.check(model).conditions.values())
-    plan = ofusym.solve(model)
+    plan = reference_plan(model, 1e-4, None)  # as `solve` by default; `learn` then need not solve again
     assert plan.converged, plan.reason
 
     events = 400 if len(model.states) == 2 else 10_000  # plans on two states are the slow ones

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -27,6 +27,8 @@ ORACLE = "oracle"
 # The error of the optimal plan sets a floor under expected regret, so few states get a tighter one.
 _TIGHT_TOLERANCES, _TOLERANCE = {1: 1e-5, 2: 1e-4}, 1e-3
 _RECORDED_POINTS = 2000
+# Solving takes longer than a short experiment, and a notebook often runs several on one model.
+reference_plan = lru_cache(maxsize=2)(optimal_plan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +51,9 @@ class Experiment:
     def optimum(self) -> Plan:
         """Regret is always measured against the jump equation, which is what the plant obeys."""
         tight = _TIGHT_TOLERANCES.get(len(self.model.states))
-        if tight and not self.is_paired and (plan := optimal_plan(self.model, tight, None)).converged:
+        if tight and not self.is_paired and (plan := reference_plan(self.model, tight, None)).converged:
             return plan
-        return optimal_plan(self.model, _TOLERANCE, self.replay)
+        return reference_plan(self.model, _TOLERANCE, self.replay)
 
     @cached_property
     def planner(self) -> Planner:

@@ -154,9 +154,7 @@ def test_with_no_plan_in_range_an_agent_acts_at_random_and_seldom_replans():
 
 
 def test_too_many_parameters_are_refused_at_once(tmp_path):
-    model = ofusym.parse(
-        "state x[21] = 0\nparam A[21, 21] in [-1, 1] = 0\nnext(x) = A @ x + dW\ncost = x @ x"
-    )
+    model = ofusym.parse("state x = 0\nparam a[401] in [-1, 1] = 0\nnext(x) = a[0]*x + dW\ncost = x^2")
     with pytest.raises(ofusym.ModelError, match="limit of 400"):
         ofusym.learn(model, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -7,7 +7,7 @@ import ofusym
 from ofusym.experiments import job
 from ofusym.experiments.storage.records import record_of
 
-ROOM = Path(__file__).parents[2] / "models" / "room.ofu"
+ROOM = Path(__file__).with_name("room.ofu")
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +18,12 @@ def room_file():
 @pytest.fixture(scope="session")
 def room():
     return ofusym.load(ROOM)
+
+
+@pytest.fixture(scope="session")
+def grid_room():
+    """For what depends on the planner: its warm starts must not tie one run to another."""
+    return ofusym.load(Path(__file__).parents[2] / "models" / "room.ofu")
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ LOOPBACK = {
     "dashboard_address": None,
     "scheduler_kwargs": NO_DASHBOARD,
 }
+IN_THIS_PROCESS = {**LOOPBACK, "processes": False, "protocol": "tcp"}
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +66,7 @@ def test_a_worker_that_joins_later_is_checked_too(room, address, monkeypatch):
 
 
 def test_a_cluster_that_scales_from_zero_is_waited_for(room, bits):
-    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, **LOOPBACK) as elastic:
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, **IN_THIS_PROCESS) as elastic:
         elastic.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
         remote = ofusym.learn(room, 5, runs=2, scheduler=elastic.scheduler_address)
     assert bits(remote) == bits(ofusym.learn(room, 5, runs=2, workers=1))

@@ -45,13 +45,13 @@ def stop_at(share):
     return progress
 
 
-def test_an_interrupted_experiment_resumes_to_the_same_bytes(learn, tmp_path, performed, bits):
-    learn = partial(learn, agent=["thompson", "ofu"], runs=2)
+def test_an_interrupted_experiment_resumes_to_the_same_bytes(grid_room, tmp_path, performed, bits):
+    learn = partial(ofusym.learn, grid_room, 1, ["thompson", "greedy"], runs=2, workers=1)
     with pytest.raises(KeyboardInterrupt):
         learn(out=tmp_path / "broken", progress=stop_at(0.6))
     performed.clear()
     resumed = learn(out=tmp_path / "broken")
-    assert performed == [("thompson", 1), ("ofu", 1)]
+    assert performed == [("thompson", 1), ("greedy", 1)]
     assert bits(resumed) == bits(learn(out=tmp_path / "whole")) == bits(learn(out=None))
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
     assert bits(ofusym.read_experiment(tmp_path / "broken")) == bits(resumed)
@@ -102,7 +102,7 @@ def test_unrelated_files_are_never_replaced(learn, tmp_path, name):
 
 
 def test_a_bad_path_is_reported_before_any_work(learn, tmp_path, monkeypatch):
-    monkeypatch.setattr("ofusym.experiments.trial.optimal_plan", None)
+    monkeypatch.setattr("ofusym.experiments.trial.reference_plan", None)
     (tmp_path / "file").touch()
     for path in (tmp_path / "file", tmp_path / "file" / "inside"):
         with pytest.raises(ModelError, match="cannot use this as a folder"):
@@ -292,13 +292,13 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
         ofusym.read_experiment(manifest.parent)
 
 
-def test_verdicts_are_remembered_unless_they_were_cut_short(room, tmp_path, monkeypatch):
+def test_verdicts_are_remembered_unless_they_were_cut_short(grid_room, tmp_path, monkeypatch):
     monkeypatch.setenv("OFUSYM_CACHE", str(tmp_path))
-    assert "undecided" in verdicts.verdicts_on(ofusym.parse(room.source.text), 1e-9).conclusion
-    first = verdicts.verdicts_on(ofusym.parse(room.source.text), 100)
+    assert "undecided" in verdicts.verdicts_on(ofusym.parse(grid_room.source.text), 1e-9).conclusion
+    first = verdicts.verdicts_on(ofusym.parse(grid_room.source.text), 100)
     assert first.conclusion == "the regret theorem applies"
     monkeypatch.setattr("ofusym.proof.check", None)
-    assert verdicts.verdicts_on(ofusym.parse(room.source.text), 2) == first
+    assert verdicts.verdicts_on(ofusym.parse(grid_room.source.text), 2) == first
 
 
 def test_verdicts_belong_to_the_release_that_was_imported(room, tmp_path, monkeypatch):

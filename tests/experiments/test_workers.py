@@ -13,7 +13,8 @@ from ofusym.agents import Strategy
 from ofusym.experiments import pool
 
 SCRIPT = """
-import os, pathlib, signal, sys, time
+import gc, os, pathlib, signal, sys, time
+gc.disable()
 import ofusym
 from ofusym.agents import Strategy
 from ofusym.experiments import pool
@@ -55,25 +56,29 @@ def elsewhere(room, eager, tmp_path):
         while len(shares) > 2 and workers_alive() and not marker.exists():
             time.sleep(0.02)
 
-    def run(act, workers=2):
+    def run(act, workers=2, model=room):
         def choose(situation):
             if os.getpid() != parent:
                 marker.touch()
                 act()
             return situation.belief.posterior_sample(situation.rng)
 
-        agents = [Strategy("mine", choose), "ofu"]
-        result = ofusym.learn(room, 5, agents, runs=3, workers=workers, progress=wait_for_a_worker)
+        agents = [Strategy("mine", choose), "greedy"]
+        result = ofusym.learn(model, 5, agents, runs=3, workers=workers, progress=wait_for_a_worker)
         assert marker.exists() == (workers > 1)
         return result, shares
 
     return run
 
 
-def test_workers_give_the_serial_result_even_if_a_strategy_prints(elsewhere, bits):
-    serial, _ = elsewhere(lambda: None, workers=1)
-    parallel, shares = elsewhere(lambda: print("noise"))
-    assert bits(parallel) == bits(serial)
+def test_workers_give_the_serial_result_even_if_a_strategy_prints(elsewhere, grid_room, bits, tmp_path):
+    """Nor do they listen on stdin: on Windows, a pending read there hangs the loading of OpenBLAS."""
+    seen, ours = tmp_path / "seen", os.fstat(0)
+    serial, _ = elsewhere(lambda: None, 1, grid_room)
+    parallel, shares = elsewhere(
+        lambda: print(seen.write_text(str(os.path.samestat(os.fstat(0), ours)))), 2, grid_room
+    )
+    assert bits(parallel) == bits(serial) and seen.read_text() == "True"
     assert shares[-1] == 1 and len(set(shares)) > 8
     assert not workers_alive()
 
@@ -89,13 +94,6 @@ def test_a_worker_that_dies_is_named(elsewhere):
 def test_a_run_that_raises_in_a_worker_is_tried_again_here(elsewhere, bits):
     serial, _ = elsewhere(lambda: None, workers=1)
     assert bits(elsewhere(lambda: 1 / 0)[0]) == bits(serial)
-
-
-def test_a_worker_does_not_listen_on_stdin(elsewhere, tmp_path):
-    """On Windows, a pending read there hangs the loading of OpenBLAS."""
-    seen, ours = tmp_path / "seen", os.fstat(0)
-    elsewhere(lambda: seen.write_text(str(os.path.samestat(os.fstat(0), ours))))
-    assert seen.read_text() == "True"
 
 
 def test_a_strategy_that_a_worker_cannot_load_runs_here(room, eager):

@@ -25,7 +25,8 @@ def factor(typing):
     return types.float64(), lambda context, *_: context.get_constant(types.float64, {})
 """
 SCRIPT = """
-import sys
+import atexit, gc, sys
+gc.disable(), atexit.register(gc.freeze)  # a third of so short a life
 from ofusym.runtime import cache
 exec(sys.argv[1])
 import module
