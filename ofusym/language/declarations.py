@@ -6,17 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from ofusym.errors import ModelError, Place, did_you_mean
-from ofusym.language import limits, outcomes
+from ofusym.language import limits, outcomes, ranges
 from ofusym.language.calculus import Substitution, value_of
 from ofusym.language.expressions import Expressions
 from ofusym.language.laws import normal, prior
-from ofusym.language.model import Action, Clock, Draw, Event, Parameter, Sensor, State, Wall
+from ofusym.language.model import Action, Clock, Draw, Event, Parameter, Sensor, State
 from ofusym.language.naming import by_name, names_in, override_statements
 from ofusym.language.scope import EPS, STATES, Scope, Shape, array_of, entry_name
 from ofusym.language.syntax import Node, Statement
@@ -119,27 +119,27 @@ class Declarations:
     def _state(self, name: str, reader: Expressions, tree: Node) -> None:
         _, size, interval, wall_word, start = tree.children
         shape = self._shape(reader, size, "state")
-        is_whole, wall = _wall(reader, name, interval, wall_word)
+        is_whole, wall = ranges.wall_of(reader, name, interval, wall_word)
         if is_whole and interval.data == "choices":
             cure = f"write: state {name} in {{0..2}}, for the whole numbers from 0 to 2"
             raise reader.error(interval, "a state cannot list its values", cure)
         starts = self._values(name, reader, start, shape)
         for index, fields in self._entries(name, reader, shape, "state", interval):
             state = State(*fields, wall, sp.S.Zero if starts[index] is None else starts[index], is_whole)
-            _require_usable(state, reader, interval)
-            self._variables[name].append(_in_whole_numbers(state) if is_whole else state)
+            ranges.require_usable(state, reader, interval)
+            self._variables[name].append(ranges.in_whole_numbers(state) if is_whole else state)
 
     def _hidden(self, name: str, reader: Expressions, tree: Node) -> None:
         _, size, interval, wall_word, start = tree.children
         shape = self._shape(reader, size, "state")
-        is_whole, wall = _wall(reader, name, interval, wall_word)
+        is_whole, wall = ranges.wall_of(reader, name, interval, wall_word)
         if is_whole:
             cure = f"give it a range, as in: hidden {name} in [0, 10] clipped"
             raise reader.error(interval, "a hidden state cannot be a whole number", cure)
         given = self._values(name, reader, None, shape)
         priors = np.full(shape, None) if start is None else prior(reader, start, shape, given)
         for index, fields in self._entries(name, reader, shape, "hidden state", interval):
-            state = _started(
+            state = ranges.started(
                 State(*fields, wall, sp.S.Zero, role="hidden", prior=priors[index]), given[index]
             )
             if state.prior:
@@ -148,7 +148,7 @@ class Declarations:
                 if not self._scope.extent(mean).is_constant:
                     typical = sorted([state.low, typical, state.high], key=value_of)[1]
                 state = replace(state, start=typical)
-            _require_usable(state, reader, interval)
+            ranges.require_usable(state, reader, interval)
             self._variables[name].append(replace(state, has_start=state.prior is not None))
 
     def _typical(self) -> Substitution:
@@ -168,8 +168,8 @@ class Declarations:
         values = self._values(name, reader, value, shape)
         for index, fields in self._entries(name, reader, shape, "input", interval):
             state = State(*fields, "clipped", sp.S.Zero, role="input", is_interpolated=bool(word))
-            state = _started(state, values[index])
-            _require_inside(state, state.start, "value")
+            state = ranges.started(state, values[index])
+            ranges.require_inside(state, state.start, "value")
             self._variables[name].append(state)
 
     def _sensor(self, name: str, reader: Expressions, tree: Node) -> None:
@@ -195,7 +195,7 @@ class Declarations:
         if not finite:
             self._variables[name] = [Action(*fields, None) for _, fields in entries]
             return
-        choices = _choices(reader, domain)
+        choices = ranges.choices_of(reader, domain)
         for _, (label, symbol, _, _, place) in entries:
             self._variables[name].append(Action(label, symbol, choices[0], choices[-1], place, choices))
 
@@ -205,11 +205,11 @@ class Declarations:
         truths = self._values(name, reader, truth, shape)
         for index, fields in self._entries(name, reader, shape, "parameter", interval):
             parameter = Parameter(*fields, truths[index])
-            if not _is_bounded(parameter):
+            if not ranges.is_bounded(parameter):
                 cure = f"write: param {name} in [0, 10] = 1; use 'const' for a known value"
                 raise ModelError(f"parameter '{name}' needs a finite range", parameter.place, cure)
             if parameter.truth is not None:
-                _require_inside(parameter, parameter.truth, "true value")
+                ranges.require_inside(parameter, parameter.truth, "true value")
             self._variables[name].append(parameter)
 
     def _const(self, name: str, reader: Expressions, tree: Node) -> None:
@@ -261,72 +261,3 @@ class Declarations:
         step = 1 / given if label == "rate" and name not in self._overrides else given
         self.clock = kind
         self._scope.values[name] = np.array(self._scope.number(step, EPS))
-
-
-def _wall(reader: Expressions, name: str, interval: Node, word: Node) -> tuple[bool, Wall]:
-    """Whether a state is a whole number, and its kind of wall."""
-    is_whole = interval is not None and interval.data != "interval"
-    wall: Any = (word or ("clipped" if is_whole else "mirrored")).lower()
-    if wall not in get_args(Wall):
-        cure = did_you_mean(wall, get_args(Wall)) or "write 'clipped', 'periodic' or nothing"
-        raise reader.error(word, f"unknown kind of wall '{wall[:60]}'", cure)
-    if word and not interval:
-        raise reader.error(word, f"a {wall} state needs a range", f"write: state {name} in [0, 1] {wall} = 0")
-    return is_whole, wall
-
-
-def _started(state: State, value: sp.Expr | None) -> State:
-    """With no value, the stand-in is 0, or if the range excludes that, its middle or its one end."""
-    if value is not None:
-        return replace(state, start=value)
-    ends = [end for end in (state.low, state.high) if math.isfinite(value_of(end))]
-    holds_zero = value_of(state.low) <= 0 <= value_of(state.high)
-    return replace(state, start=sp.S.Zero if holds_zero else sp.Add(*ends) / len(ends), has_start=False)
-
-
-def _require_usable(state: State, reader: Expressions, interval: Node) -> None:
-    if state.wall == "periodic" and not _is_bounded(state):
-        name = state.name.partition("[")[0]
-        raise reader.error(interval, f"the periodic state '{name}' needs a finite range")
-    _require_inside(state, state.start, "start value")
-
-
-def _choices(reader: Expressions, domain: Node) -> tuple[sp.Expr, ...]:
-    too_many = reader.error(domain, f"an action has a limit of {limits.CHOICES} choices")
-    if domain.data == "span":
-        first, last = (reader.whole_number(end) for end in domain.children)
-        if last < first:
-            raise reader.error(domain, "this set is empty", "write the lower end first")
-        if last - first >= limits.CHOICES:
-            raise too_many
-        reader.scope.spend(last - first, reader.place(domain))
-        return tuple(map(sp.Integer, range(first, last + 1)))
-    if len(domain.children) > limits.CHOICES:
-        raise too_many
-    by_value = {value_of(choice): choice for choice in map(reader.scalar, domain.children)}
-    if not all(map(math.isfinite, by_value)):
-        raise reader.error(domain, "the choices of an action must be finite")
-    return tuple(by_value[value] for value in sorted(by_value))
-
-
-def _in_whole_numbers(state: State) -> State:
-    exact = []
-    for what, given in (("lower end", state.low), ("upper end", state.high), ("start value", state.start)):
-        value = value_of(given)
-        if math.isfinite(value) and not (value.is_integer() and abs(value) <= limits.WHOLE_NUMBER):
-            message = f"the {what} of '{state.name}', {value:g}, must be a whole number"
-            raise ModelError(f"{message} of at most {limits.WHOLE_NUMBER:g} in size", state.place)
-        exact.append(sp.Integer(int(value)) if math.isfinite(value) else given)
-    low, high, start = exact
-    return replace(state, low=low, high=high + 1 if state.wall == "periodic" else high, start=start)
-
-
-def _is_bounded(variable: State | Parameter) -> bool:
-    return math.isfinite(value_of(variable.high) - value_of(variable.low))
-
-
-def _require_inside(variable: State | Parameter, exact: sp.Expr, what: str) -> None:
-    low, value, high = map(value_of, (variable.low, exact, variable.high))
-    if not (low <= value <= high and math.isfinite(value)):
-        message = f"the {what} of '{variable.name}', {value:g}, is outside its range [{low:g}, {high:g}]"
-        raise ModelError(message, variable.place, "change the value, or widen the range")

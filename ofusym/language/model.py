@@ -181,13 +181,6 @@ class Model:
         """Whether what is observed differs from the states."""
         return bool(self.sensors or self.with_role("hidden"))
 
-    def refuse(self, command: str, *statements: str) -> None:
-        """For a command that cannot take these kinds of statement."""
-        found = [(state.role, state.place) for state in self.states]
-        for kind, place in [*found, *(("sensor", sensor.place) for sensor in self.sensors)]:
-            if kind in statements:
-                raise ModelError(f"{command} does not take models with '{kind}'", place)
-
     def require_input_values(self) -> None:
         for state in self.with_role("input"):
             if not state.has_start:

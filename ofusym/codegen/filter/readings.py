@@ -8,6 +8,7 @@ from ofusym.codegen.filter.estimate import Estimate, Sheet
 from ofusym.codegen.filter.variables import Variables
 from ofusym.codegen.flow.closure import Averaged
 from ofusym.codegen.flow.series import exactly
+from ofusym.codegen.quantities import mentioned
 from ofusym.language import functions as fn
 from ofusym.language.calculus import Substitution
 from ofusym.runtime.step import RANK_TOLERANCE
@@ -17,6 +18,7 @@ from ofusym.runtime.step import RANK_TOLERANCE
 _DIFFUSE, _MODERATE = (10**6, 100), (100, 3)
 # Keeps A, which dies away, from the subnormal numbers that slow a processor down.
 _LEAST_VAGUE = sp.Rational(1, 10**60)
+_LEAST_DOUBT = sp.Rational(1, 100)  # of a step's variance; a sensor that is any noisier is treated exactly
 
 
 def first_estimate(variables: Variables, sheet: Sheet) -> Estimate:
@@ -36,6 +38,8 @@ def first_estimate(variables: Variables, sheet: Sheet) -> Estimate:
             fn.Where(variables.has_origins, variables.origins[2 * c], _centre(variables, i, level))
         )
     at_start = Substitution(dict(zip(variables.symbols, mean, strict=True)))
+    for j, i in variables.read_directly.items():
+        lower[i, i] = lower.get((i, i), 0) + at_start(_least_doubt(variables, j, i))
     variances = [model.eps * spread for (i, k), spread in variables.spreads().items() if i == k]
     variances += variables.levels or [sensor.law.deviation.expression**2 for sensor in model.sensors]
     noise = sheet.let(fn.ZeroIfNan(fn.Sqrt(at_start(sp.Add(*variances)))))
@@ -45,6 +49,22 @@ def first_estimate(variables: Variables, sheet: Sheet) -> Estimate:
         )
         vague[i, c] = vague[count + c, c] = sheet.let(spread)
     return Estimate([*mean, *(mean[i] for i in variables.unknown)], lower, vague)
+
+
+def _least_doubt(variables: Variables, sensor: int, i: int) -> sp.Expr:
+    """The variance to give an exact start that a parameter can match to its first reading.
+
+    Otherwise the likelihood would grow without bound as the sensor's noise goes to zero.
+    """
+    prior, law = variables.model.states[i].prior, variables.model.sensors[sensor].law
+    quantities, spread = variables.code.quantities, variables.spreads().get((i, i))
+    if prior is None or prior.deviation.expression != 0 or spread is None:
+        return sp.S.Zero
+    means, deviation = [prior.mean.expression, law.mean.expression], law.deviation.expression
+    if not all(mentioned(part, quantities.groups["parameters"]).any() for part in (means, [deviation])):
+        return sp.S.Zero
+    own = deviation / quantities["reading/states"].entries[sensor, i]
+    return fn.ZeroIfNan(fn.Max(_LEAST_DOUBT * variables.model.eps * spread - own**2, 0))
 
 
 def _ends(variables: Variables, i: int) -> tuple[sp.Expr | None, sp.Expr | None]:

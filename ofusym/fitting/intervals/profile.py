@@ -137,18 +137,22 @@ class _Profile:
         """The distance, by safeguarded secant steps, and the last point tried."""
         # Growing by little at a time keeps the other parameters in their valley.
         walk, point, slope = Walk(most_growth=3.3), self._basin.theta, self._slope
-        distance = min(self._wald, self._farthest)
+        distance, is_undefined = min(self._wald, self._farthest), False
         for trial in range(_MOST_TRIALS):
             found, height = self._least(loss, point + (distance - walk.inside) * slope, point)
             if abs(height - 1) < _PRECISION:
                 return min(distance / height, self._farthest), found
             if height < 1:
                 slope, point = (found - point) / (distance - walk.inside), found
+            else:
+                is_undefined = height == math.inf
             distance = min(walk.after(distance, height), self._farthest)
             # An extended filter's loss can be rough, and no number of trials would then settle the end.
             precision = _PRECISION * (max(1, trial) ** 1.5 if loss.likelihood.has_memory else 1)
             if walk.inside == self._farthest or walk.outside - walk.inside < precision * walk.inside:
                 break
+        if is_undefined and loss.likelihood.has_memory:  # as when too stiff: the data did not set this end
+            return self._farthest, found
         return min(walk.outside, self._farthest), found
 
     def _least(self, loss: Loss, guess: np.ndarray, fallback: np.ndarray) -> tuple[np.ndarray, float]:
