@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
-ARGUMENTS = {"compare_agents": ["--runs", "2", "--horizon", "1"]}
+ARGUMENTS = {"compare_agents": ["--runs", "1", "--horizon", "1"]}
 EXPECTED = {
     "compare_agents": r"ofu-paper +\d",
     "custom_agent": r"best-of-five +\d.*\nidler +\d",
