@@ -10,6 +10,7 @@ import sympy as sp
 
 from ofusym.codegen.euler import EulerStep
 from ofusym.codegen.events.step import EventCode
+from ofusym.codegen.events.terms import terms_of
 from ofusym.codegen.filter import filter_of
 from ofusym.codegen.flow.moments import Moments
 from ofusym.codegen.flow.step import FlowStep
@@ -84,6 +85,7 @@ def _with_outcomes(model: Model) -> System:
         constraints=_constraints(model, own, actions) if model.constraints else None,
         formula=_formula(model, own) if needs_formula else None,
         _find_event_step=event_code if model.clock == "events" else None,
+        _find_terms=partial(terms_of, given_model),
         _find_linear_quadratic_form=lambda: None,
         _pin=lambda start, held: _with_outcomes(pinned(model, start.tolist(), held)),
     )

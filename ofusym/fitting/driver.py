@@ -19,6 +19,7 @@ from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import COUNT, LOSS
 from ofusym.figures import figure_file
 from ofusym.files import PathLike, replacing, require_distinct
+from ofusym.fitting import outcomes
 from ofusym.fitting.diagnostics import coarseness, identifiability, remarks
 from ofusym.fitting.diagnostics.suggestions import suggestions
 from ofusym.fitting.filtered import optimum as filtered
@@ -57,9 +58,12 @@ def fit(
     The "simulation" `criterion` minimises the error of a free run. `validate` is another log to predict,
     and `out` a CSV file for the smoothed hidden states.
     """
-    model.refuse_outcomes("fit")
     delta, system = options.positive("delta", delta, below=1), compile_model(model)
     options.one_of("criterion", criterion, CRITERIA)
+    if system.outcomes:
+        outcomes.require_supported(
+            system, validate=validate is not None, criterion=criterion != "likelihood", out=out
+        )
     is_fitted = _require_parameters(system, criterion)
     if out is not None and not system.states.hidden:
         raise ModelError("the model has no hidden state to write", Place(system.file), "leave out --out")
@@ -71,7 +75,9 @@ def fit(
     with figure_file(plot) as figure, nullcontext() if out is None else replacing(out) as table:
         data = read(log, as_series=criterion == "simulation")
         other = None if validate is None else read(validate, as_series=True)
-        if criterion == "simulation" or system.is_filtered:
+        if system.outcomes:
+            fitted = outcomes.best_fit(system, data)
+        elif criterion == "simulation" or system.is_filtered:
             fitted = filtered.best_fit(
                 filtered.likelihood_for(system, criterion == "simulation"), data, is_fitted
             )
@@ -83,9 +89,8 @@ def fit(
             notes = (f"in the log for validation, {warning}" for warning in other.warnings)
             errors = ByName({own.name: own.errors for own in predicted})
             result = replace(result, validation=errors, warnings=(*result.warnings, *notes))
-        states = (
-            smoothed(system, fitted.log, theta, delta) if system.states.hidden and (figure or table) else None
-        )
+        is_smoothed = system.states.hidden and (figure or table) and not system.outcomes
+        states = smoothed(system, fitted.log, theta, delta) if is_smoothed else None
         if table and states:
             states.write(table)
         if figure:
@@ -96,12 +101,12 @@ def fit(
 def _require_parameters(system: System, criterion: str) -> np.ndarray:
     """Those that the criterion depends on."""
     noises = ("noise", "reading_noise", "start_noise") if criterion == "likelihood" else ()
-    is_fitted = system.parameters_in("drift", "reading", "start", *noises)
+    is_fitted = system.parameters_in("drift", "reading", "start", "law", "rate", "jump", *noises)
     if not is_fitted.any():
         cure = "declare what is unknown, and use it in an equation: param k in [0, 10]"
         outside = "" if noises else " outside its noise"
         raise ModelError(f"no equation has a parameter to fit{outside}", Place(system.file), cure)
-    if system.visible.inputs.start == 0:
+    if system.visible.inputs.start == 0 and not system.outcomes:
         cure = "add a line such as: sensor y ~ normal(x, 0.1)"
         raise ModelError("the model has no sensor, and no state that is seen", Place(system.file), cure)
     return is_fitted
@@ -133,7 +138,11 @@ def _report(
     warnings = (
         *log.warnings,
         *(f"the intervals are not valid, because {fault}" for fault in faults),
-        *(suggestions(model, system, log.records, equations) if faults and not is_free_run else ()),
+        *(
+            suggestions(model, system, log.records, equations)
+            if faults and not (is_free_run or system.outcomes)
+            else ()
+        ),
         *remarks.remarks(likelihood, log, equations),
         *identifiability.on_bounds(optimum, is_fitted),
         *identifiability.left_open(optimum, high - low, is_fitted),
@@ -167,7 +176,11 @@ def _faults(fitted: Fitted, is_free_run: bool) -> Iterator[str]:
         misfits = ["the errors of the free run are not independent noise, as they seldom are in a real plant"]
     yield from misfits
     yield from identifiability.beyond_range(optimum)
-    if not likelihood.innovations:
+    if likelihood.outcomes:
+        yield from outcomes.unexplained_moves(
+            likelihood.system, log, _to_bounds(likelihood, optimum.best.theta)
+        )
+    elif not likelihood.innovations:
         yield from coarseness.too_coarse(optimum, log.records)
     elif not is_free_run:
         yield from jumps(log, equations)

@@ -32,8 +32,12 @@ class Fitted(NamedTuple):
     equations: list[Residuals]
 
 
+def unscreened_fit(likelihood: Likelihood, log: Log) -> Fitted:
+    return _fitted(likelihood, log, (likelihood.low + likelihood.high) / 2)
+
+
 def best_fit(likelihood: Likelihood, log: Log) -> Fitted:
-    whole = fitted = _fitted(likelihood, log, (likelihood.low + likelihood.high) / 2)
+    whole = fitted = unscreened_fit(likelihood, log)
     log, equations, suspects = whole.log, whole.equations, np.empty(0, int)
     for _ in range(MOST_SCREENINGS):
         before, suspects = suspects, unbelievable(log, equations, not likelihood.is_in_noise.any())
@@ -98,8 +102,11 @@ def _where_defined(likelihood: Likelihood, log: Log, start: np.ndarray) -> tuple
         if is_kept.all():
             break
     kept, first = log.records.take(is_kept), int(is_kept.argmin())
-    if not kept.size or not np.isfinite(likelihood.sums(kept.table, start[None])).all():
+    may_drop = kept.size and (is_kept.all() or not likelihood.has_memory)
+    if not may_drop or not np.isfinite(likelihood.sums(kept.table, start[None])).all():
         cure = "look for a division by zero, an overflow, or a log or root of a negative number"
+        if likelihood.outcomes:
+            cure = "look for an event whose rate is zero or negative, or a draw that is missing or impossible"
         raise log.origin.error(int(log.rows[first]), "the model is undefined on this log", cure)
     if not is_kept.all():
         log = _without(log, ~is_kept, f"where the model is undefined, first at {log.row(first)}")

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from ofusym.estimation.diagnostics.misfit import autocorrelation
 from ofusym.estimation.diagnostics.residuals import Residuals
@@ -65,15 +66,21 @@ def _draw_validation(axis: Any, prediction: Prediction) -> None:
 
 
 def _draw_equation(axes: list[Any], records: Records, residuals: Residuals, fit: Fit) -> None:
-    path, scatter, bars = axes
-    read, scores = np.flatnonzero(~np.isnan(records.next_states[residuals.state])), residuals.scores
+    (path, scatter, bars), scores, is_outcome = axes, residuals.scores, residuals.variances is not None
+    read = np.flatnonzero(scores if is_outcome else ~np.isnan(records.next_states[residuals.state]))
     size, kept = max(1, len(read)), np.union1d(_thinned(read), [scores.argmin(), scores.argmax()])
-    seen = records.next_states[residuals.state, kept]
-    path.plot(kept, seen, ".", markersize=2, label="logged")
-    label = "predicted one step ahead" if fit.criterion == "likelihood" else "free run"
-    path.plot(kept, seen - residuals.errors[kept], linewidth=0.5, label=label)
-    path.set(xlabel="transition", ylabel=residuals.name)
-    path.legend(fontsize="small")
+    if is_outcome:
+        path.axline((0, 0), slope=1, color="0.7", linewidth=0.7)
+        normal = ndtri((np.arange(len(read)) + 0.5) / size)
+        path.plot(_thinned(normal), _thinned(np.sort(scores[read])), ".", markersize=2)
+        path.set(xlabel="normal quantile", ylabel=f"score of {residuals.name}")
+    else:
+        seen = records.next_states[residuals.state, kept]
+        path.plot(kept, seen, ".", markersize=2, label="logged")
+        label = "predicted one step ahead" if fit.criterion == "likelihood" else "free run"
+        path.plot(kept, seen - residuals.errors[kept], linewidth=0.5, label=label)
+        path.set(xlabel="transition", ylabel=residuals.name)
+        path.legend(fontsize="small")
     scatter.axhspan(-1.96, 1.96, color="0.9")
     scatter.plot(kept, scores[kept], ".", markersize=2)
     scatter.set(xlabel="transition", ylabel="residual / noise")

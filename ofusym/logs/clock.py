@@ -32,7 +32,7 @@ _SPREADSHEET_DAYS = (32_874, 54_789)
 
 
 def uses_waits(system: System) -> bool:
-    return not (system.is_poisson or system.is_map)
+    return system.is_event_driven or not (system.is_poisson or system.is_map)
 
 
 def time_scale(system: System, columns: Columns, time_unit: str | None) -> float | None:
@@ -45,7 +45,7 @@ def time_scale(system: System, columns: Columns, time_unit: str | None) -> float
     if not uses_waits(system):
         return None if stamps.are_dates else 1.0
     cure = "say what one unit of the model's time is: --time-unit s, min, h or day"
-    if stamps.are_dates and not stamps.is_inferred:
+    if stamps.are_dates and (system.is_event_driven or not stamps.is_inferred):
         raise ModelError("the times are dates, so they need a time unit", Place(columns.origin.file), cure)
     if stamps.are_dates:
         reason = f"holds dates; to use them, {cure}"

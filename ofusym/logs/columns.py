@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.logs.names import RUN, TIME, Wanted, is_value_name
+from ofusym.logs.names import EVENT, RUN, TIME, Wanted, is_value_name
 from ofusym.logs.table import Origin, Parts, Table, is_numeric
 from ofusym.logs.time_column import time_columns, unused_time_column
 from ofusym.logs.time_units import SECONDS, split_unit, unit_since_1970
@@ -33,11 +33,12 @@ class Columns:
     headers: dict[str, str] = field(default_factory=dict)
     values: dict[str, np.ndarray] = field(default_factory=dict)  # NaN where empty, infinite where unreadable
     stamps: Stamps = field(default_factory=Stamps)
+    labels: list[str] = field(default_factory=list)  # which the values of EVENT number
 
 
 def columns_of(table: Table, wanted: Wanted) -> Columns:
     place = table.origin.header
-    is_long = not wanted.matches(table.headers, place).keys() - {TIME, RUN}
+    is_long = EVENT not in wanted.headers and not wanted.matches(table.headers, place).keys() - {TIME, RUN}
     positions = (wanted.only(TIME, RUN) if is_long else wanted).positions(table.headers, place)
     named = positions.pop(TIME, None)
     times = time_columns(table, named, positions.values())
@@ -87,11 +88,15 @@ class _Converter:
         """Returns the unit that the cells are written with."""
         columns = self._columns
         columns.headers[key] = header.strip()
-        if all(map(is_numeric, parts)):
+        if key != EVENT and all(map(is_numeric, parts)):
             columns.values[key] = np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts), float)
             return None
         from ofusym.logs import cells
 
+        if key == EVENT:
+            codes, columns.labels = cells.distinct(parts)
+            columns.values[key] = np.where(codes < 0, np.nan, codes)
+            return None
         if key == RUN:
             columns.values[key] = cells.labels(parts)
             return None

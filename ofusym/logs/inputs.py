@@ -28,7 +28,7 @@ def read_inputs(
     names = [box.names[i] for i in box.inputs]
     wanted = Wanted.of(system, time, column).only(*names, TIME, RUN)
     spared = {box.names[i] for i in box.inputs if box.has_start[i] and wanted.headers[box.names[i]] in names}
-    columns = read_columns(log, Wanted(wanted.headers, wanted.optional | spared))
+    columns = read_columns(log, wanted.sparing(spared))
     with np.errstate(invalid="ignore", over="ignore"):
         scale = clock.time_scale(system, columns, time_unit)
         timeline = Timeline(system, columns, scale, [name for name in names if name in columns.values], True)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ofusym.errors import ModelError, Place, did_you_mean
@@ -10,7 +10,7 @@ from ofusym.results import unused_name
 from ofusym.runtime.system import System
 
 # Keys for the bookkeeping columns. No variable can have such a name.
-TIME, RUN = "<time>", "<run>"
+TIME, RUN, EVENT = "<time>", "<run>", "<event>"
 # Brackets that hold only digits are an entry of a vector.
 _UNIT = re.compile(r"[\s_,/]*(?:\((?!\d+\)).*\)|\[(?!\d+\])[^\[]*\]|°\s?\w|℃|%)\s*$")
 
@@ -40,9 +40,11 @@ class Wanted:
 
     @classmethod
     def of(cls, system: System, time: str | None, column: Mapping[str, str] | None) -> "Wanted":
-        names = [*system.visible.names, *system.actions.names]
+        outcomes = system.outcomes.names[: system.outcomes.events.start if system.is_event_driven else None]
+        names = [*system.visible.names, *system.actions.names, *outcomes]
         headers = {name: name for name in names}
         bookkeeping = {TIME: unused_name("time", names), RUN: unused_name("run", names)}
+        bookkeeping |= {EVENT: unused_name("event", names)} if system.is_event_driven else {}
         given = {} if time is None else {TIME: str(time)}
         for name, header in (column or {}).items():
             entries = [entry for entry in names if name in (entry, entry.partition("[")[0])]
@@ -52,11 +54,15 @@ class Wanted:
             elif not entries:
                 cure = did_you_mean(str(name), names) or f"a log of this model holds: {listed(names)}"
                 raise ModelError(
-                    f"--column names {name!r}, which is no state, sensor, input or action", cure=cure
+                    f"--column names {name!r}, which is no state, sensor, input, action or outcome", cure=cure
                 )
         taken = set(map(plain, headers.values()))
         defaults = {key: h for key, h in bookkeeping.items() if key not in given and h not in taken}
-        return cls({**headers, **defaults, **given}, frozenset(defaults))
+        optional = defaults.keys() - ({EVENT} if len(system.outcomes.events) > 1 else set())
+        return cls({**headers, **defaults, **given}, frozenset(optional))
+
+    def sparing(self, keys: Iterable[str]) -> "Wanted":
+        return Wanted(self.headers, self.optional.union(keys))
 
     def only(self, *keys: str) -> "Wanted":
         return Wanted({key: header for key, header in self.headers.items() if key in keys}, self.optional)
@@ -68,7 +74,7 @@ class Wanted:
         bare = [None if header in claimed else plain(without_unit(header)) for header in exact]
         for key, wanted in self.headers.items():
             tiers: list[tuple[Sequence[str | None], str]] = [(exact, wanted.strip()), (loose, plain(wanted))]
-            if key not in self.optional or key not in (TIME, RUN):
+            if key not in self.optional or key not in (TIME, RUN, EVENT):
                 tiers.append((bare, plain(wanted)))
             by_tier = ([i for i, name in enumerate(names) if name == sought] for names, sought in tiers)
             matches = next(filter(None, by_tier), [])

@@ -154,7 +154,7 @@ class Timeline:
         if is_suspect := (waits <= 0).any():
             waits = self._put_in_order(waits)
             self._refuse_disorder(self.rows, waits, waits < 0)
-        if not self._system.is_poisson:
+        if not self._system.has_random_times:
             waits = self._unrounded(waits, scale)
         if is_suspect:
             self._report_ties(waits)
@@ -164,7 +164,7 @@ class Timeline:
 
     def _report_ties(self, waits: np.ndarray) -> None:
         """Events on a Poisson clock may come closer together than the stamps can tell."""
-        if not self._system.is_poisson:
+        if not self._system.has_random_times:
             self._refuse_disorder(self.rows, waits, waits == 0)
         elif (is_tied := waits == 0).any():
             row = self._row(is_tied.argmax() + 1)
@@ -175,7 +175,7 @@ class Timeline:
             self._warn("the times run backward, so the rows are read from last to first")
             self._select(slice(None, None, -1))
             waits = -waits[::-1]
-        if not self._system.is_poisson and self._are_copies(is_tied := waits == 0):
+        if not self._system.has_random_times and self._are_copies(is_tied := waits == 0):
             first = self._row(is_tied.argmax() + 1)
             self._warn(f"skipped {counted(int(is_tied.sum()), 'row')} written twice, first at {first}")
             self._select(np.append(True, ~is_tied))

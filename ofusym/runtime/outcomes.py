@@ -31,6 +31,14 @@ class Outcomes(Box):
     def events(self) -> range:
         return range(len(self.laws), len(self))
 
+    def is_impossible(self, j: int, values: Any) -> Any:
+        """Whatever the parameters. NaN, for a value that is missing, is not."""
+        return (values < self.low[j]) | (values > self.high[j]) | (self.is_whole[j] & (values % 1 > 0))
+
+    def demand(self, j: int) -> str:
+        kind = "a whole number" if self.is_whole[j] else "a number"
+        return f"{self.names[j]!r} is {kind} in [{self.low[j]:g}, {self.high[j]:g}]"
+
 
 class Drawing(Struct):
     law: int  # the address of the policy, or 0 if the tile holds the actions

@@ -17,6 +17,7 @@ from ofusym.runtime.outcomes import Outcomes
 from ofusym.runtime.records import Rows
 from ofusym.runtime.sensing import Formula
 from ofusym.runtime.step import Equations, Step
+from ofusym.runtime.terms import Terms
 
 __all__ = ["Actions", "Box", "States", "System"]
 _MOVED_BY_ACTIONS = "drift", "noise", "reward", "law", "rate", "jump", "pays"
@@ -42,6 +43,7 @@ class System:
     # With outcomes, `equations` and `step` take them as further actions. So does this, a system with none.
     given: "System | None" = None
     _find_event_step: Callable[[], EventStep] | None = None
+    _find_terms: Callable[[Rows], Terms] | None = None
     constraints: Constraints | None = None
     sensors: tuple[str, ...] = ()
     formula: Formula | None = None  # the model's own policy, if it has to wait for the sensors
@@ -55,6 +57,16 @@ class System:
     def event_step(self) -> EventStep:
         assert self._find_event_step
         return self._find_event_step()
+
+    @cached_property
+    def terms(self) -> Terms:
+        """Of the likelihood of its outcomes."""
+        assert self._find_terms
+        return self._find_terms(self.rows)
+
+    @property
+    def has_random_times(self) -> bool:
+        return self.is_poisson or self.is_event_driven
 
     @property
     def idle(self) -> np.ndarray:

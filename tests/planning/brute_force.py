@@ -60,7 +60,9 @@ def _axes(system, box):
     box = np.where((states.walls == PERIODIC)[:, None], np.column_stack([states.low, states.high]), box)
     nodes = NODES[states.lattices.count(None)] // (1 + (len(box) == 3 and any(states.lattices)))
     return [
-        np.unique(own.nearest(np.arange(ends[0], ends[1] + own.spacing / 2, own.spacing))) if own else np.linspace(*ends, nodes)
+        np.unique(own.nearest(np.arange(ends[0], ends[1] + own.spacing / 2, own.spacing)))
+        if own
+        else np.linspace(*ends, nodes)
         for own, ends in zip(states.lattices, box, strict=True)
     ]
 

@@ -18,6 +18,7 @@ from ofusym.runtime.events.course import Course
 
 NAN = fn.Sqrt(-1)
 _ROUNDING = sp.Rational(1, 10**12)  # a rate may be this far below zero on its way to it
+_SHORT = sp.Rational(1, 100)  # of a time constant: below it, a series is more accurate than a difference
 
 
 class Decay(NamedTuple):
@@ -54,6 +55,19 @@ class Drift:
     def is_solved(self, integrands: Iterable[sp.Expr]) -> bool:
         """Whether the states and the integrals of these have a closed form."""
         return self.decays is not None and all(self.degree(integrand) <= 1 for integrand in integrands)
+
+    def solved(self, time: sp.Symbol) -> tuple[dict[sp.Symbol, sp.Expr], dict[sp.Symbol, sp.Expr]]:
+        """Each state after a time, and its integral. Both are smooth in a speed that passes through zero."""
+        ends, areas = {}, {}
+        for x, (speed, inflow) in (self.decays or {}).items():
+            share, once, twice = sp.S.One, time, time**2 / 2
+            if speed != 0:
+                share, is_long = fn.Exp(-speed * time), fn.Abs(speed * time) - _SHORT
+                series = sp.Add(*((-speed * time) ** k / sp.factorial(k + 2) for k in range(5)))
+                once = fn.Where(is_long, (1 - share) / speed, time - speed * time**2 * series)
+                twice = fn.Where(is_long, (time - once) / speed, time**2 * series)
+            ends[x], areas[x] = x * share + inflow * once, x * once + inflow * twice
+        return ends, areas
 
     @cached_property
     def read(self) -> Substitution:

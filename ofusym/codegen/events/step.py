@@ -189,9 +189,7 @@ class EventCode:
         return self._course.compiled(writer, self._end, self._code.numbers, self.rows.duration)
 
     def waits(self, theta: np.ndarray, is_sequential: bool, has_course: bool) -> Waits:
-        rows, course = self.rows, Course.blank()
-        if has_course:
-            course = self._compiled_course.replaced(work=self._compiled_course.work.copy())
+        rows, course = self.rows, self._compiled_course.with_own_work() if has_course else Course.blank()
         return Waits(
             quick=self._quick(is_sequential),
             theta=theta,

@@ -6,10 +6,11 @@ flaws that move no interval. By default, each kind of test raises a false alarm 
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtr, chdtrc, ndtri
+from scipy.special import chdtr, chdtrc, kolmogorov, ndtr, ndtri
 
 from ofusym.estimation.diagnostics.residuals import Residuals
 from ofusym.estimation.likelihood import Likelihood
@@ -20,6 +21,7 @@ FALSE_ALARM = 1e-3
 _LAGS, _DELAYS = (1, 2, 3, 4, 6), (1, 2, 3, 4, 6, 9, 14, 20)
 # The least faults that matter.
 _CORRELATION, _SIZE, _WANDERING, _DEPENDENCE = 0.05, 0.05, 0.3, 0.1
+_DISTANCE = 0.02
 _SAMPLED_ROWS = 30_000
 KINDS = 6  # of test
 
@@ -66,6 +68,14 @@ def faults(
     changes = _past_changes(records.table[first : len(inputs)], rows)
     each = standard._replace(chance=standard.chance / max(1, len(equations)))
     for residuals, used in zip(equations, uses, strict=True):
+        if residuals.variances is not None:
+            tests = (
+                _misshapen(residuals, each),
+                _clustered(residuals, each),
+                _uneven(residuals, rows, shapes, inputs, each),
+            )
+            yield from islice(filter(None, tests), 1)
+            continue
         if residuals.count and residuals.scores.any():
             fault = (
                 _delayed(residuals, rows, changes, inputs[first:], each)
@@ -75,7 +85,46 @@ def faults(
             yield from filter(None, [fault])
         if residuals.count and residuals.stated_noise != 0:
             yield from filter(None, [_wrong_size(residuals, int(used.sum()), each)])
-    yield from _correlated_together(equations, rows, np.triu(uses @ uses.T, 1), standard)
+    is_state = np.array([own.variances is None for own in equations])
+    is_pair = np.triu(uses @ uses.T, 1) & np.outer(is_state, is_state)
+    yield from _correlated_together(equations, rows, is_pair, standard)
+
+
+def _misshapen(residuals: Residuals, standard: Standard) -> str | None:
+    """Kolmogorov and Smirnov's test of the ranks. Fitted parameters only make it more cautious."""
+    scores = residuals.scores[residuals.scores != 0]
+    if not len(ranks := np.sort(ndtr(scores[:: 1 + len(scores) // _SAMPLED_ROWS]))):
+        return None
+    distance = np.abs(ranks - (np.arange(len(ranks)) + 0.5) / len(ranks)).max() + 0.5 / len(ranks)
+    if (
+        distance < standard.least * _DISTANCE
+        or kolmogorov(distance * math.sqrt(len(ranks))) > standard.chance
+    ):
+        return None
+    return (
+        f"{residuals.name!r} does not follow its law (its ranks, or those of its rescaled waits, are "
+        f"{distance:.2g} from uniform): its rate or its mean may vary with something that the model lacks"
+    )
+
+
+def _clustered(residuals: Residuals, standard: Standard) -> str | None:
+    cause = "its rate or its mean may wander, or it may excite itself"
+    return _correlated_in_time(residuals, standard, cause) if residuals.count > max(_LAGS) else None
+
+
+def _uneven(
+    residuals: Residuals, rows: np.ndarray, shapes: np.ndarray, inputs: Sequence[str], standard: Standard
+) -> str | None:
+    """A score test: any function of the state and the action, times the error, has a mean of zero."""
+    assert residuals.variances is not None
+    errors, variances = residuals.errors[rows], residuals.variances[rows]
+    # The spread that was seen guards against the long tail of a rare event.
+    spreads = np.sqrt(np.maximum(shapes**2 @ variances, shapes**2 @ errors**2))
+    scores = (np.abs(shapes @ errors) / np.maximum(spreads, 1e-300)).max(axis=0)
+    count = max(1, np.count_nonzero(residuals.scores[rows]))
+    if scores.max(initial=0.0) <= math.sqrt(count) * standard.limit(_DEPENDENCE, 3 * len(inputs), count):
+        return None
+    return f"{residuals.name!r} varies with {inputs[scores.argmax()]!r} in a way that the model lacks"
 
 
 def _past_changes(actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -101,15 +150,15 @@ def _delayed(
     )
 
 
-def _correlated_in_time(residuals: Residuals, standard: Standard) -> str | None:
+def _correlated_in_time(residuals: Residuals, standard: Standard, cause: str | None = None) -> str | None:
     scores, count = residuals.scores[residuals.scores != 0], residuals.count  # a sensor may skip rows
     correlations = autocorrelation(scores, _LAGS)
     limit = standard.limit(_CORRELATION, len(_LAGS), count)
-    cause = "the model may lack a state, such as a sensor's lag, or the readings may be noisy or rounded"
+    usual = "the model may lack a state, such as a sensor's lag, or the readings may be noisy or rounded"
     if (is_high := np.abs(correlations) > limit).any():
         lag = int(is_high.argmax())
         found = f"{correlations[lag]:+.2f} at lag {_LAGS[lag]}"
-        return f"the residuals of {residuals.name!r} are correlated ({found}): {cause}"
+        return f"the residuals of {residuals.name!r} are correlated ({found}): {cause or usual}"
     # A slow disturbance shows little at any one lag, but adds up.
     blocks = min(math.isqrt(len(scores)), 200)
     sums = scores[: len(scores) // blocks * blocks].reshape(blocks, -1).sum(axis=1)

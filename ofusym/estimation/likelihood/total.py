@@ -12,9 +12,11 @@ from ofusym.estimation.likelihood.channel import COUNT, GRADIENT, LOSS, Batch, C
 from ofusym.estimation.likelihood.coordinates import Coordinates
 from ofusym.estimation.likelihood.gaussian import GaussianSteps
 from ofusym.estimation.likelihood.innovations import Innovations
+from ofusym.estimation.likelihood.outcomes import OutcomeTerms
 from ofusym.estimation.quadratic import Expansion
 from ofusym.estimation.shear import Shear
 from ofusym.runtime.jit import Routine
+from ofusym.runtime.laws import LOGNORMAL, NORMAL, UNIFORM
 from ofusym.runtime.structs import Struct
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, doubles
@@ -58,15 +60,24 @@ class Likelihood:
         noise_margin: float = _NOISE_MARGIN,
         others: Sequence[Density] = (),
         innovations: Innovations | None = None,
+        coordinates: Coordinates | None = None,
     ) -> None:
-        """With `innovations`, that is the first channel, and every theta is in its coordinates."""
+        """With `innovations`, that is the first channel, and every theta is in its coordinates.
+
+        Other `coordinates` are only for a model with outcomes and hidden states.
+        """
         require_estimable(system)
         box = system.parameters
         self.system, self.is_unweighted = system, is_unweighted
-        self.innovations = innovations or (Innovations(system) if system.is_filtered else None)
-        steps: Any = self.innovations or GaussianSteps(system, is_unweighted)
+        self.coordinates = innovations.coordinates if innovations else coordinates or Coordinates.plain(box)
+        self.outcomes = OutcomeTerms(system, self.coordinates) if system.outcomes else None
+        self.innovations = innovations or (
+            Innovations(system) if system.is_filtered and not self.outcomes else None
+        )
+        steps: Any = self.innovations or self.outcomes or GaussianSteps(system, is_unweighted)
+        if self.outcomes and self.outcomes.gaussian:
+            others = [self.outcomes.gaussian, *others]
         self.steps = steps  # the first channel
-        self.coordinates = innovations.coordinates if innovations else Coordinates.plain(box)
         self.parts, self.parameters, self.width = steps.parts, len(box), GRADIENT + len(box) * (1 + len(box))
         self.is_gaussian = not (others or steps.has_walls or steps.has_unknown_noise)
         self.is_quadratic = self.is_gaussian and system.step.degree("drift", "parameters") <= 1
@@ -74,9 +85,13 @@ class Likelihood:
             system.step.degree(name, "states", "actions") for name in ("drift", "covariance")
         )
         self.is_linear_in_records = (
-            not (others or self.innovations or steps.has_walls) and drift <= 1 and covariance == 0
+            not (others or self.innovations or self.outcomes or steps.has_walls)
+            and drift <= 1
+            and covariance == 0
         )
         self.is_in_noise = system.parameters_in("noise", "reading_noise", "start_noise")
+        if self.outcomes:
+            self.is_in_noise[self.outcomes.in_argument((NORMAL, LOGNORMAL), slice(1, 2))] = True
         margin = noise_margin * (box.high - box.low) * self.is_in_noise
         self.low, self.high = self.coordinates.of(box.low + margin), self.coordinates.of(box.high - margin)
         self.stride = LANES * (1 + _WORK_A_CALL // (LANES * steps.work))
@@ -98,6 +113,8 @@ class Likelihood:
 
     def with_settings(self, **changes: Any) -> "Likelihood":
         """Of its filter."""
+        if not self.innovations:
+            return self
         twin = copy.copy(self)
         twin.steps = twin.innovations = self.steps.with_settings(**changes)
         twin._densities = [twin.steps, *self._densities[1:]]
@@ -106,7 +123,7 @@ class Likelihood:
 
     def shear_as(self, shear: Shear | None) -> bool:
         """Whether it took on these coordinates, in which earlier sums mean nothing."""
-        if not shear or len(self._densities) > 1 or isinstance(self.steps, Innovations):
+        if not shear or len(self._densities) > 1 or not isinstance(self.steps, GaussianSteps):
             return False
         self.shear = shear
         self._densities = [self.steps.sheared(shear)]
@@ -114,10 +131,15 @@ class Likelihood:
         return True
 
     @cached_property
+    def edge_parameters(self) -> np.ndarray:
+        """Those that move the ends of a uniform law, where the loss becomes infinite."""
+        return self.outcomes.in_argument((UNIFORM,)) if self.outcomes else np.empty(0, int)
+
+    @cached_property
     def is_kinked(self) -> bool:
-        return any(
+        return len(self.edge_parameters) > 0 or any(
             self.system.equations.has_kinks(quantity, "parameters")
-            for quantity in ("drift", "noise", "reading")
+            for quantity in ("drift", "noise", "reading", "law", "rate", "jump")
         )
 
     @cached_property
@@ -126,6 +148,10 @@ class Likelihood:
         code = self.system.equations
         if self.innovations:
             return np.flatnonzero(self.system.parameters_in("drift", "reading", "start"))
+        if self.outcomes:
+            return np.flatnonzero(
+                self.system.parameters_in("drift", "start", "law", "rate", "jump") & ~self.is_in_noise
+            )
         entries = code.entries("drift/parameters")
         in_own_slope = code.mentions("drift/parameters", "parameters")[np.arange(len(entries)), entries[:, 1]]
         if code.has_kinks("drift", "parameters"):

@@ -108,7 +108,7 @@ def spread_over(low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Ge
 
 def _searched(likelihood: Likelihood, effort: Effort) -> np.ndarray:
     """The parameters of the drift that are screened. The others are solved for."""
-    if effort is ROUTINE or not likelihood.is_kinked:
+    if effort is ROUTINE or not likelihood.is_kinked or likelihood.outcomes:
         return likelihood.nonlinear_parameters
     # A parameter that has a slope and occurs in none is a plain coefficient, even beside a kink.
     code = likelihood.system.equations

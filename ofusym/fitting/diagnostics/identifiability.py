@@ -17,7 +17,7 @@ _FORMS = {SAME: "{}", LOGARITHM: "log({})", SQUARE: "{}^2"}
 
 
 def unused(system: System, is_fitted: np.ndarray) -> Iterator[str]:
-    is_in_reward = system.equations.mentions("reward", "parameters").any(axis=0)
+    is_in_reward = system.parameters_in("reward", "pays")
     for is_named, place in ((is_in_reward, "only in the reward"), (~is_in_reward, "in no equation")):
         if len(group := np.flatnonzero(is_named & ~is_fitted)):
             yield f"no estimate for what occurs {place}: {_names(system, group)}"

@@ -23,6 +23,8 @@ def summary(residuals: Residuals) -> ResidualSummary:
 
 
 def remarks(likelihood: Likelihood, log: Log, equations: list[Residuals]) -> Iterator[str]:
+    # The far tail of an outcome's rank is no sign of a false reading.
+    equations = [own for own in equations if own.variances is None]
     yield from _shared_noise_at_walls(likelihood, log, equations)
     yield from _without_noise(likelihood)
     for residuals in equations:

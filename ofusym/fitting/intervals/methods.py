@@ -51,7 +51,7 @@ def _rises(optimum: Optimum, size: int, delta: float) -> np.ndarray:
         return np.full(likelihood.parameters, profile.allowed_rise(delta))
     slopes = likelihood.system.equations.entries("drift/parameters")
     fitted = int(np.bincount(slopes[:, 0], minlength=1).max())
-    if likelihood.innovations:  # every reading may feel every parameter
+    if likelihood.innovations or likelihood.outcomes:  # every reading may feel every parameter
         fitted = len(likelihood.nonlinear_parameters)
     rise = profile.allowed_rise_with_unknown_noise(delta, size, fitted, is_held)
     rise_for_noise = max(rise, profile.allowed_rise_for_noise(delta, size, fitted))

@@ -35,7 +35,7 @@ def jumping(optimum: Optimum) -> list[int]:
     suspects = (
         loss.likelihood.steps.filter.thresholds.tolist() if loss.likelihood.innovations else range(len(theta))
     )
-    return [j for j in suspects if _jumps(rough, theta, j)]
+    return [j for j in suspects if j in loss.likelihood.edge_parameters or _jumps(rough, theta, j)]
 
 
 def _jumps(loss: Loss, theta: np.ndarray, j: int) -> bool:

@@ -49,6 +49,10 @@ class Course(Struct):
     work: Doubles  # a row for the values, and one for each stage
     follow: int  # the address of `follow`, so that a model with a closed form does not compile it
 
+    def with_own_work(self) -> "Course":
+        """For another thread."""
+        return self.replaced(work=self.work.copy()) if self.given() else self
+
 
 @internal
 def _evaluate(course: Any, tile: Any, theta: Any, stage: int) -> bool:
