@@ -23,7 +23,7 @@ def require_supported(system: System, **options: object) -> None:
 
 
 def best_fit(system: System, log: Log) -> Fitted:
-    """No record is screened out as false: a burst of events is the very thing that such models are tested on."""
+    """No record is screened out as false: a burst of events is just what the tests look for."""
     likelihood = Likelihood(system, noise_margin=NOISE_MARGIN)
     if not likelihood.has_memory or likelihood.parts > 1 or likelihood.is_kinked:
         return unscreened_fit(likelihood, log)
@@ -44,14 +44,15 @@ def unexplained_moves(system: System, log: Log, theta: np.ndarray) -> Iterator[s
         return
     code, counts = system.equations, records.outcomes[system.outcomes.events]
     jumps, expected = code.kernel("jump").packed(records.states, records.given, theta), records.states.copy()
-    is_steady = ~code.mentions("jump", "states")[:, system.event_step.flowing].any(axis=1)
+    is_steady = code.mentions("jump", "states")[:, system.event_step.flowing].sum(axis=1) == 0
     for (event, state), jump, is_known in zip(code.entries("jump").tolist(), jumps, is_steady, strict=True):
         expected[state] += np.where(counts[event] > 0, jump if is_known else np.nan, 0.0)
     for i in whole:
         period = system.states.high[i] - system.states.low[i]
         misses = np.abs(records.next_states[i] - expected[i])
         if (is_wrong := (misses > 0.5) & (np.abs(misses - period) > 0.5)).any():
+            steps, first = counted(int(is_wrong.sum()), "step"), log.row(int(is_wrong.argmax()))
             yield (
-                f"{system.states.names[i]!r} does not move as the events say in {counted(int(is_wrong.sum()), 'step')}, "
-                f"first from {log.row(int(is_wrong.argmax()))}: each row holds the state just after its event"
+                f"{system.states.names[i]!r} does not move as the events say in {steps}, "
+                f"first from {first}: each row holds the state just after its event"
             )

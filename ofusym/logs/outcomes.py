@@ -63,7 +63,7 @@ class _Outcomes(Pairing):
         if system.is_filtered:
             records.begins[:] = np.append(True, ~self._is_kept[:-1])[kept]
             if breaks := np.count_nonzero(self._is_kept[1:] & is_same_run[:-1] & ~self._is_kept[:-1]):
-                self._warn(f"the hidden states start afresh after {counted(breaks, 'break')} in the log")
+                self._warn(f"the hidden states start afresh after {counted(int(breaks), 'break')} in the log")
         return Log(records, self._dropped, tuple(self._warnings), self._origin, rows)
 
     def _close_runs(self) -> None:

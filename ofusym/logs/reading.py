@@ -45,7 +45,7 @@ def _unneeded_draws(system: System) -> list[str]:
         return []
     code, is_used = system.equations, np.zeros(len(system.idle), bool)
     if not system.is_event_driven and system.parameters_in("drift", "noise").any():
-        is_used = np.vstack([code.mentions(name, "actions") for name in ("drift", "noise")]).any(axis=0)
+        is_used = np.vstack([code.mentions(name, "actions") for name in ("drift", "noise")]).sum(axis=0) > 0
     pairs = zip(
         system.outcomes.names[: len(system.outcomes.draws)], is_used[len(system.actions) :], strict=False
     )

@@ -121,7 +121,7 @@ def _uneven(
     # The spread that was seen guards against the long tail of a rare event.
     spreads = np.sqrt(np.maximum(shapes**2 @ variances, shapes**2 @ errors**2))
     scores = (np.abs(shapes @ errors) / np.maximum(spreads, 1e-300)).max(axis=0)
-    count = max(1, np.count_nonzero(residuals.scores[rows]))
+    count = max(1, int(np.count_nonzero(residuals.scores[rows])))
     if scores.max(initial=0.0) <= math.sqrt(count) * standard.limit(_DEPENDENCE, 3 * len(inputs), count):
         return None
     return f"{residuals.name!r} varies with {inputs[scores.argmax()]!r} in a way that the model lacks"

@@ -117,10 +117,10 @@ def _law(kind: int, a: float, b: float, x: float, y: float) -> tuple[float, ...]
 
 
 @internal
-def _divergence(kind: int, a: float, b: float, a0: float, b0: float) -> tuple[float, ...]:
+def _divergence(kind: int, a: float, b: float, a0: float, b0: float, seen: float) -> tuple[float, ...]:
     x, y = b0 if kind == EXACT else a0 * b0, 0.0
-    if kind == laws.UNIFORM:
-        x = a0 if b0 <= b else b0
+    if kind == laws.UNIFORM:  # what rules its ends out is the data, and not the reference
+        x = seen
     elif kind <= laws.LOGNORMAL:
         x, y = a0, b0**2
     elif kind in (laws.EXPONENTIAL, laws.GAMMA) and a0 > 0:
@@ -134,7 +134,7 @@ def _of_law(term: Any, scratch: Any, count: int, is_divergence: int) -> None:
     for lane in range(count):
         a, b, x = term.arguments[lane], term.arguments[LANES + lane], term.value[lane]
         if is_divergence:
-            found = _divergence(kind, a, b, term.reference[lane], term.reference[LANES + lane])
+            found = _divergence(kind, a, b, term.reference[lane], term.reference[LANES + lane], x)
         else:
             has_logarithm = kind in (laws.LOGNORMAL, laws.EXPONENTIAL, laws.GAMMA)
             y = math.log(x) if has_logarithm else 0.0

@@ -1,4 +1,4 @@
-"""The channel of draws, counts and the times of events. It has a Gaussian one beside it if states need that."""
+"""The channel of draws, counts and the times of events. The states may have a Gaussian one beside it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Predicted(NamedTuple):
 
     @np.errstate(all="ignore")
     def errors(self) -> tuple[np.ndarray, np.ndarray]:
-        """Observed less expected, and its variance. An error is 0 with no value, and NaN if that is impossible."""
+        """Observed less expected, and its variance. It is 0 for no value, and NaN for an impossible one."""
         (_, x, a, b), kind = self, self.term.kind
         if kind <= laws.LOGNORMAL:
             errors, variances, is_possible = (x if kind == laws.NORMAL else np.log(x)) - a, b**2, b >= 0
@@ -52,7 +52,7 @@ class Predicted(NamedTuple):
 
 
 class OutcomeTerms:
-    """Holds scratch space. `states` and `uses` have an entry for each term, and then for the Gaussian ones."""
+    """Holds scratch space. `states` and `uses` have an entry for each term, the Gaussian ones last."""
 
     has_walls, has_unknown_noise, is_correlated = False, True, False
 
