@@ -11,7 +11,8 @@ import numpy as np
 from ofusym.runtime.system import Actions, System
 
 _DRAWS = 8  # for each state in each round
-_REACHES = 1.0, 1.0, 0.3, 0.1, 0.1, 0.03, 0.01, 0.003  # of each action's scale, round by round
+# Of each action's scale, round by round. At 0, the states try each other's best finds.
+_REACHES = 1.0, 1.0, 0.3, 0.0, 0.1, 0.1, 0.03, 0.01, 0.003
 
 
 def advantages(
@@ -28,7 +29,11 @@ def advantages(
     repeated = np.tile(states, _DRAWS)
     for reach in _REACHES:
         moves = reach * scales[:, None, None] * rng.uniform(-1, 1, (len(limits), _DRAWS, len(own)))
-        tried = _admissible(limits, best[:, None] + moves)
+        tried = best[:, None] + moves
+        if not reach:
+            # A narrow hill that one state's draws have hit is likely to be at the others too.
+            tried[:] = best[:, np.resize(np.argsort(np.nan_to_num(own - top)), _DRAWS), None]
+        tried = _admissible(limits, tried)
         if system.constraints:
             tried = system.constraints.nearest(repeated, tried.reshape(len(limits), -1)).reshape(tried.shape)
         values = worth(repeated, tried.reshape(len(limits), -1)).reshape(_DRAWS, -1)

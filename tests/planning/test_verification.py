@@ -173,3 +173,10 @@ def test_a_fishery_with_no_noise_yields_a_quarter_of_its_rate_times_its_capacity
     assert plan.converged
     assert plan.gain == pytest.approx(12.5, abs=2 * plan.error)
     assert earned(model, plan.controller) == pytest.approx(12.5, rel=1e-5)
+
+
+def test_a_hill_that_the_scan_steps_over_is_found_by_the_check():
+    text = "state x = 0\naction u in [-1, 1]\nclock euler(0.5)\nd(x) = -x*dt + dW\n"
+    plan = ofusym.solve(ofusym.parse(text + "reward = max(1 - abs(u - 0.3047)/0.004, 0) - 0.1*u^2 - x^2"))
+    assert plan.converged and plan.repair == "a finer search for actions"
+    assert plan.gain == pytest.approx(1 - 0.1 * 0.3047**2 - 2 / 3, abs=1e-4)

@@ -26,6 +26,7 @@ from ofusym.simulation.ensemble import Ensemble
 # The diffusive limit is followed in steps that move the state by a few hundredths of its spread. Beside a
 # wall, the mean reward is then still off by some per cent of the scale.
 _SHORT_STEP, _SHORT_STEP_ERROR = 2e-3, 0.05
+_MOST_TABLE_NODES = 2_000_000  # some seconds of searching
 _LONGEST_WAY_IN = 1e5  # steps; a bias that implies more is that of a trap, which only a coarse grid leaves
 
 
@@ -120,7 +121,11 @@ class Gridded:
 
     @cached_property
     def _inner(self) -> Layer:
-        return Layer(self.field, self._problem.settings.table_nodes)
+        """A finer search for actions is made at more states too, since a steep policy loses between them."""
+        settings = self._problem.settings
+        fineness = self._problem.scan // settings.scan
+        finest = min(fineness * self.field.grid.size, _MOST_TABLE_NODES) if fineness > 1 else 0
+        return Layer(self.field, max(settings.table_nodes, finest))
 
     def without_way_in(self) -> "Gridded":
         """The same plan inside its box. The coarser solutions around it can cost more than it did."""
