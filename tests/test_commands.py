@@ -132,6 +132,12 @@ def test_a_bad_output_is_refused_before_a_run_that_would_never_end(tmp_path, mon
     assert not files(tmp_path)
 
 
+def test_a_picture_is_drawn_from_a_notebook_cell(command, tmp_path):
+    (tmp_path / "m.ofu").write_text(MODEL, encoding="utf-8")
+    backend = "module://matplotlib_inline.backend_inline"
+    assert command(*SIMULATE, "--horizon", 1, "--plot", "run.png", MPLBACKEND=backend).returncode == 0
+
+
 def test_a_picture_is_refused_at_once_on_a_full_disk(tmp_path, monkeypatch):
     full = shutil.disk_usage(tmp_path)._replace(free=4096)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: full)

@@ -100,7 +100,7 @@ class Supervisor:
             )
         has_misfit_begun = estimator.events > events and self._review.after(estimator, self._step)
         # A contradiction names the cause, of which the residuals show only a symptom.
-        if has_misfit_begun and not (self._belief and self._belief.contradiction):
+        if has_misfit_begun and not self._now().belief.contradiction:
             self.notices.append(f"the model does not fit the latest steps: {self._review.fault}")
         if successor := self._watch.after(estimator, self._step, is_doubted):
             self._start_again(successor)

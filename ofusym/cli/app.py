@@ -84,6 +84,8 @@ def _with_plot_file(arguments: list[str]) -> list[str]:
 def main() -> None:
     # Importing and compiling make millions of objects that stay, and collecting often is a waste.
     gc.set_threshold(100_000)
+    # A notebook passes on a backend that may not be installed here, and pictures only go to files.
+    os.environ.pop("MPLBACKEND", None)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

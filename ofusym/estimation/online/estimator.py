@@ -172,13 +172,9 @@ class Estimator(ABC):
         if not len(self._plausible):
             region = self.belief().likelihood_set
             members = region.members(_PLAUSIBLE, self.rng(_SCREENING))
-            best, rng = region.basins[0], self.rng(_SCREENING)
-            near = np.vstack(
-                [
-                    prediction.noisier(self.likelihood, best.theta, rng),
-                    rivals(self.likelihood, region.basins, rng),
-                ]
-            )
+            basins, rng = region.basins, self.rng(_SCREENING)
+            noisier = prediction.noisier(self.likelihood, basins[0].theta, rng)
+            near = np.vstack([noisier, rivals(self.likelihood, basins, rng)])
             near = near[region.quick.values(near) <= region.limit]
             self._plausible = np.vstack([*(basin.theta for basin in region.basins), *members, *near])
         return self._plausible
@@ -273,20 +269,14 @@ class Estimator(ABC):
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """The reverse of `arrays`. Compiled code trusts these shapes, so a wrong one raises ValueError."""
         size = self.likelihood.parameters
-        arrays = {
-            "plausible": np.empty((0, size)),
-            "is_wary": np.array(True),
-            **self.doubted.arrays(),
-            **arrays,
-        }
+        defaults = {"plausible": np.empty((0, size)), "is_wary": np.array(True), **self.doubted.arrays()}
+        arrays = {**defaults, **arrays}
         events, is_due, first, last, predictive_loss = (
             stored_array(arrays, name, ()).item()
             for name in ("events", "is_due", "first_event", "last_event", "predictive_loss")
         )
-        budgets, basins = (
-            Budgets.restored(arrays, self.likelihood),
-            stored_array(arrays, "basins", (None, size)),
-        )
+        budgets = Budgets.restored(arrays, self.likelihood)
+        basins = stored_array(arrays, "basins", (None, size))
         if not (0 <= first <= events <= last - 1 + is_due and len(budgets.thetas) and len(basins)):
             raise ValueError("its episodes are out of order")
         information = stored_array(arrays, "information", (size, size))

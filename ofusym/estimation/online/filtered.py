@@ -79,11 +79,9 @@ class FilteredEstimator(Estimator):
         found = residuals(
             self.likelihood, records, theta, latest.first_carry(self.likelihood, theta[None])[0]
         )
-        masked = (each.scores * is_scored for each in found)
-        return records, [
-            replace(each, scores=s, count=int(np.count_nonzero(s)))
-            for each, s in zip(found, masked, strict=True)
-        ]
+        for each in found:
+            each.scores[~is_scored] = 0.0
+        return records, [replace(each, count=int(np.count_nonzero(each.scores))) for each in found]
 
     def _take_warily(self, record: Records) -> None:
         readings = record.next_states[: len(self._false), 0]
@@ -102,7 +100,8 @@ class FilteredEstimator(Estimator):
         else:
             doubts = self.doubted.readings
             self._take(record, 0, 1)
-            self._streak *= self.doubted.readings > doubts or not is_telling
+            if is_telling and self.doubted.readings == doubts:
+                self._streak = 0
         self._is_wary = self._has_ended or bool(self._settling or np.isfinite(self._false).any())
 
     def _settle_filter(self, record: Records, has_readings: bool) -> None:
@@ -168,7 +167,8 @@ class FilteredEstimator(Estimator):
             seen = record.next_states[:readings, 0]
             self._false = np.where(is_false[:, -1], seen, self._false)
             seen[is_false[:, -1]] = np.nan
-            record.states[:readings][is_false[:, 0] & (is_false.shape[1] > 1)] = np.nan
+            if is_false.shape[1] > 1:
+                record.states[:readings][is_false[:, 0]] = np.nan
         self._cross(record)
 
     def _may_doubt_start(self) -> bool:
@@ -183,10 +183,8 @@ class FilteredEstimator(Estimator):
         super().restore(arrays)
         # Filtering them all at once would round differently.
         self._carry[:] = stored_array(arrays, "carry", self._carry.shape)
-        self._false, self._has_ended = (
-            stored_array(arrays, "false", self._false.shape),
-            bool(arrays["has_ended"]),
-        )
+        self._false = stored_array(arrays, "false", self._false.shape)
+        self._has_ended = bool(stored_array(arrays, "has_ended", ()))
         self._streak, self._settling, self.unscored = (
             int(stored_array(arrays, name, ())) for name in ("streak", "settling", "unscored")
         )
