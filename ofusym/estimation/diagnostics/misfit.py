@@ -78,7 +78,7 @@ def faults(
             continue
         if residuals.count and residuals.scores.any():
             fault = (
-                _delayed(residuals, rows, changes, inputs[first:], each)
+                _delayed(residuals, rows, changes, shapes[0, first:], inputs[first:], each)
                 or _correlated_in_time(residuals, each)
                 or _dependent(residuals, rows, shapes, inputs, each)
             )
@@ -135,13 +135,21 @@ def _past_changes(actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _delayed(
-    residuals: Residuals, rows: np.ndarray, changes: np.ndarray, actions: Sequence[str], standard: Standard
+    residuals: Residuals,
+    rows: np.ndarray,
+    changes: np.ndarray,
+    present: np.ndarray,
+    actions: Sequence[str],
+    standard: Standard,
 ) -> str | None:
     """Past actions cannot know of the present noise, even under feedback."""
     scores = residuals.scores[rows]
-    correlations = np.abs(changes @ scores) / max(np.linalg.norm(scores), 1e-300)
+    size = max(np.linalg.norm(scores), 1e-300)
+    correlations = np.abs(changes @ scores) / size
+    # A fault in how the present action acts shows in every change too.
+    at_once = np.abs(present @ scores).max(initial=0.0) / size
     limit = standard.limit(_DEPENDENCE, correlations.size, len(rows))
-    if correlations.max(initial=0.0) <= max(limit, abs(autocorrelation(residuals.scores, [1])[0])):
+    if correlations.max(initial=0.0) <= max(limit, at_once, abs(autocorrelation(residuals.scores, [1])[0])):
         return None
     delay, action = np.unravel_index(correlations.argmax(), correlations.shape)
     return (

@@ -37,7 +37,7 @@ class Review:
 
     def after(self, estimator: Estimator, record: Records) -> bool:
         """Call with each record that `estimator` has learned from. Returns whether a misfit has begun."""
-        self._steps += record.table.data
+        self._steps += record.table.tobytes()
         if len(self._steps) < self._due:
             return False
         records, had_fault = Records(self._table(), self._rows), bool(self.fault)
