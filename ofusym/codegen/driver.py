@@ -127,7 +127,7 @@ def _system(model: Model) -> System:
         step=step,
         _find_linear_quadratic_form=LinearQuadraticForm(model, equations),
         _find_ramped=lambda: _system(other) if (other := ramped(model)) else None,
-        _find_filter=partial(filter_of, model),
+        _find_filter=lru_cache(partial(filter_of, model)),
         _pin=lambda start, held: _system(pinned(model, start.tolist(), held)),
         outcomes=Outcomes(*_box(()), (), np.empty(0, bool), (), (), Place(model.source.file)),
         constraints=_constraints(model, equations, actions) if model.constraints else None,

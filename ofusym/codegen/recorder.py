@@ -28,8 +28,8 @@ def operations(expressions: Sequence[sp.Expr], most: int) -> int:
     return count
 
 
-def is_too_long(expressions: Sequence[sp.Expr], patience: int = 1) -> bool:
-    return operations(expressions, most := patience * MOST_COMPILED_OPERATIONS) > most
+def is_too_long(expressions: Sequence[sp.Expr], lenience: int = 1) -> bool:
+    return operations(expressions, most := lenience * MOST_COMPILED_OPERATIONS) > most
 
 
 class Recorder:

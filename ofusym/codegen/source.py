@@ -77,9 +77,9 @@ class Writer:
         self._parameters, self._numbers = parameters, numbers
         self.names = _identifiers(**inputs, p=parameters, c=numbers)
 
-    def routine(self, program: Program, patience: int = 1) -> Routine:
-        """`patience` multiplies the size up to which it is compiled."""
-        if is_too_long(program.expressions, patience):
+    def routine(self, program: Program, lenience: int = 1) -> Routine:
+        """`lenience` multiplies the size up to which it is compiled."""
+        if is_too_long(program.expressions, lenience):
             return _interpreted(self._tape(program))
         return _loaded(self.text(program))
 

@@ -192,7 +192,9 @@ def _log_likelihood(fitted: Fitted) -> float:
     _, optimum, equations = fitted
     if optimum.loss.likelihood.innovations:
         terms = optimum.loss.sums(optimum.best.theta[None], slopes=False)[0, COUNT]
-        return float(-optimum.best.at.loss - 0.5 * math.log(2 * math.pi) * terms)
+        return float(-optimum.best.at.loss - 0.5 * math.log(2 * math.pi) * terms) if terms else math.nan
+    if not any(own.count for own in equations) and not optimum.loss.likelihood.outcomes:
+        return math.nan
     loss = optimum.best.at.loss - optimum.weights[1:] @ optimum.exact_sums[:, LOSS]
     return -float(loss) - sum(own.left_out for own in equations)
 

@@ -43,10 +43,8 @@ class Fit:
         count = counted(self.transitions, "transition")
         count += f", {self.dropped:,} dropped" if self.dropped else ""
         count += "" if self.converged else ", not converged"
-        parts = [
-            table(("parameter", "estimate", level), rows),
-            f"{count}; log-likelihood {self.log_likelihood:.2f}",
-        ]
+        count += "" if math.isnan(self.log_likelihood) else f"; log-likelihood {self.log_likelihood:.2f}"
+        parts = [table(("parameter", "estimate", level), rows), count]
         if self.validation:
             errors = [
                 (name, f"{own.one_step:.4g}", f"{own.free_run:.4g}") for name, own in self.validation.items()

@@ -11,8 +11,6 @@ from ofusym.fitting.report import Errors
 from ofusym.logs import Log
 from ofusym.runtime.system import System
 
-_SPREAD = 30.0  # deviations left to an unknown start in the one-step predictions
-
 
 class Prediction(NamedTuple):
     """Of one sensor or seen state, at each moment of the log."""
@@ -30,7 +28,7 @@ def predictions(system: System, log: Log, theta: np.ndarray) -> list[Prediction]
         run = settled(free, table, theta, 0.0).trace(table, theta)
         one_step = Innovations(system)
         if not one_step.filter.is_exact:
-            one_step = settled(one_step, table, theta, _SPREAD)
+            one_step = settled(one_step, table, theta)
         step, found = one_step.trace(table, theta), []
         for j in free.states.tolist():
             errors = (

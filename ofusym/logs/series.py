@@ -13,6 +13,8 @@ _MOST_LOST_ROWS = 10**7  # each becomes a record
 
 
 class Series(Pairing):
+    _is_gap: np.ndarray  # for each wait, whether the filter has to bridge it
+
     def log(self, has_unit: bool) -> Log:
         system, values = self._system, self._values
         steps, durations = self._steps(has_unit)

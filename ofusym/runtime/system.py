@@ -37,7 +37,7 @@ class System:
     step: Step
     _find_linear_quadratic_form: Callable[[], Code | None]
     _find_ramped: Callable[[], "System | None"]
-    _find_filter: Callable[[bool], Filter]
+    _find_filter: Callable[[bool, bool], Filter]
     _pin: Callable[[np.ndarray, list[int]], "System"]
     outcomes: Outcomes
     # With outcomes, `equations` and `step` take them as further actions. So does this, a system with none.
@@ -103,12 +103,14 @@ class System:
 
     @cached_property
     def filter(self) -> Filter:
-        return self._find_filter(False)
+        return self._find_filter(False, False)
 
-    @cached_property
-    def free_run(self) -> Filter:
-        """One with no noise, which the readings correct only in its unknown starts."""
-        return self._find_filter(True)
+    def free_run(self, frees_starts: bool) -> Filter:
+        """One with no noise, which the readings correct only in its unknown starts.
+
+        `frees_starts` counts those of the seen states among them.
+        """
+        return self._find_filter(True, frees_starts)
 
     @cached_property
     def is_held(self) -> np.ndarray:

@@ -180,6 +180,15 @@ def test_a_seen_state_under_an_interpolated_input(room):
     assert fit.intervals_valid and covers(fit, [1, 2]) and fit.log_likelihood == pytest.approx(expected)
 
 
+def test_a_free_run_does_not_trust_a_seen_state_s_first_reading(log):
+    (decay, shifts, _), air = room_steps(log, 0.2, 2.0), [15.0]
+    for shift in shifts:
+        air.append(decay * air[-1] + shift)
+    errors = np.append(2.5, np.random.default_rng(0).normal(size=len(shifts)))
+    fit = ofusym.fit(ofusym.parse(ROOM), log.assign(air=air + errors)[:80], criterion="simulation")
+    assert fit.intervals_valid and covers(fit, [0.2, 2]) and fit.residuals.air.size < 1.1
+
+
 def test_the_lines_that_a_warning_shows_mend_the_model(room):
     noisy = room.assign(air=room.air + 0.3 * np.random.default_rng(1).normal(size=len(room)))
     (advice,) = (w for w in ofusym.fit(ofusym.parse(ROOM), noisy).warnings if "read with noise" in w)

@@ -21,12 +21,12 @@ from ofusym.runtime.flow import exponential
 
 _MOST_WORK = 10**6
 # Times the usual size of a compiled kernel: a filter runs in few lanes, where the interpreter is slowest.
-_PATIENCE = 3
+_LENIENCE = 3
 
 
-def filter_of(model: Model, is_free: bool) -> Filter:
+def filter_of(model: Model, is_free: bool, frees_starts: bool) -> Filter:
     followed = ramped(model) or model
-    variables = Variables(followed, EquationCode(followed), is_free)
+    variables = Variables(followed, EquationCode(followed), is_free, frees_starts)
     tile, layout = _Tile(variables, len(model.actions)), variables.layout
     prior, posterior = tile.estimate("prior", layout), tile.estimate("posterior", layout)
     moving = _prediction(variables, tile, prior, posterior)
@@ -73,11 +73,8 @@ def _prediction(variables: Variables, tile: "_Tile", prior: Estimate, posterior:
     """The fields of `Stages` that say how to predict."""
     layout, extended, sheet = variables.layout, variables.extended, Sheet()
     if not variables.flow:
-        return {
-            "move": tile.kernel(
-                "move", sheet, prior=layout.flat(prediction.stepped(variables, sheet, posterior))
-            )
-        }
+        after = prediction.stepped(variables, sheet, posterior)
+        return {"move": tile.kernel("move", sheet, prior=layout.flat(after))}
     opened = prediction.opened(variables, sheet, posterior)
     if prediction.is_uniform(variables, rates := prediction.rates_at(variables, opened, posterior)):
         exact = prediction.Exact(variables, rates)
@@ -117,10 +114,8 @@ class _Tile:
     def __init__(self, variables: Variables, actions: int) -> None:
         code, (_, moves, parameters) = variables.code, variables.code.quantities.groups.values()
         self.rows: dict[str, int] = {}
-        self._inputs: dict[sp.Symbol, int] = {}
-        self.end = self.work = 0
-        self.add("", variables.visible)
-        self.rows.clear()
+        self._inputs = {symbol: row for row, symbol in enumerate(variables.visible)}
+        self.end, self.work = len(variables.visible), 0
         self.add("actions", moves[:actions])
         self.add("slopes", moves[actions:])
         self.add("duration", [variables.duration])
@@ -162,8 +157,5 @@ class _Tile:
         steps = sheet.behind([output.expression for output in outputs])
         program = Program(f"filter_{name}", self._inputs, outputs, values=steps)
         self.work += operations(program.expressions, _MOST_WORK)
-        return (
-            Writer(weights, self._numbers, r=list(self._inputs), v=list(steps))
-            .routine(program, _PATIENCE)
-            .address
-        )
+        writer = Writer(weights, self._numbers, r=list(self._inputs), v=list(steps))
+        return writer.routine(program, _LENIENCE).address

@@ -34,9 +34,8 @@ def first_estimate(variables: Variables, sheet: Sheet) -> Estimate:
     squares = [fn.ZeroIfNan(value) ** 2 for value in variables.visible[: variables.readings]]
     level = sheet.let(fn.Sqrt(sp.Add(*squares) / max(1, len(squares))))
     for c, i in enumerate(variables.unknown):
-        mean[i] = sheet.let(
-            fn.Where(variables.has_origins, variables.origins[2 * c], _centre(variables, i, level))
-        )
+        centre = mean[i] if i < variables.seen else _centre(variables, i, level)
+        mean[i] = sheet.let(fn.Where(variables.has_origins, variables.origins[2 * c], centre))
     at_start = Substitution(dict(zip(variables.symbols, mean, strict=True)))
     for j, i in variables.read_directly.items():
         lower[i, i] = lower.get((i, i), 0) + at_start(_least_doubt(variables, j, i))
@@ -84,10 +83,8 @@ def _centre(variables: Variables, i: int, level: sp.Expr) -> sp.Expr:
 
 
 def _spread(variables: Variables, i: int, level: sp.Expr, noise: sp.Expr) -> sp.Expr:
-    (low, high), is_diffuse = (
-        _ends(variables, i),
-        variables.is_linear_in[i] or i in variables.read_directly.values(),
-    )
+    low, high = _ends(variables, i)
+    is_diffuse = variables.is_linear_in[i] or i < variables.seen or i in variables.read_directly.values()
     if not is_diffuse and low is not None and high is not None:
         return (high - low) / 2
     of_noise, of_level = _DIFFUSE if is_diffuse else _MODERATE

@@ -23,6 +23,10 @@ class Tangent(Closure):
     def _average(self, node: sp.Expr, parts: list[Averaged]) -> Averaged:
         if node.is_Add or node.is_Mul or isinstance(node, fn.Where | fn.Max | fn.Min | fn.Abs | fn.Sign):
             return super()._average(node, parts)
+        if (
+            isinstance(node, fn.Sqrt | fn.Power) and parts[0].slopes
+        ):  # an estimate may stray where no state does
+            parts[0] = parts[0]._replace(mean=fn.Max(parts[0].mean, 0))
         return tangent(node, parts, AT_ZERO)
 
     def _product(self, first: Averaged, second: Averaged) -> Averaged:

@@ -24,9 +24,10 @@ class Variables:
     """The states; then the unknown starts; then, within a followed step, the next value of each held state.
 
     In a free run there is no noise, and the seen states are simulated and compared like sensors.
+    They start at their first readings, unless `frees_starts` makes their starts unknown too.
     """
 
-    def __init__(self, model: Model, code: EquationCode, is_free: bool) -> None:
+    def __init__(self, model: Model, code: EquationCode, is_free: bool, frees_starts: bool) -> None:
         self.model, self.code, self.is_free = model, code, is_free
         self.symbols, states = code.quantities.groups["states"], model.states
         self.seen = len(model.with_role("state"))
@@ -36,8 +37,8 @@ class Variables:
         self.flow = None if flow is None or flow.is_constant else flow
         held = [i for i, equation in enumerate(model.equations) if not equation.is_differential]
         stepped = [i for i in held if self.flow and i not in self.inputs]
+        self._find_uncertain(frees_starts)
         self.pending = {i: place for place, i in enumerate(stepped, len(states) + len(self.unknown))}
-        self._find_uncertain()
         self.readings = self.seen + len(model.sensors)
         self.visible = sp.symbols(f"#visible:{self.readings + len(self.inputs)}")
         self.origins, self.levels = sp.symbols(f"#origin:{2 * len(self.unknown)}"), ()
@@ -47,7 +48,7 @@ class Variables:
         self.duration, self.has_origins = sp.symbols("#duration #has_origins")
         self.defaults = [sp.Symbol(f"{state.name} default") for state in states]
 
-    def _find_uncertain(self) -> None:
+    def _find_uncertain(self, frees_starts: bool) -> None:
         model, code = self.model, self.code
         reads = code.mentions("drift", "states")
 
@@ -59,15 +60,16 @@ class Variables:
 
         drawn = [i for i, s in enumerate(model.states) if s.prior and s.prior.deviation.expression != 0]
         noisy = reached([*code.entries("noise")[:, 0], *drawn])
+        fitted = np.flatnonzero(code.mentions("drift", "parameters").any(axis=1)).tolist()
+        simulated = noisy | reached([*fitted, *range(self.seen, len(code.carried))])
+        if frees_starts:
+            self.unknown = [*(i for i in range(self.seen) if i in simulated), *self.unknown]
         self.noisy = set() if self.is_free else noisy
         self.uncertain = self.noisy | reached(self.unknown)
+        self.simulated = simulated if self.is_free else self.uncertain
         if len(self.uncertain) > MOST_UNCERTAIN:
             message = f"{len(self.uncertain)} states are uncertain; a filter has a limit of {MOST_UNCERTAIN}"
             raise ModelError(message, model.states[sorted(self.uncertain)[MOST_UNCERTAIN]].place)
-        self.simulated = self.uncertain
-        if self.is_free:
-            fitted = np.flatnonzero(code.mentions("drift", "parameters").any(axis=1)).tolist()
-            self.simulated = noisy | reached([*fitted, *range(self.seen, len(code.carried))])
 
     def _layout(self, pending: dict[int, int]) -> Layout:
         count, unknown = len(self.symbols), len(self.unknown)

@@ -52,12 +52,18 @@ class Innovations:
 
     parts, has_walls, has_unknown_noise, is_correlated = 1, False, True, False
 
-    def __init__(self, system: System, coordinates: Coordinates | None = None, is_free: bool = False) -> None:
+    def __init__(
+        self,
+        system: System,
+        coordinates: Coordinates | None = None,
+        is_free: bool = False,
+        frees_starts: bool = False,
+    ) -> None:
         if (count := len(system.parameters)) > MOST_PARAMETERS:
             message = f"the model has {count} parameters, and a filter has a limit of {MOST_PARAMETERS}"
             raise ModelError(message, Place(system.file), "make the known ones 'const'")
         self._system, self.is_free = system, is_free
-        self.filter: Filter = system.free_run if is_free else system.filter
+        self.filter: Filter = system.free_run(frees_starts) if is_free else system.filter
         self.coordinates = coordinates or Coordinates.plain(system.parameters)
         self.states = np.flatnonzero(self.filter.is_scored)  # among the visible rows
         self.uses = np.ones((len(self.states), count), bool)

@@ -14,16 +14,15 @@ from ofusym.estimation.optimise.reweighting import Optimum
 from ofusym.estimation.optimise.staged import STAGED
 from ofusym.fitting.diagnostics.false_readings import MOST_SCREENINGS
 from ofusym.fitting.filtered.screening import distrusting_gaps, screened, without_false_firsts
-from ofusym.fitting.filtered.starts import origins
+from ofusym.fitting.filtered.starts import RECENTRINGS, SPREAD, origins
 from ofusym.fitting.optimum import NOISE_MARGIN, Fitted
 from ofusym.logs import Log
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 
-# In deviations of its estimate: the spread left to an unknown start once that has been found. A linear
-# filter is as good as diffuse with the first, and the second keeps another's tangents near the truth.
-_LINEAR_SPREAD, _SPREAD = 1000.0, 30.0
-_RECENTRINGS = 4
+# Deviations left to an unknown start once it has been found, for a linear filter: as good as diffuse.
+_LINEAR_SPREAD = 1000.0
+_LOST = 10.0  # a loss that rises so far is that of a filter which has been thrown off
 _SMALL_VARIANCE = 1e-6  # of its upper end; the first guess is half way to it, in logs
 # Of a reading's variance: a free run that is this close has only the integrator's error left.
 _EXACT = 1e-14
@@ -32,16 +31,16 @@ _EXACT = 1e-14
 def likelihood_for(system: System, is_free_run: bool = False) -> Likelihood:
     is_level = system.parameters_in("noise", "reading_noise", "start_noise")
     is_level &= ~system.parameters_in("drift", "reading", "start")
-    innovations = Innovations(system, Coordinates.suiting(system.parameters, is_level), is_free_run)
+    coordinates = Coordinates.suiting(system.parameters, is_level)
+    # If the errors of a free run are reading noise, a seen state's first reading has some too.
+    innovations = Innovations(system, coordinates, is_free_run, frees_starts=is_free_run)
     return Likelihood(system, noise_margin=NOISE_MARGIN, innovations=innovations)
 
 
 def best_fit(likelihood: Likelihood, log: Log, is_free: np.ndarray) -> Fitted:
-    low, high, is_square = likelihood.low, likelihood.high, likelihood.coordinates.kinds == SQUARE
-    start = (low + high) / 2
-    start[is_square] = np.sqrt(high * np.maximum(low, _SMALL_VARIANCE * high), where=is_square, out=0 * low)[
-        is_square
-    ]
+    start, is_square = (likelihood.low + likelihood.high) / 2, likelihood.coordinates.kinds == SQUARE
+    low, high = likelihood.low[is_square], likelihood.high[is_square]
+    start[is_square] = np.sqrt(high * np.maximum(low, _SMALL_VARIANCE * high))
     log = without_false_firsts(log, likelihood.steps.filter.blind, likelihood.system.states.hidden.start)
     optimum = _optimum(likelihood, used := distrusting_gaps(log), [start], is_free)
     for _ in range(MOST_SCREENINGS):
@@ -68,14 +67,12 @@ def _optimum(likelihood: Likelihood, log: Log, known: list[np.ndarray], is_free:
         assert log.moments
         trace = likelihood.steps.trace(records.table, known[0])
         row = log.moments.rows[np.isfinite(trace.means + trace.variances).all(axis=0).argmin()]
-        cure = (
-            "look for a division by zero, an overflow, a log or root of a negative number, or a wrong start"
-        )
+        cure = "look for a division by zero, an overflow, the log of a negative number, or a wrong start"
         raise log.origin.error(int(row), "the model is undefined on this log", cure)
     optimum = Optimum(loss, STAGED, tuple(basins), np.ones(1), np.empty((0, likelihood.width)), True)
     if likelihood.steps.is_free:
         optimum = _reweighed(optimum, is_free)
-    for _ in range((1 if own.is_exact else _RECENTRINGS) if len(own.unknown) else 0):
+    for _ in range((1 if own.is_exact else RECENTRINGS) if len(own.unknown) else 0):
         before, optimum = optimum, _recentred(optimum, is_free)
         if optimum is before or optimum.best.is_near(before.best.theta, 0.01):
             break
@@ -98,11 +95,11 @@ def _recentred(optimum: Optimum, is_free: np.ndarray) -> Optimum:
     """With each unknown start put where its run shows it to be, unless the filter then does worse."""
     innovations, sample = optimum.loss.likelihood.steps, optimum.loss.sample
     assert sample
-    spread = _LINEAR_SPREAD if innovations.filter.is_exact else _SPREAD
+    spread = _LINEAR_SPREAD if innovations.filter.is_exact else SPREAD
     found = _with_settings(
         optimum, is_free, origins=origins(innovations, sample.table, optimum.best.theta, spread)
     )
-    is_worse = not innovations.is_free and found.best.at.loss > optimum.best.at.loss + 10
+    is_worse = not innovations.is_free and found.best.at.loss > optimum.best.at.loss + _LOST
     return optimum if is_worse else found
 
 
@@ -111,10 +108,8 @@ def _reweighed(optimum: Optimum, is_free: np.ndarray) -> Optimum:
     for _ in range(STAGED.reweighings):
         innovations, sample = optimum.loss.likelihood.steps, optimum.loss.sample
         assert sample
-        trace, levels = (
-            innovations.trace(sample.table, optimum.best.theta),
-            innovations.settings.levels.copy(),
-        )
+        trace = innovations.trace(sample.table, optimum.best.theta)
+        levels = innovations.settings.levels.copy()
         for j, (scores, observed) in enumerate(zip(trace.scores, trace.observed, strict=True)):
             if np.isfinite(scores).any():
                 levels[j] = max(levels[j] * np.nanmean(scores**2), _EXACT * np.nanvar(observed)) or 1.0

@@ -21,8 +21,6 @@ from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 from ofusym.runtime.walls import PERIODIC
 
-# Deviations left to an unknown start. It then counts twice by a thousandth, and costs the bands few digits.
-_SPREAD = 30.0
 _NUDGE, _LEAST_NUDGE = 1e-3, 1e-7  # of a state's deviation, and of its size
 _RECORDS_AT_ONCE = 4096
 
@@ -50,9 +48,7 @@ class Smoothed:
 def smoothed(system: System, log: Log, theta: np.ndarray, delta: float) -> Smoothed:
     assert log.moments
     records, own, box = log.records, system.filter, system.states
-    trace = settled(Innovations(system), records.table, theta, _SPREAD).trace(
-        records.table, theta, None, True
-    )
+    trace = settled(Innovations(system), records.table, theta).trace(records.table, theta, None, True)
     means, variances = np.empty((2, trace.estimates.shape[1], own.states))
     pull, information = np.zeros(own.states), np.zeros((own.states, own.states))
     is_last = np.append(records.begins[0, 1:] > 0, True)

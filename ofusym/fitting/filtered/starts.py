@@ -4,7 +4,10 @@ import numpy as np
 
 from ofusym.estimation.likelihood.innovations import Innovations
 
-_RECENTRINGS = 4
+# Deviations left to a start once it has been found. Its run then counts twice by only a thousandth, an
+# extended filter's tangents stay near the truth, and the smoother's bands lose few digits.
+SPREAD = 30.0
+RECENTRINGS = 4
 
 
 def origins(innovations: Innovations, table: np.ndarray, theta: np.ndarray, spread: float) -> np.ndarray:
@@ -16,10 +19,12 @@ def origins(innovations: Innovations, table: np.ndarray, theta: np.ndarray, spre
     return np.stack([means[:, own.states :], spread * deviations], axis=-1)
 
 
-def settled(innovations: Innovations, table: np.ndarray, theta: np.ndarray, spread: float) -> Innovations:
+def settled(
+    innovations: Innovations, table: np.ndarray, theta: np.ndarray, spread: float = SPREAD
+) -> Innovations:
     """With its unknown starts at their estimates, so that even its first predictions are good."""
     if not len(innovations.filter.unknown):
         return innovations
-    for _ in range(0 if innovations.filter.is_exact else _RECENTRINGS):
-        innovations = innovations.with_settings(origins=origins(innovations, table, theta, max(spread, 30.0)))
+    for _ in range(0 if innovations.filter.is_exact else RECENTRINGS):
+        innovations = innovations.with_settings(origins=origins(innovations, table, theta, SPREAD))
     return innovations.with_settings(origins=origins(innovations, table, theta, spread))
