@@ -72,6 +72,7 @@ def _with_outcomes(model: Model) -> System:
         tuple(equation.place for equation in model.equations),
     )
     reward_place = model.reward.place if model.reward else Place(model.source.file)
+    stepped = (e.place for e in model.equations if not e.is_differential and model.clock != "events")
     # A step works the policy out itself, unless draws or a projection come after it.
     is_inlined = model.clock == "events" and not (model.randoms or model.constraints)
     event_code = partial(EventCode, given_model.derived(feedback=model.feedback if is_inlined else None))
@@ -79,7 +80,7 @@ def _with_outcomes(model: Model) -> System:
     return replace(
         given,
         actions=actions,
-        outcomes=Outcomes(*_box(outcomes), codes, is_whole, *places, reward_place),
+        outcomes=Outcomes(*_box(outcomes), codes, is_whole, *places, reward_place, next(stepped, None)),
         given=given,
         is_map=True,
         constraints=_constraints(model, own, actions) if model.constraints else None,

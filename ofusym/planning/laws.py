@@ -19,6 +19,11 @@ ORIGIN, PER_UNIT, CELLS, TURN, IS_EXACT, AXIS = range(6)  # TURN is the period i
 LOW, HIGH, JUMP, SLOPES = range(4)  # and a slope per cell for each axis
 
 
+def table(axes: np.ndarray, bounds: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """From a row for each axis, one for each action's record, and one for each action's values."""
+    return np.concatenate([[0, len(axes), len(actions)], axes.ravel(), bounds.ravel(), actions.T.ravel()])
+
+
 @inlined
 def within(x: float, low: float, high: float) -> float:
     return select(x > high, high, select(x > low, x, low))
@@ -117,6 +122,21 @@ def in_space(count: int, tile: Any, data: Any) -> None:
             for k in range(d):
                 value += select(limits[SLOPES + k] != 0.0, limits[SLOPES + k] * places[k][2], 0.0)
             point[(d + action) * LANES] = within(value, limits[LOW], limits[HIGH])
+
+
+@control_law
+def at_nearest(count: int, tile: Any, data: Any) -> None:
+    """For one table, with any number of axes. Nothing is interpolated."""
+    d, m = int(data[STATES]), int(data[ACTIONS])
+    values = at(data, RECORDS + d * AXIS + m * (SLOPES + d))
+    for lane in range(count):
+        node = 0
+        for k in range(d):
+            axis = at(data, RECORDS + k * AXIS)
+            position = within(_position(axis, tile[k * LANES + lane]), 0.0, axis[CELLS])
+            node = node * (int(axis[CELLS]) + 1) + int(position + 0.5)
+        for action in range(m):
+            tile[(d + action) * LANES + lane] = values[node * m + action]
 
 
 @control_law

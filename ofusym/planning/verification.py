@@ -6,9 +6,10 @@ A policy that runs away can fool h, so the mean of r must agree with it.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Protocol
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -60,6 +61,31 @@ class Claim(Protocol):
         """States drawn from the stationary distribution that the plan predicts."""
 
 
+class Runs(Protocol):
+    """LANES runs under the plan, as an `Ensemble` makes them."""
+
+    work: int
+
+    @property
+    def states(self) -> np.ndarray: ...
+
+    def advance(self, steps: int) -> np.ndarray: ...
+
+
+class Observer(NamedTuple):
+    """How the runs are made from their starts, and how h is found at the states that they visit."""
+
+    runs: Callable[[np.ndarray, np.random.Generator], Runs]
+    h: Callable[[Any, np.ndarray, np.random.Generator], np.ndarray]  # it is given the runs first
+
+
+def _of_gaussian_steps(claim: Claim, system: System, theta: np.ndarray) -> Observer:
+    def h(runs: Ensemble, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.add(*rewards_and_rises(runs, system, claim.bias, states, claim.controller(states), rng))
+
+    return Observer(partial(Ensemble, system, theta, claim.controller), h)
+
+
 @dataclass(frozen=True)
 class Verdict:
     bounds: tuple[float, float]
@@ -90,10 +116,18 @@ def is_vague(claim: Claim) -> bool:
 
 
 @np.errstate(all="ignore")
-def verify(claim: Claim, system: System, theta: np.ndarray, tol: float, slack: float = 0.0) -> Verdict:
+def verify(
+    claim: Claim,
+    system: System,
+    theta: np.ndarray,
+    tol: float,
+    slack: float = 0.0,
+    observer: Observer | None = None,
+) -> Verdict:
     """`slack` is how far the system's gain may be from the claim's, if it only approaches that equation."""
     rng, allowed = np.random.default_rng(0), tol * claim.scale + slack
-    trial = _Trial(claim, system, theta, system.states.start[:, None], rng, slack)
+    observer = observer or _of_gaussian_steps(claim, system, theta)
+    trial = _Trial(claim, system, observer, system.states.start[:, None], rng, slack)
     low, high = claim.gain - claim.error, claim.gain + claim.error
     if is_vague(claim):
         # There is hardly a gain to check, but the policy must be ranked among others.
@@ -107,7 +141,7 @@ def verify(claim: Claim, system: System, theta: np.ndarray, tol: float, slack: f
             )
         return Verdict((low, high), mean, None, trial.visited)
     if trial.is_on_its_way:
-        trial = _Trial(claim, system, theta, claim.stationary(LANES, rng), rng, slack)
+        trial = _Trial(claim, system, observer, claim.stationary(LANES, rng), rng, slack)
     earned, visited = trial.earned, trial.visited
     if not math.isfinite(earned.value + earned.noise):
         return Verdict((-math.inf, high), -math.inf, "in simulation, its runs stop being finite", visited)
@@ -142,14 +176,14 @@ class _Trial:
         self,
         claim: Claim,
         system: System,
-        theta: np.ndarray,
+        observer: Observer,
         starts: np.ndarray,
         rng: np.random.Generator,
         slack: float,
     ) -> None:
         self._claim, self._system, self._rng = claim, system, rng
         self._slack = slack
-        self._runs = Ensemble(system, theta, claim.controller, starts, rng)
+        self._runs = observer.runs(starts, rng)
         most = max(min(_MOST_STEPS, _MOST_WORK / (1 + self._runs.work)), _FIRST_STEPS)
         steps, least = _FIRST_STEPS, _DOUBTED_STEPS if claim.is_doubted else _FIRST_STEPS
         self.last_finite_mean = -math.inf  # runs can overflow on the way to ever more reward, too
@@ -159,14 +193,14 @@ class _Trial:
                 self.last_finite_mean = self._plain.value
             is_last = 2 * steps > most or not math.isfinite(self._plain.value)
             if is_last or (steps >= least and self._is_settled):
-                self._controlled = self._h(self.visited).reshape(-1, LANES)
+                self._controlled = observer.h(self._runs, self.visited, rng).reshape(-1, LANES)
                 if is_last or _Mean.of(self._controlled).is_near(claim.gain, claim.error + slack):
                     break
             steps *= 2
 
     def _stretch(self, steps: int) -> None:
         """The looks come at random times, since evenly spaced ones could keep time with a cycle."""
-        affordable = max(_MOST_LOOKS // 3 ** (len(self._system.states) - 1), _FEWEST_LOOKS)
+        affordable = max(_MOST_LOOKS // 3 ** max(len(self._system.states) - 1, 0), _FEWEST_LOOKS)
         claim, looks = self._claim, min(steps // 32, affordable)
         times = np.sort(self._rng.integers(steps, size=looks - 1))
         totals, states = np.zeros(LANES), []
@@ -182,10 +216,6 @@ class _Trial:
         spread = _DEVIATIONS_A_MAD * np.median(np.abs(self._rewards - np.median(self._rewards)))
         self._is_astray = is_away & (np.abs(self._rewards - claim.gain) > room + _SIGNIFICANT * spread)
         self._is_settled = self._plain.is_near(claim.gain, room) and not self._is_astray.any()
-
-    def _h(self, states: np.ndarray) -> np.ndarray:
-        actions, bias = self._claim.controller(states), self._claim.bias
-        return np.add(*rewards_and_rises(self._runs, self._system, bias, states, actions, self._rng))
 
     @cached_property
     def is_on_its_way(self) -> bool:

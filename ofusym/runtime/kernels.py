@@ -14,6 +14,7 @@ states whose start is declared.
 its event cannot happen.
 """
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -70,7 +71,7 @@ class Kernel:
 
 def scatter(rows: np.ndarray, shape: tuple[int, ...], entries: np.ndarray) -> np.ndarray:
     """The dense array of a given shape whose listed entries are `rows`."""
-    if len(entries) == np.prod(shape):
+    if len(entries) == math.prod(shape):
         return rows.reshape(shape + rows.shape[1:])
     dense = np.zeros(shape + rows.shape[1:])
     if len(entries):

@@ -22,6 +22,7 @@ class Outcomes(Box):
     places: tuple[Place, ...]
     equation_places: tuple[Place, ...]  # for the faults of a wait
     reward_place: Place
+    stepped: Place | None = None  # of a `next` equation on a stepping clock, which has no diffusive limit
 
     @property
     def draws(self) -> range:

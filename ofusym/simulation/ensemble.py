@@ -8,6 +8,7 @@ from ofusym.runtime.step import Sampler
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller, call, load, store
 from ofusym.simulation.loops import advance_many, fill_with_normals
+from ofusym.simulation.wiring import Wiring
 
 _STEPS_A_CALL = 256  # so that the noise stays in cache, and Ctrl-C is seen
 
@@ -23,9 +24,12 @@ class Ensemble:
         starts: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
-        self._rows, self._rng = system.step.rows, rng
+        wiring = Wiring(system, theta, system.step.rows) if system.outcomes else None
+        self._rows, self._rng = wiring.rows if wiring else system.step.rows, rng
         self._sampler = system.step.sampler(theta, is_sequential=False)
         self._law = controller.law.address if controller.actions else 0, controller.started().data
+        if wiring:
+            self._law = wiring.law(controller)
         self._tile = self._rows.tile()
         self._tile[: self._rows.actions] = starts
         self.work = self._sampler.work

@@ -108,13 +108,11 @@ class Layer:
         per_unit = cells / (self.high - self.low)
         jumps = spans * problem.form.is_continuous / (32 if len(axes) == 1 else 3)
         if len(axes) > 1 and problem.form.has_kinks_in_action:
-            jumps = np.minimum(jumps, [_least_jump(values, ~grid.is_exact) for values in shaped])
+            jumps = np.minimum(jumps, [least_jump(values, ~grid.is_exact) for values in shaped])
         turns = np.where(grid.is_exact, np.rint(problem.periods * per_unit), problem.periods * per_unit)
         records = np.stack([self.low, per_unit, cells, turns, grid.is_exact], 1)
         bounds = np.column_stack([limits.low, limits.high, jumps, slopes])
-        return np.concatenate(
-            [[0, len(axes), len(actions)], records.ravel(), bounds.ravel(), actions.T.ravel()]
-        )
+        return laws.table(records, bounds, actions)
 
     @cached_property
     def controller(self) -> Controller:
@@ -160,7 +158,7 @@ class Layer:
         return self.problem.eps * np.fmax(gaps, 0.0)
 
 
-def _least_jump(values: np.ndarray, is_real: np.ndarray) -> float:
+def least_jump(values: np.ndarray, is_real: np.ndarray) -> float:
     """A change across a cell that is far more than the action's slope accounts for.
 
     A fixed cost makes an action jump by any share of its range, and values between pay it for little.

@@ -1,0 +1,147 @@
+"""From nothing to a solved field: the box, and then ever finer meshes and rules until the gain settles."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ofusym.planning.chains.domain import Domain, Survey, settle
+from ofusym.planning.chains.dynamics import Dynamics
+from ofusym.planning.chains.iteration import Field, iterate
+from ofusym.planning.chains.mesh import LINEAR, Mesh
+from ofusym.planning.chains.policy import refined
+from ofusym.planning.chains.problem import Problem
+from ofusym.planning.chains.rules import TooManyCases
+from ofusym.planning.interface import Request
+
+MOST_LEVEL = 10
+_FEWEST_CELLS = 16
+
+
+class Care(NamedTuple):
+    is_thorough: bool
+    floor: float  # the chance of the rarest outcome that counts
+    most_nodes: int
+    most_branches: float  # of one policy, on a mesh that is refined
+    patience: int  # widenings of the box, with the state at its rim
+
+
+CAREFUL = Care(True, 1e-13, 1_100_000, 4e6, 12)
+QUICK = Care(False, 1e-9, 100_000, 3e4, 6)
+
+
+class Found(NamedTuple):
+    field: Field
+    error: float
+    reason: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    dynamics: Dynamics
+    theta: np.ndarray
+    request: Request
+    care: Care
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey(self.dynamics, self.theta, self.request.pinned)
+
+    @property
+    def tolerance(self) -> float:
+        """Of policy iteration."""
+        return max(self.request.tol / (20 if self.care.is_thorough else 100), 1e-12)
+
+    def solve(self, mesh: Mesh, near: Field | None, level: int | None = None) -> Field:
+        """Cubics can keep policy iteration from settling. Straight lines cannot, and take over for good."""
+        self.request.effort.report(f"a grid of {' x '.join(map(str, mesh.shape)) or 1} nodes")
+        if level is None:
+            level = near.problem.dynamics.level if near else 0
+        problem = Problem(self.dynamics.at_level(level), self.theta, mesh)
+        field = iterate(problem, near, self.tolerance, self.care.is_thorough)
+        if not field.is_solved and mesh.order != LINEAR and not mesh.is_exact.all():
+            problem = replace(problem, mesh=replace(mesh, order=LINEAR))
+            field = iterate(problem, near, self.tolerance, self.care.is_thorough)
+        return field
+
+    def _may_grow(self, mesh: Mesh) -> bool:
+        return mesh.size <= self.care.most_nodes and not self.request.effort.is_spent
+
+    def domain(self) -> Domain:
+        field = self.solve(self.survey.first(self.care.most_nodes), None)
+        return settle(self.survey, field, self.solve, self.request.tol, self._may_grow, self.care.patience)
+
+    def pinned_error(self, field: Field) -> float:
+        """What a box that the user fixed cuts off."""
+        ends = self.survey.open_ends(field.mesh) & ~self.survey.is_free[:, None]
+        if not ends.any():
+            return 0.0
+        if not self._may_grow(mesh := self.survey.wider(field.mesh, ends)):
+            return math.inf
+        return 2 * abs((wider := self.solve(mesh, field)).gain - field.gain) + wider.error
+
+    def climb(self) -> Found:
+        field, cut_off, reason, narrower = self.domain()
+        field = field if self.care.is_thorough else narrower
+        if not cut_off < math.inf:
+            return Found(field, math.inf, reason)
+        if (pinned := self.pinned_error(field)) > self.request.tol * field.scale:
+            reason = "the gain still changes on a wider box; widen --range"
+        cut_off += pinned
+        # The mesh and the rules are refined apart, since either may be far nearer its limit.
+        changes: dict[str, list[float]] = {} if self.dynamics.is_exact else {"rules": []}
+        if not field.mesh.is_exact.all():
+            field, changes["mesh"] = field if self.care.is_thorough else self._coarsest(field), []
+        while True:
+            errors = {part: self._error(own) for part, own in changes.items()}
+            error, allowed = sum(errors.values()) + field.error, self.request.tol * field.scale
+            if not errors or error <= max(allowed - cut_off, cut_off / 4, 2 * field.error):
+                return Found(field, error + cut_off, reason)
+            part = max(errors, key=errors.__getitem__)
+            if (finer := self._finer(field, part, errors[part] == math.inf)) is None or not finer.is_solved:
+                return Found(field, error + cut_off, reason or self._shortfall(finer, error + cut_off))
+            changes[part].append(change := abs(finer.gain - field.gain))
+            field = finer if self.care.is_thorough or change > allowed / 3 else field
+
+    def _error(self, changes: list[float]) -> float:
+        """They fall by 8 or more, and with kinks by about 4, but one may be small by chance."""
+        if not self.care.is_thorough:
+            return changes[-1] if changes else math.inf
+        if len(changes) < 2:
+            return math.inf
+        return max(changes[-1], changes[-2] / (8 if self.dynamics.is_smooth else 3))
+
+    def _coarsest(self, field: Field) -> Field:
+        """Widening keeps the size of the cells, which the wider box may not need."""
+        gain, mesh = field.gain, field.mesh
+        while (mesh.cells[~mesh.is_exact] >= 2 * _FEWEST_CELLS).all():
+            coarser = self.solve(mesh := refined(mesh, 0.5), field)
+            if not (coarser.is_solved and abs(coarser.gain - gain) < self.request.tol * field.scale / 4):
+                break
+            field = coarser
+        return field
+
+    def _finer(self, field: Field, part: str, is_needed: bool) -> Field | None:
+        """None if that would cost too much. What an error estimate needs may cost more."""
+        mesh, level = field.mesh, field.problem.dynamics.level + (part == "rules")
+        if part == "mesh":
+            mesh = refined(mesh, 2 if (~mesh.is_exact).sum() < 3 else 1.5)
+        if level > MOST_LEVEL or not self._may_grow(mesh):
+            return None
+        try:
+            problem = replace(field.problem, dynamics=self.dynamics.at_level(level))
+            branches = mesh.size * problem.fanout(field.mesh.nodes, field.actions)
+            if branches > self.care.most_branches * (10 if is_needed else 1):
+                return None
+            return self.solve(mesh, field, level)
+        except TooManyCases:
+            return None
+
+    def _shortfall(self, failed: Field | None, error: float) -> str:
+        if self.request.effort.is_spent:
+            return self.request.effort.reason
+        if failed:
+            return "policy iteration did not settle"
+        return f"the largest grid allowed has an error of {error:.1e}; raise the tolerance"

@@ -1,0 +1,156 @@
+"""The plan that `solve` gives, and its check in the simulator."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ofusym.planning.chains import policy
+from ofusym.planning.chains.domain import RIM
+from ofusym.planning.chains.iteration import Field
+from ofusym.planning.chains.ladder import Ladder
+from ofusym.planning.chains.problem import Problem
+from ofusym.planning.chains.search import Search, scales_of
+from ofusym.planning.verification import Observer, Runs, Verdict, verify
+from ofusym.runtime.tiles import LANES, Controller
+from ofusym.simulation.ensemble import Ensemble
+from ofusym.simulation.events.ensemble import EventEnsemble
+
+_TABLE_NODES, _TABLE_BRANCHES = 8192, 1e6
+_MOST_LAYERS = 8
+_BURST = 1000  # times the events that are expected in a stretch: a run with more has exploded
+
+
+@dataclass(frozen=True, eq=False)
+class ChainOptimum:
+    """It is an `Optimum`, and a `Claim`."""
+
+    ladder: Ladder
+    solved: Field
+    gain: float
+    error: float
+    scale: float
+    is_doubted: bool = True
+    _layers: list[Field] = field(default_factory=list)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def controller(self) -> Controller:
+        solved, real = self.solved, max(int((~self.solved.mesh.is_exact).sum()), 1)
+        nodes = min(_TABLE_NODES, _TABLE_BRANCHES / solved.problem.fanout(solved.mesh.nodes, solved.actions))
+        factor = max(int((nodes / solved.mesh.size) ** (1 / real)), 1)
+        return policy.controller(solved, min(factor, 8), self.ladder.tolerance)
+
+    @property
+    def action_scales(self) -> np.ndarray:
+        limits = self.ladder.dynamics.system.actions
+        used = np.abs(self.solved.actions) @ np.abs(self.solved.mass)
+        return np.where(limits.high - limits.low < np.inf, scales_of(limits), 1 + used)
+
+    def bias(self, states: np.ndarray) -> np.ndarray:
+        solved = self.solved
+        return solved.mesh.read(solved.bias, states) - solved.mass @ solved.bias
+
+    def density(self, states: np.ndarray) -> np.ndarray:
+        """Over time; where the state flows between events, each wait counts at its start."""
+        mesh = self.solved.mesh
+        volumes = np.ones(1)
+        for k, count in enumerate(mesh.shape):
+            lengths = np.full(count, 1.0 if mesh.is_exact[k] else mesh.step[k])
+            lengths[[0, -1]] /= 1 if mesh.is_exact[k] or mesh.wraps[k] else 2
+            volumes = np.outer(volumes, lengths).ravel()
+        values = replace(mesh, tolls=0 * mesh.tolls).read(self.solved.mass / volumes, states)
+        return np.maximum(values, 0.0) * mesh.holds(states)
+
+    def holds(self, states: np.ndarray) -> np.ndarray:
+        return self.solved.mesh.holds(states)
+
+    def stationary(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        mass = np.maximum(self.solved.mass, 0.0)
+        return self.solved.mesh.nodes[:, rng.choice(len(mass), count, p=mass / mass.sum())]
+
+    def worth(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self.solved.problem.worth(self.solved.bias, states, actions)
+
+    @np.errstate(all="ignore")
+    def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """For a step, or under `clock events` for unit time. States near the rim get a wider box."""
+        gaps, left, layer = np.empty(states.shape[1]), np.arange(states.shape[1]), self.solved
+        for depth in range(_MOST_LAYERS + 1):
+            is_held = layer.mesh.holds(states[:, left], RIM * self.ladder.survey.open_ends(layer.mesh))
+            own, left = left[is_held], left[~is_held]
+            if len(own):
+                best = self._best(layer, states[:, own])
+                gaps[own] = np.fmax(
+                    best - layer.problem.worth(layer.bias, states[:, own], actions[:, own]), 0
+                )
+            if not len(left) or (wider := self._layer(depth)) is None:
+                break
+            layer = wider
+        # This adds up to the regret for any W, however long the state stays away.
+        gaps[left] = self.gain - layer.problem.worth(layer.bias, states[:, left], actions[:, left])
+        return self.ladder.dynamics.system.eps * gaps
+
+    def _best(self, layer: Field, states: np.ndarray) -> np.ndarray:
+        if layer is self.solved:
+            return self.worth(states, self.controller(states))
+        nearest, slack = layer.actions[:, layer.mesh.nearest(states)], self.ladder.tolerance * self.scale
+        search = Search(layer.problem, False, states)
+        return search.improve(layer.bias, nearest, np.full(states.shape[1], slack), True)[1]
+
+    def _layer(self, depth: int) -> Field | None:
+        """The fields on ever wider boxes."""
+        if depth == len(self._layers) < _MOST_LAYERS:
+            last, survey = self._layers[-1] if depth else self.solved, self.ladder.survey
+            mesh = survey.wider(last.mesh, survey.open_ends(last.mesh))
+            if (
+                mesh.size <= self.ladder.care.most_nodes
+                and (wider := self.ladder.solve(mesh, last)).is_solved
+            ):
+                self._layers.append(wider)
+        return self._layers[depth] if depth < len(self._layers) else None
+
+    def check(self, tol: float) -> Verdict:
+        """The runs share nothing with the solver. h is read between its nodes, by a finer rule."""
+        problem, system = self.solved.problem, self.ladder.dynamics.system
+        finer = Problem(problem.dynamics.at_level(problem.dynamics.level + 1), problem.theta, problem.mesh)
+
+        def h(_: Runs, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            return finer.worth(self.solved.bias, states, self.controller(states))
+
+        def runs(starts: np.ndarray, rng: np.random.Generator) -> Runs:
+            if not system.is_event_driven:
+                return Ensemble(system, problem.theta, self.controller, starts, rng)
+            keys = rng.integers(2**63, size=LANES)
+            return _TimedRuns(EventEnsemble(system, problem.theta, self.controller, starts, keys), self._wait)
+
+        return verify(self, system, problem.theta, tol, observer=Observer(runs, h))
+
+    @cached_property
+    def _wait(self) -> float:
+        """The mean wait in the long run, unless events elsewhere would crowd it."""
+        solved, mesh = self.solved, self.solved.mesh
+        drawn = self.stationary(LANES, np.random.default_rng(0))
+        states = np.hstack([drawn, mesh.nodes[:, :: mesh.size // LANES + 1], mesh.states.start[:, None]])
+        points = np.vstack([states, self.controller(states)])
+        rates = np.nan_to_num(solved.problem.dynamics.branches(solved.problem.theta, mesh, points).total(1.0))
+        return 1 / (max(rates[:LANES].mean(), 10 * rates.max() / _BURST) or 1.0)
+
+
+class _TimedRuns:
+    """Runs under `clock events`, where a step is the mean wait. So the looks weigh states by their time."""
+
+    work = 0
+
+    def __init__(self, runs: EventEnsemble, wait: float) -> None:
+        self._runs, self._wait, self._time = runs, wait, 0.0
+
+    @property
+    def states(self) -> np.ndarray:
+        return self._runs.states.copy()
+
+    def advance(self, steps: int) -> np.ndarray:
+        before, self._time = self._runs.totals.copy(), self._time + steps * self._wait
+        self._runs.advance(_BURST * (steps + 1), self._time)
+        return np.where(self._runs.times < self._time, math.nan, (self._runs.totals - before) / self._wait)

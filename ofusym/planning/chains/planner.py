@@ -1,0 +1,121 @@
+"""Planning with events or draws: once and carefully for `solve`, or again and again for an agent."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ofusym.errors import ModelError, Place
+from ofusym.planning.chains.domain import RIM, Survey, rim_mass
+from ofusym.planning.chains.dynamics import Dynamics
+from ofusym.planning.chains.iteration import Field, iterate
+from ofusym.planning.chains.ladder import CAREFUL, QUICK, Ladder
+from ofusym.planning.chains.optimum import ChainOptimum
+from ofusym.planning.chains.solution import TOLERANCE, ChainSolution, restored
+from ofusym.planning.interface import Outcome, Request
+from ofusym.runtime import laws
+from ofusym.runtime.system import System
+from ofusym.simulation import faults
+
+_USABLE = 0.1  # of the scale: the error past which a plan is not worth playing
+_RESIZED = 3  # a state whose deviation has changed by this factor needs another mesh
+_REACHED = 1e-7  # a share of the time that is more than interpolation leaks to nodes that are never visited
+_RUNAWAY = 1e12  # an action
+
+
+class ChainPlanner:
+    method = "grid"
+
+    def __init__(self, system: System, equation: str, method: str = "auto") -> None:
+        if method not in ("auto", "grid"):
+            raise ModelError(
+                f"a model with events or draws is planned on a grid, not by {method}", Place(system.file)
+            )
+        if equation != "jump" and (place := system.outcomes.stepped):
+            raise ModelError("a 'next' equation has no diffusive limit", place, "use the jump equation")
+        self._system, self._equation = system, equation
+        self._quick = Dynamics(system, equation, 0, QUICK.floor)
+
+    def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
+        ladder = Ladder(Dynamics(self._system, self._equation, 0, CAREFUL.floor), theta, request, CAREFUL)
+        field, error, reason = ladder.climb()
+        if (point := _undefined(field)) is not None:
+            reason, error = self._cause(theta, point), math.inf
+        elif len(runaway := np.flatnonzero((np.abs(field.actions) > _RUNAWAY).any(axis=1))):
+            reason, error = f"ever larger {self._system.actions.names[runaway[0]]} pays more", math.inf
+        found = Outcome(field.gain, error, reason, field.mesh.box, field.mesh.shape)
+        if not field.is_solved or point is not None:
+            return found._replace(gain=math.nan)
+        plan = ChainOptimum(ladder, field, field.gain, error, field.scale)
+        if self._equation != "jump" or error == math.inf:
+            return found._replace(optimum=plan)
+        request.effort.report("the check")
+        verdict = plan.check(request.tol)
+        return found._replace(optimum=plan, bounds=verdict.bounds, reason=reason or verdict.fault)
+
+    def _cause(self, theta: np.ndarray, point: np.ndarray) -> str:
+        """Raises the simulator's own error, if it has one for this point."""
+        system = self._system
+        state, given = point[: len(system.states)], system.idle
+        given[: len(system.actions)] = point[len(state) :]
+        for j, law in enumerate(system.outcomes.laws):
+            arguments = system.equations.value("law", state, given, theta)[j]
+            given[len(system.actions) + j] = laws.quantiles(law, *arguments, 0.0)
+        if error := faults.of_draws(system, state, given, theta) or faults.of_rates(
+            system, state, given, theta
+        ):
+            raise error
+        place = ", ".join(f"{name} = {x:.4g}" for name, x in zip(system.states.names, state, strict=True))
+        return f"the model is not finite at {place or 'any action'}"
+
+    @np.errstate(all="ignore")
+    def solve(
+        self, theta: np.ndarray, near: ChainSolution | None = None, is_optional: bool = False
+    ) -> ChainSolution | None:
+        ladder = Ladder(self._quick, np.array(theta, dtype=float), Request(TOLERANCE), QUICK)
+        if near is not None:
+            field = iterate(
+                replace(near.solved.problem, theta=ladder.theta), near.solved, ladder.tolerance, False
+            )
+            if _suits(field, near):
+                return replace(near, solved=field)
+        field, error, _ = ladder.climb()
+        if not error < _USABLE * field.scale or _undefined(field) is not None:
+            return None
+        return ChainSolution(field, ladder.survey.open_ends(field.mesh), _deviations(field))
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> ChainSolution:
+        return restored(self._quick, arrays)
+
+
+def _deviations(field: Field) -> np.ndarray:
+    """Each is at least a cell."""
+    pairs = zip(field.marginals, field.mesh.axes, strict=True)
+    return np.sqrt([abs(mass @ (x - mass @ x) ** 2) for mass, x in pairs]) + field.mesh.step
+
+
+def _suits(field: Field, near: ChainSolution) -> bool:
+    """Whether the mesh that was chosen for another theta serves this one too."""
+    if not field.is_solved or _undefined(field) is not None:
+        return False
+    if not field.mesh.is_cut.any() and field.mesh.is_exact.all():
+        return True
+    ends = near.open_ends
+    if (rim_mass(field)[field.mesh.is_cut & ~ends] > TOLERANCE).any():  # it may have opened
+        ends = Survey(field.problem.dynamics, field.problem.theta, {}).open_ends(field.mesh)
+    is_crowded = (rim_mass(field, RIM / 2)[ends] > TOLERANCE).any()
+    return not is_crowded and bool((_RESIZED * _deviations(field) > near.deviations).all())
+
+
+def _undefined(field: Field) -> np.ndarray | None:
+    """The commonest state and action of the policy at which the model is undefined, if there is one."""
+    problem, mesh = field.problem, field.mesh
+    nodes = np.flatnonzero((field.mass > _REACHED) & (field.reward < mesh.worst - mesh.spread))
+    points = np.vstack([mesh.nodes[:, nodes], field.actions[:, nodes]])
+    if len(nodes):
+        nodes = nodes[~np.isfinite(problem.dynamics.branches(problem.theta, mesh, points).reward)]
+    if not len(nodes):
+        return None
+    node = nodes[field.mass[nodes].argmax()]
+    return np.append(mesh.nodes[:, node], field.actions[:, node])
