@@ -88,7 +88,7 @@ def simulate(
     plot: PathLike | None = None,
     threads: int | None = None,
     progress: Callable[[float], None] | None = None,
-    tol: float = 1e-4,
+    tol: float | None = None,
     inputs: Any = None,
     time: str | None = None,
     column: Mapping[str, str] | None = None,
@@ -137,7 +137,7 @@ def simulate(
     return _summary(results, schedule, job.warnings)
 
 
-def optimal_plan(model: Model, tol: float, replay: Replay | None) -> "Plan":
+def optimal_plan(model: Model, tol: float | None, replay: Replay | None) -> "Plan":
     """It covers only the inputs that a run will meet."""
     from ofusym.planning import solve
 
@@ -157,7 +157,7 @@ class _Job:
         schedule: Schedule,
         policy: str,
         progress: Callable[[float], None] | None,
-        tol: float,
+        tol: float | None,
         replay: Replay | None,
     ) -> None:
         self._replay = replay

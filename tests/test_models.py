@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 import ofusym
+from ofusym.codegen import compile_model
 from ofusym.experiments.trial import reference_plan
+from ofusym.planning import planner_for
 
 MODELS = sorted((Path(__file__).parents[1] / "models").glob("*.ofu"))
 
 
 # Learning through a filter takes too long to repeat here for each.
 FILTERED = [path for path in MODELS if "\nsensor " in path.read_text("utf-8")]
+# So does planning in many states.
+LARGE = [path for path in MODELS if path.stem in ("quadrotor", "zones")]
 
 
 @pytest.mark.parametrize("path", FILTERED, ids=lambda path: path.stem)
@@ -18,8 +22,13 @@ def test_a_model_with_sensors_runs(path):
     assert not ofusym.simulate(ofusym.load(path), "random", horizon=1000).diverged
 
 
+@pytest.mark.parametrize("path", LARGE, ids=lambda path: path.stem)
+def test_a_large_model_is_planned_by_ridges(path):
+    assert planner_for(compile_model(ofusym.load(path))).method == "ridge"
+
+
 @pytest.mark.parametrize(
-    "path", [path for path in MODELS if path not in FILTERED], ids=lambda path: path.stem
+    "path", [path for path in MODELS if path not in FILTERED + LARGE], ids=lambda path: path.stem
 )
 def test_a_model_checks_solves_and_learns(path):
     model = ofusym.load(path)

@@ -10,7 +10,7 @@ from ofusym.cli.common import UNSETTLED, Settings, load_model, show
 from ofusym.errors import ModelError
 
 _SOURCE = "An .ofu file, or a saved agent."
-_TOL = "To which a model is solved, as for solve.  [default: 1e-4]"
+_TOL = "To which a model is solved, as for solve."
 
 
 def command(
@@ -36,7 +36,7 @@ def command(
     from ofusym.exporting import export
 
     with working("solving") as progress:
-        plan = export(loaded, out, 1e-4 if tol is None else tol, common.ranges(ranges), time_limit, progress)
+        plan = export(loaded, out, tol, common.ranges(ranges), time_limit, progress)
     show(plan, False, plan.warnings)
     if not plan.converged:
         raise typer.Exit(UNSETTLED)

@@ -20,7 +20,7 @@ def command(
     seed: Seed = 0,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help=_OUT)] = None,
     plot: Plot = None,
-    tol: Annotated[float, typer.Option(help=_TOL)] = 1e-4,
+    tol: Annotated[float | None, typer.Option(help=_TOL)] = None,
     inputs: common.Inputs = None,
     time: common.Time = None,
     column: common.Column = None,

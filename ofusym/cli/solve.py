@@ -7,14 +7,15 @@ from ofusym.cli import common
 from ofusym.cli.common import UNSETTLED, AsJson, ModelPath, Plot, Ranges, Settings, load_model, show
 
 _EQUATION = "The model's own steps, or their limit as eps -> 0."
-_METHOD = "auto uses Riccati for linear-quadratic models."
+_METHOD = "auto uses Riccati for linear-quadratic models, a grid up to four states, and ridges beyond."
+_TOL = "The gain's error, relative to the size of the reward.  [default: 1e-4, or 1e-2 by ridges]"
 
 
 def command(
     model: ModelPath,
     equation: Annotated[str, typer.Option(metavar="jump|diffusion", help=_EQUATION)] = "jump",
-    method: Annotated[str, typer.Option(metavar="auto|grid|riccati", help=_METHOD)] = "auto",
-    tol: Annotated[float, typer.Option(help="The gain's error, relative to the size of the reward.")] = 1e-4,
+    method: Annotated[str, typer.Option(metavar="auto|grid|ridge|riccati", help=_METHOD)] = "auto",
+    tol: Annotated[float | None, typer.Option(help=_TOL)] = None,
     ranges: Ranges = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the policy as CSV.")] = None,
     plot: Plot = None,

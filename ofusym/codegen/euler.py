@@ -39,6 +39,10 @@ class EulerStep(EquationCode):
             sp.Add(state, length * equation.drift, *_noise(equation, length, self._draws))
             for state, equation in self._pairs
         ]
+        # Both kinds of wall reflect in the limit, which a mirror nears as the step and clipping as its root.
+        for k, (state, _) in enumerate(self._pairs):
+            if state in self.walls and self.walls[state][0] is fn.WALLS["clipped"]:
+                moves[k] = fn.WALLS["mirrored"](moves[k], *self.walls[state][1:])
         return Stepping(self, moves, self._draws, [length])
 
     def moments(self, has_slopes: bool) -> Kernel:

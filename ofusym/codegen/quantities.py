@@ -11,7 +11,7 @@ import sympy as sp
 
 from ofusym.language import Model
 from ofusym.language import functions as fn
-from ofusym.language.calculus import Differentiator, Partials
+from ofusym.language.calculus import Degree, Differentiator, Partials
 from ofusym.language.effects import effects
 
 # At a base of zero the textbook forms give 0*inf, though sqrt(k*x) and x^n do not move with k or n there.
@@ -75,6 +75,8 @@ class Quantities:
             self._known[name] = covariance_of(self["noise"])
         elif name == "ridge" and name not in self._known:
             self._known[name] = _vector([*self["limit"].entries.values(), *self._diagonal_kinks()])
+        elif name == "argument" and name not in self._known:
+            self._known[name] = _vector(self._affine_arguments())
         elif name not in self._known:
             parent, group = name.rsplit("/", 1)
             self._known[name] = self._derivative(self[parent], group)
@@ -90,6 +92,21 @@ class Quantities:
                 if len(self._continuous.intersection(nodes([margin]))) > 1:
                     found[margin] = None
         return list(found)
+
+    def _affine_arguments(self) -> list[sp.Expr]:
+        """The affine functions of the states that enter the model through something non-linear.
+
+        A plain square in the reward does not count, since a quadratic bias already holds it.
+        """
+        degree = Degree(self.groups["states"])
+        curved = [
+            node
+            for node in nodes(self["reward"].entries.values())
+            if isinstance(node, fn.Elementary) or (node.is_Pow and (node.exp != 2 or degree(node.base) > 1))
+        ]
+        inner = nodes([*self["drift"].entries.values(), *self["noise"].entries.values(), *curved])
+        functions = (node for node in inner if isinstance(node, fn.Elementary) or node.is_Pow)
+        return list(dict.fromkeys(part for node in functions for part in node.args if degree(part) == 1))
 
     def _derivative(self, parent: Quantity, group: str) -> Quantity:
         position = {symbol: index for index, symbol in enumerate(self.groups[group])}

@@ -171,6 +171,11 @@ def _setting(
     model, optimum = experiment.model, experiment.optimum
     if not optimum.converged:
         warnings += (f"regret is measured against a plan that did not converge: {optimum.reason}",)
+    elif optimum.method == "ridge" and not experiment.is_paired:
+        hidden = (optimum.bounds[1] - optimum.gain) * experiment.schedule.horizon
+        warnings += (
+            f"the optimum is known only within bounds, so true regret may be up to {hidden:.2g} more",
+        )
     verdicts = verdicts_on(model, check_seconds)
     return Learning(
         gain=optimum.gain,

@@ -53,7 +53,7 @@ class Experiment:
         tight = _TIGHT_TOLERANCES.get(len(self.model.states))
         if tight and not self.is_paired and (plan := reference_plan(self.model, tight, None)).converged:
             return plan
-        return reference_plan(self.model, _TOLERANCE, self.replay)
+        return reference_plan(self.model, None if self.planner.method == "ridge" else _TOLERANCE, self.replay)
 
     @cached_property
     def planner(self) -> Planner:

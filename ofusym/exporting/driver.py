@@ -19,7 +19,7 @@ from ofusym.runtime.tiles import Controller
 def export(
     model: Model,
     out: PathLike,
-    tol: float = 1e-4,
+    tol: float | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     time_limit: float | None = None,
     progress: Callable[[str], None] | None = None,

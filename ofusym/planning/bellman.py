@@ -57,8 +57,22 @@ def rough_gaps(
     there and the state is getting nowhere.
     """
     rewards, rises = rewards_and_rises(runs, system, bias, np.tile(states, 2), np.hstack([played, best]))
+    return gaps_from(rewards, rises, system.eps, gain, played, best, scales, is_uncharted)
+
+
+def gaps_from(
+    rewards: np.ndarray,
+    rises: np.ndarray,
+    eps: float,
+    gain: float,
+    played: np.ndarray,
+    best: np.ndarray,
+    scales: np.ndarray,
+    is_uncharted: np.ndarray | bool = True,
+) -> np.ndarray:
+    """The same, given both sides of the equation for the actions played and then for the best."""
     (own, ideal), (_, shortfall) = np.split(gain - rewards - rises, 2), np.split(gain - rewards, 2)
     departure = (np.abs(played - best) / (_DEPARTURE * scales[:, None])).max(0, initial=0.0)
     is_stuck = is_uncharted & (shortfall > 0) & (ideal > (1 - _LEAST_PROGRESS) * shortfall)
     is_near = ~is_stuck & (departure < 1)
-    return system.eps * np.where(is_near, np.maximum(own - (1 - departure) * ideal, 0), own)
+    return eps * np.where(is_near, np.maximum(own - (1 - departure) * ideal, 0), own)

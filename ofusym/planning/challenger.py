@@ -33,7 +33,7 @@ def advantages(
         if not reach:
             # A narrow hill that one state's draws have hit is likely to be at the others too.
             tried[:] = best[:, np.resize(np.argsort(np.nan_to_num(own - top)), _DRAWS), None]
-        tried = _admissible(limits, tried)
+        tried = admissible(limits, tried)
         if system.constraints:
             tried = system.constraints.nearest(repeated, tried.reshape(len(limits), -1)).reshape(tried.shape)
         values = worth(repeated, tried.reshape(len(limits), -1)).reshape(_DRAWS, -1)
@@ -45,7 +45,7 @@ def advantages(
     return np.nan_to_num(top - own, posinf=0.0)
 
 
-def _admissible(limits: Actions, actions: np.ndarray) -> np.ndarray:
+def admissible(limits: Actions, actions: np.ndarray) -> np.ndarray:
     for row, low, high, choices in zip(actions, limits.low, limits.high, limits.choices, strict=True):
         if choices is None:
             row[:] = row.clip(low, high)

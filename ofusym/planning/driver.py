@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from ofusym.runtime.system import System
 if TYPE_CHECKING:
     from ofusym.language import Model
 
+_TOLERANCE, _RIDGE_TOLERANCE = 1e-4, 1e-2
+
 
 class _NoPolicy(Exception):
     pass
@@ -33,32 +35,36 @@ def solve(
     model: "Model",
     equation: str = "jump",
     method: str = "auto",
-    tol: float = 1e-4,
+    tol: float | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     out: PathLike | None = None,
     plot: PathLike | None = None,
     time_limit: float | None = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Callable[[Any], None] | None = None,
 ) -> Plan:
     """Solve the ergodic Hamilton-Jacobi-Bellman equation at the model's true parameters.
 
     `tol` is relative to the larger of the gain's size and the reward's standard deviation.
+    It is 1e-4 by default, and 1e-2 for a plan by ridges.
     `ranges` fixes the box for some states, or what the policy covers of some inputs.
     `out` is a CSV file for the policy, and `plot` a picture.
-    After `time_limit` CPU seconds no finer grid or repair is begun. `progress` hears what is being done.
+    After `time_limit` CPU seconds no finer grid, repair or level of ridges is begun.
+    `progress` hears the name of each stage, and within a level of ridges the share that is done.
     """
-    if not (isinstance(tol, Real) and 0 < tol < 1):
+    if tol is not None and not (isinstance(tol, Real) and 0 < tol < 1):
         raise ModelError(f"the tolerance is {tol!r}", cure="give a number between 0 and 1, such as 1e-4")
     seconds = math.inf if time_limit is None else options.positive("time limit", time_limit)
     model.require_reward()
     model.refuse_outcomes("solve")
     theta, system = model.truth(), compile_model(model)
-    request = Request(float(tol), _pinned(system, ranges or {}), Effort(seconds, progress))
-    cover = {k: ends for k, ends in request.pinned.items() if system.is_held[k]}
+    pinned = _pinned(system, ranges or {})
+    cover = {k: ends for k, ends in pinned.items() if system.is_held[k]}
     _require_inputs(model, system, cover)
-    if plot is not None:
-        require_drawable(system)
     planner = planner_for(system, equation, method, cover)
+    if plot is not None and planner.method != "ridge":
+        require_drawable(system)
+    usual = _RIDGE_TOLERANCE if planner.method == "ridge" else _TOLERANCE
+    request = Request(float(tol or usual), pinned, Effort(seconds, progress))
     # The files are opened first, so that a bad path fails at once, and abandoned if there is no policy.
     with (
         suppress(_NoPolicy),
@@ -67,7 +73,7 @@ def solve(
     ):
         with np.errstate(all="ignore"):
             found = planner.optimum(theta, request)
-        plan = Plan.of(found, system, planner.method, equation, reference(system, cover))
+        plan = Plan.of(found, system, found.method or planner.method, equation, reference(system, cover))
         if found.optimum is None:
             raise _NoPolicy
         if table is not None:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 _MOST_FAILURES = 16  # enough for three ladders to fail, and the searches for their boxes
 
@@ -16,7 +17,7 @@ class Effort:
     def __init__(
         self,
         seconds: float = math.inf,
-        progress: Callable[[str], None] | None = None,
+        progress: Callable[[Any], None] | None = None,
         failures: int = _MOST_FAILURES,
     ) -> None:
         self._end, self._progress, self._failures_left = time.process_time() + seconds, progress, failures
@@ -35,6 +36,7 @@ class Effort:
     def note_failure(self) -> None:
         self._failures_left -= 1
 
-    def report(self, stage: str) -> None:
+    def report(self, stage: str | float) -> None:
+        """The name of a stage, or the share of it that is done."""
         if self._progress:
             self._progress(stage)

@@ -49,6 +49,8 @@ class Outcome(NamedTuple):
     bounds: tuple[float, float] | None = None  # if a check gave them
     repair: str | None = None
     warnings: tuple[str, ...] = ()
+    method: str | None = None  # if it may differ from the planner's
+    visited: np.ndarray | None = None  # states that the policy's runs met, where there is no density
 
 
 class Solution(Protocol):

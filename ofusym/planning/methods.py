@@ -4,10 +4,13 @@ from functools import partial
 
 from ofusym import options
 from ofusym.errors import ModelError, Place
+from ofusym.planning import either
+from ofusym.planning.grid.settings import MOST_STATES
 from ofusym.planning.interface import EQUATIONS, Pinned, Planner
+from ofusym.planning.ridge.refusals import refusal
 from ofusym.runtime.system import System
 
-METHODS = "auto", "grid", "riccati"
+METHODS = "auto", "grid", "ridge", "riccati"
 
 
 def planner_for(
@@ -30,7 +33,7 @@ def planner_for(
 
 
 def _fully_observed(system: System, equation: str, method: str, cover: Pinned) -> Planner:
-    if method != "grid" and system.is_linear_quadratic:
+    if method in ("auto", "riccati") and system.is_linear_quadratic:
         from ofusym.planning.lq.planner import RiccatiPlanner
 
         return RiccatiPlanner(system, equation, cover)
@@ -41,9 +44,17 @@ def _fully_observed(system: System, equation: str, method: str, cover: Pinned) -
     if method == "riccati":
         cure = "it needs an affine drift, constant noise, a quadratic reward and no bounds"
         raise ModelError("the Riccati method does not apply to this model", Place(system.file), cure)
+    if method == "ridge" or (method == "auto" and len(system.states) > MOST_STATES):
+        from ofusym.planning.ridge.planner import RidgePlanner
+
+        return RidgePlanner(system, equation)
     from ofusym.planning.grid.planner import GridPlanner
 
-    return GridPlanner(system, equation)
+    grid = GridPlanner(system, equation)
+    is_contested = (
+        method == "auto" and len(system.states) in either.STATES and not any(system.states.lattices)
+    )
+    return either.RidgesOrGrid(system, equation, grid) if is_contested and not refusal(system) else grid
 
 
 def _predictive(system: System, cover: Pinned) -> Planner | None:

@@ -15,14 +15,22 @@ from ofusym.runtime import walls
 from ofusym.runtime.system import States, System
 from ofusym.runtime.tiles import Controller
 
-_MOST_ACTIONS = 4
+_MOST_ACTIONS, _MOST_SLICES = 4, 8
 # Along each axis of a plan's own box, by number of states: for people to look at, and for a plant to look up.
 _SHOWN_POINTS, _LOOKUP_POINTS = (401, 101, 31, 15), (4097, 201, 41, 17)
 
 
 def write(plan: Any, path: Path) -> None:
-    """A row for each point of a lattice; with too many states for that, a row for each action's feedback."""
+    """A row for each point of a lattice; with too many states for that, a row for each action's feedback.
+
+    A plan by ridges has a row for each state that it was seen to visit.
+    """
     system, controller, size = plan.system, plan.declared, len(plan.box)
+    if plan.visited is not None:
+        header = [*plan.box, *system.actions.names]
+        table = np.column_stack([plan.visited, plan.policy(plan.visited), plan.bias(plan.visited)])
+        _write_rows(path, [*header, "bias_" if "bias" in header else "bias"], table.tolist())
+        return
     if size > len(_SHOWN_POINTS):
         write_controller(system, controller, path)
         return
@@ -91,8 +99,7 @@ def draw(plan: Any, figure: Figure) -> None:
     panels = [*((f"optimal {name}", values) for name, values in actions), ("bias", plan.bias(points))]
     panels.append(("stationary density", plan.density(points)))
     figure.set_size_inches(3.6 * len(panels), 3.6)
-    gain = str(plan).splitlines()[0].replace("    ", " ")
-    figure.suptitle(gain if plan.converged else f"{gain} (not converged)")
+    figure.suptitle(_title(plan))
     for plot, (title, values) in zip(figure.subplots(1, len(panels)), panels, strict=True):
         plot.set(title=title, xlabel=names[0])
         if len(names) == 1:
@@ -103,6 +110,33 @@ def draw(plan: Any, figure: Figure) -> None:
             image = plot.imshow(values.reshape(count, -1).T, origin="lower", extent=extent, aspect="auto")
             plot.set(ylabel=names[1])
             figure.colorbar(image, ax=plot)
+
+
+def draw_slices(plan: Any, figure: Figure) -> None:
+    """A column for each of the first states, with the others at their medians."""
+    names, actions = list(plan.box)[:_MOST_SLICES], plan.system.actions.names[:_MOST_ACTIONS]
+    labels, centre = [*actions, "bias", "visits"], np.median(plan.visited, axis=0)
+    figure.set_size_inches(1.0 + 2.2 * len(names), 0.8 + 1.5 * len(labels))
+    figure.suptitle(f"{_title(plan)}\nother states at their medians")
+    plots = figure.subplots(len(labels), len(names), sharex="col", sharey="row", squeeze=False)
+    for k, (name, column) in enumerate(zip(names, plots.T, strict=True)):
+        points = np.tile(centre, (_SHOWN_POINTS[1], 1))
+        low, high = plan.box[name]
+        points[:, k] = np.linspace(low, high, len(points))
+        for plot, values in zip(
+            column, [*plan.policy(points).T[: len(actions)], plan.bias(points)], strict=False
+        ):
+            plot.plot(points[:, k], values)
+            plot.grid(alpha=0.3)
+        column[-1].hist(plan.visited[:, k], bins=24)
+        column[-1].set(xlabel=name)
+    for plot, label in zip(plots[:, 0], labels, strict=True):
+        plot.set(ylabel=label)
+
+
+def _title(plan: Any) -> str:
+    gain = str(plan).splitlines()[0].replace("    ", " ")
+    return gain if plan.converged else f"{gain} (not converged)"
 
 
 def _lattice(plan: Any, count: int) -> np.ndarray:

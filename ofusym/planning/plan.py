@@ -17,7 +17,12 @@ from ofusym.results import ByName, counted
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
 
-_METHODS = {"riccati": "the Riccati equation", "predictive": "predictive control", "grid": "a grid"}
+_METHODS = {
+    "riccati": "the Riccati equation",
+    "predictive": "predictive control",
+    "grid": "a grid",
+    "ridge": "ridge functions",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,7 @@ class Plan:
     nodes: tuple[int, ...] | None  # along each axis of the grid
     system: System = field(repr=False)
     inputs: np.ndarray = field(repr=False)  # at which the gain is taken
+    visited: np.ndarray | None = field(repr=False)  # by ridges: states of the policy's runs, one a row
     _optimum: Optimum | None = field(repr=False)
 
     @classmethod
@@ -65,6 +71,7 @@ class Plan:
             nodes=found.nodes,
             system=system,
             inputs=start[system.states.inputs],
+            visited=None if found.visited is None else found.visited[: system.states.inputs.start].T,
             _optimum=found.optimum,
         )
 
@@ -137,7 +144,10 @@ class Plan:
         return doubles(np.hstack([states, np.broadcast_to(given, (len(states), given.shape[1]))]).T)
 
     def draw(self, figure: Figure) -> None:
-        """Plot the policy, the bias and the density of a model with one or two states."""
+        """Plot the policy, the bias and the density of one or two states; for a plan by ridges, slices."""
+        if self.visited is not None:
+            output.draw_slices(self, figure)
+            return
         require_drawable(self.system)
         output.draw(self, figure)
 

@@ -7,7 +7,8 @@ axis: "drift/parameters", "reward/actions/actions". Kernels compute only the ent
 The equations also have "limit", a vector that allowed actions keep at or above zero, and "ridge": the same,
 followed by whatever is zero on a kink that runs across several continuous actions. "reading" and
 "reading_noise" are the sensors' means and deviations; "start" and "start_noise" are those of the hidden
-states whose start is declared.
+states whose start is declared. "argument" lists the affine functions of the states that enter through
+something non-linear.
 
 "law" has the two arguments of each draw, and "rate" and "pays" an entry for each event. Under
 `clock events`, "jump" (events by states) is what each event adds before any wall, and a rate is zero where

@@ -47,7 +47,7 @@ class Projection(Struct):
 
 @internal
 def _linearise(projection: Any, point: Any, face: int, rows: Any) -> int:
-    """The rows of the ridges, for a change in the actions. 1 if one is missed, -1 if undefined, else 0."""
+    """The rows of the ridges, for a change in the actions. 1 if one or a range is missed, -1 if undefined."""
     m, ridges = projection.actions, projection.ridges
     actions, values = at(point, projection.states * LANES), at(point, (projection.states + m) * LANES)
     for cell in range(ridges * (NORMAL + m)):
@@ -59,6 +59,9 @@ def _linearise(projection: Any, point: Any, face: int, rows: Any) -> int:
             row[NORMAL + j] = slope
             row[TOLERANCE] += abs(slope) * (abs(actions[j * LANES]) + _STIFF * projection.units[j])
     status = 0
+    for j in range(m):
+        if actions[j * LANES] < projection.low[j] or actions[j * LANES] > projection.high[j]:
+            status = 1
     for k in range(ridges):
         row, value, is_held = at(rows, k * (NORMAL + m)), values[k * LANES], k < MOST_HELD and face >> k & 1
         if k >= projection.limits and not is_held:

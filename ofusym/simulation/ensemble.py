@@ -54,7 +54,7 @@ class Ensemble:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The next states and the rewards of single steps, one a column. The runs do not move."""
         outcomes = np.empty((len(states) + 1, states.shape[1]))
-        points, draws = np.vstack([states, actions]), np.ascontiguousarray(draws)
+        points, draws = np.ascontiguousarray(np.vstack([states, actions])), np.ascontiguousarray(draws)
         _single_steps(self._sampler, self._rows, self._rows.tile(), points, draws, outcomes)
         return outcomes[:-1], outcomes[-1]
 

@@ -246,4 +246,4 @@ def test_size_limits():
     text = "state x[{0}] = 0\naction u[{0}]\nclock euler(0.01)\nd(x) = u*dt + dW\ncost = sum(x^{1}) + u @ u"
     assert ofusym.solve(ofusym.parse(text.format(40, 2)), "diffusion").gain == pytest.approx(-40)
     with pytest.raises(ofusym.ModelError, match="limited to 4 states"):
-        ofusym.solve(ofusym.parse(text.format(5, 4)))
+        ofusym.solve(ofusym.parse(text.format(5, 4)), method="grid")

@@ -20,7 +20,7 @@ def require_few_states(system: System) -> None:
     if len(system.states) > MOST_STATES:
         message = f"the grid is limited to {MOST_STATES} states, and this model has {len(system.states)}"
         cure = (
-            "use fewer states, or make the model linear-quadratic: affine drift, constant noise, "
+            "use --method ridge, or make the model linear-quadratic: affine drift, constant noise, "
             "a quadratic reward and no bounds on states or actions"
         )
         raise ModelError(message, Place(system.file), cure)

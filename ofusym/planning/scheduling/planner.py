@@ -75,7 +75,10 @@ class ScheduledPlanner(Adapter):
             len(axes[k]) if k in axes else next(own) for k in range(system.states.inputs.start)
         )
         optimum = found.optimum and _Scheduled(system, found.optimum, axes, start, plan_at, shortfalls)
-        return found._replace(box=box, nodes=nodes, optimum=optimum)
+        if (visited := found.visited) is not None:
+            visited = np.repeat(start[:, None], visited.shape[1], axis=1)
+            visited[moving] = found.visited
+        return found._replace(box=box, nodes=nodes, optimum=optimum, visited=visited)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,9 +172,9 @@ def _schedule(
 
 
 def _centre(plan: Any, size: int) -> np.ndarray:
-    """The stationary mean on a grid. An affine policy needs none, nor does an axis of exact values."""
+    """The stationary mean. An affine policy needs none, nor does an axis of exact values."""
     if (field := getattr(plan, "field", None)) is None:
-        return np.zeros(size)
+        return getattr(plan, "centre", np.zeros(size))
     return np.where(field.grid.is_exact, 0.0, field.grid.nodes @ field.mass)
 
 

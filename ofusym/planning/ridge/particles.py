@@ -1,0 +1,75 @@
+"""The states at which the bias is fitted: runs of the present policy, most of them with widened noise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ofusym.planning.ridge.problem import Problem
+from ofusym.runtime.tiles import Controller
+from ofusym.simulation.loops import fill_with_normals
+
+WIDENINGS = np.linspace(1.0, 2.0, 4)  # in turn, so that the tails are fitted too; the first is the true noise
+_LAG = 0.5  # of the span, between two samples
+_STEPS = 2, 12  # the fewest and the most that this may take
+_ASTRAY = 16.0  # robust deviations, past which a particle starts again from another
+_RUNAWAY = 1e3  # spreads from the centre, past which it does so even if all the others have gone too
+_EDGE = 5e-4  # the share of the particles that the box leaves out at each end
+_DEVIATIONS_A_MAD = 1.48
+
+
+def oddness(values: np.ndarray, least: float | np.ndarray = 1e-300) -> np.ndarray:
+    """The distance from the median along the last axis, in robust standard deviations."""
+    offsets = values - np.median(values[..., :1024], axis=-1, keepdims=True)
+    return offsets / np.maximum(
+        _DEVIATIONS_A_MAD * np.median(np.abs(offsets[..., :1024]), -1, keepdims=True), least
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Particles:
+    problem: Problem
+    states: np.ndarray
+    lost: float = 0.0  # the share that went astray on the way here
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return self.problem.chart(self.states)
+
+    @cached_property
+    def box(self) -> np.ndarray:
+        """In the chart's coordinates, and at least as wide as the start predicts."""
+        low, high = np.quantile(self.points, [_EDGE, 1 - _EDGE], axis=1)
+        room = np.maximum(2 - (high - low), 0) / 2
+        return np.column_stack([low - room, high + room])
+
+    def advanced(self, controller: Controller, count: int, rng: np.random.Generator) -> "Particles":
+        problem, plant = self.problem, self.problem.sampled
+        steps = int(np.clip(round(_LAG * problem.span / plant.eps), *_STEPS))
+        runs, seed, stir = problem.runs(plant, controller, rng), rng.integers(2**63), problem.start.stir
+
+        def advance(own: slice) -> np.ndarray:
+            indices, stream = np.arange(own.start, own.stop), np.random.default_rng([seed, own.start])
+            states, widening = (
+                self.states[:, indices % self.states.shape[1]],
+                WIDENINGS[indices % len(WIDENINGS)],
+            )
+            draws = np.empty((plant.draws, len(indices)))
+            for _ in range(steps):
+                fill_with_normals(stream, draws.reshape(-1))
+                states = runs.step_from(states, controller(states), widening * draws)[0]
+                if stir.any():
+                    kicks = (
+                        np.sqrt(plant.eps) * widening * stir[:, None] * stream.standard_normal(states.shape)
+                    )
+                    states = problem.inside(states + kicks)
+            return states
+
+        states = np.hstack(problem.in_chunks(advance, count))
+        is_kept = np.isfinite(states).all(0) & (np.abs(problem.chart(states)) < _RUNAWAY).all(0)
+        if is_kept.any():
+            is_kept[is_kept] = (np.abs(oddness(problem.chart(states[:, is_kept]), 0.5)) < _ASTRAY).all(0)
+        if not is_kept.any():
+            return Particles(problem, self.states, 1.0)
+        states[:, ~is_kept] = states[:, rng.choice(np.flatnonzero(is_kept), np.count_nonzero(~is_kept))]
+        return Particles(problem, states, 1 - float(is_kept.mean()))
