@@ -125,3 +125,25 @@ def test_the_extended_filter_at_irregular_times_from_an_unknown_start(clock):
     assert log_likelihood(Likelihood(system), records, np.array([6, 0.05])) == pytest.approx(
         expected, abs=0.01
     )
+
+
+def test_an_interpreted_filter_gives_the_same_sums(monkeypatch):
+    rng, theta, text = np.random.default_rng(2), np.array([[6, 0.05]]), PENDULUM.format("fixed")
+    compiled = compile_model(ofusym.parse(text))
+    table = records_of(compiled, *0.1 * rng.normal(size=(2, 1, 30)), 0.2).table
+    expected = Likelihood(compiled).sums(table, theta)
+    monkeypatch.setattr("ofusym.codegen.recorder.MOST_COMPILED_OPERATIONS", 0)
+    np.testing.assert_allclose(
+        Likelihood(compile_model(ofusym.parse(text))).sums(table, theta), expected, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(("wall", "fold"), [("clipped", lambda x: x.clip(0)), ("mirrored", np.abs)])
+def test_a_hidden_state_meets_its_wall_with_the_right_mean_and_variance(wall, fold):
+    text = f"hidden x in [0, inf] {wall} = 1\nnext(x) = x - 0.8 + dW\nsensor y ~ normal(x, 0.1)"
+    system = compile_model(ofusym.parse(text))
+    table = records_of(system, np.array([[1.0, 0.0]]), np.empty((0, 2)), 1.0).table
+    trace = Likelihood(system).steps.trace(table, np.empty(0))
+    states = fold(0.2 + np.random.default_rng(0).normal(size=10**5))
+    assert trace.means[0, 1] == pytest.approx(states.mean(), rel=0.05)
+    assert trace.variances[0, 1] == pytest.approx(states.var() + 0.01, rel=0.15)
