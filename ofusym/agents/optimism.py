@@ -102,7 +102,7 @@ class _Climber:
         return bool(self._region.basins[0].at.rise(theta - peak.plan.theta) < 0.01 * self._reach**2)
 
     def _step_towards(self, here: _Peak, target: np.ndarray) -> _Peak | None:
-        """A gain that bends enough to spoil one long step will spoil the next, so a dear one starts shorter."""
+        """A gain that bends enough to spoil a long step will spoil the next, so a dear one is shorter."""
         for share in self._share * np.array([1.0, 0.4, 0.1]):
             theta = target if share == 1 else here.plan.theta + share * (target - here.plan.theta)
             is_inside = share == 1 or self._region.quick.value(theta) <= self._region.limit

@@ -12,6 +12,7 @@ from ofusym.planning.grid.iteration.howard import COLD, GENTLE, iterate, scheme_
 from ofusym.planning.grid.mesh import Grid, around, hull, widened
 from ofusym.planning.grid.schemes.scheme import ROUGH, Field
 
+_CLEARANCE = 0.15  # of the way, beyond each end: more than the toll and the rim take
 _ROUNDS = 7  # by when the box is some twenty times wider, and too coarse to grow further
 
 
@@ -25,7 +26,8 @@ def approach(explorer: Explorer, grid: Grid, point: np.ndarray | None = None) ->
     is_whole = problem.dimension == 1 and np.isfinite(problem.limits).all() and not problem.lattices
     if not ((is_outside | (problem.periods > 0)[:, None] | is_whole) & grid.is_cut).any():
         return None
-    box = hull(widened(grid.box, 0.5), around(point, grid.width))
+    way = widened(hull(grid.box, around(point, 0 * grid.width)), _CLEARANCE)
+    box = hull(widened(grid.box, 0.5), around(point, grid.width), way)
     box = np.where(problem.periods.any() & np.isfinite(np.diff(problem.limits)), problem.limits, box)
     box = problem.limits if is_whole and not is_outside.any() else box
     # A short cut through the box's edge would be free, and in truth may be ruinous.
