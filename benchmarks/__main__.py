@@ -9,6 +9,7 @@ TOPICS = (
     "simulation",
     "following",
     "planning",
+    "ridges",
     "proof",
     "fitting",
     "filtering",

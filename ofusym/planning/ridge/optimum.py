@@ -16,7 +16,7 @@ from ofusym.planning.ridge.shortfall import Twins
 from ofusym.planning.ridge.training import Training
 from ofusym.runtime.tiles import Controller
 
-_MOST_UNKNOWNS = 3000  # a level then takes about a minute
+_MOST_UNKNOWNS = 4000  # a level then takes about a minute
 _CHEAP_UNKNOWNS = (
     600  # below this another level costs a second or two, so the bounds are made twice as narrow
 )

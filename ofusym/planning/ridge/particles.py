@@ -12,6 +12,7 @@ from ofusym.simulation.loops import fill_with_normals
 WIDENINGS = np.linspace(1.0, 2.0, 4)  # in turn, so that the tails are fitted too; the first is the true noise
 _LAG = 0.5  # of the span, between two samples
 _STEPS = 2, 12  # the fewest and the most that this may take
+_MANY = 12  # coordinates; with more, half as many steps give enough that is new
 _ASTRAY = 16.0  # robust deviations, past which a particle starts again from another
 _RUNAWAY = 1e3  # spreads from the centre, past which it does so even if all the others have gone too
 _EDGE = 5e-4  # the share of the particles that the box leaves out at each end
@@ -45,7 +46,9 @@ class Particles:
 
     def advanced(self, controller: Controller, count: int, rng: np.random.Generator) -> "Particles":
         problem, plant = self.problem, self.problem.sampled
-        steps = int(np.clip(round(_LAG * problem.span / plant.eps), *_STEPS))
+        steps = int(
+            np.clip(round(_LAG * problem.span / plant.eps), *_STEPS) / (1 + (len(problem.chart) > _MANY))
+        )
         runs, seed, stir = problem.runs(plant, controller, rng), rng.integers(2**63), problem.start.stir
 
         def advance(own: slice) -> np.ndarray:

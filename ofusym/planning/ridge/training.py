@@ -12,13 +12,17 @@ from ofusym.planning.ridge.policy import Greedy
 from ofusym.planning.ridge.problem import Problem
 from ofusym.runtime.tiles import Controller
 
-_FEWEST_PARTICLES, _PARTICLES_AN_UNKNOWN = 3072, 4
+_FEWEST_PARTICLES, _PARTICLES_AN_UNKNOWN = 3072, 3.5
 _DISCOUNT = 0.75  # over the span
-_QUADRATIC_STEPS, _STEPS = 8, 12
+_QUADRATIC_STEPS, _STEPS = 8, 11
+_LARGE, _LARGE_STEPS = (
+    1400,
+    7,
+)  # with so many unknowns a level is short and nothing turns: more ridges pay better
 _STILL_STEPS, _CALM_STEPS = 2, 3  # the first, in which flat ridges cannot turn; the last, which are averaged
 _MOST_TURNS = 600  # unknowns of directions in one step, since its cost grows as the cube of all unknowns
 _ROUGH = 0.2  # a misfit that makes each step so noisy that it needs more particles
-_PAIRS = 0.75  # for each coordinate, at each level
+_PAIRS = 0.75  # for each coordinate, at each level; twice as many once it is large
 
 
 class Training:
@@ -42,22 +46,23 @@ class Training:
     def grow(self, report: Callable[[float], None] = lambda _: None) -> None:
         bias, particles, size = self.fit.bias, self.particles, len(self.problem.chart)
         if bias.ridges:
+            pairs = int(_PAIRS * max(size, 12) * (1 + (bias.unknowns() > _LARGE)))
             residuals = self.problem.residuals(bias, particles.states, self.controller)
-            new = directions.paired_directions(bias, particles, residuals, int(_PAIRS * max(size, 12)))
+            new = directions.paired_directions(bias, particles, residuals, pairs)
         else:
             new = directions.first_directions(bias, particles, self._rng)
         self._is_rough = bias.ridges > 0 and self.fit.misfit > _ROUGH
         self.fit = Fit(directions.widened(bias, particles, new))
-        ridges = self.fit.bias.ridges
-        count = min(ridges, _MOST_TURNS // size)
-        for step in range(_STEPS):
-            report(step / _STEPS)
+        ridges, is_large = self.fit.bias.ridges, self.fit.bias.unknowns() > _LARGE
+        count, steps = (0, _LARGE_STEPS) if is_large else (min(ridges, _MOST_TURNS // size), _STEPS)
+        for step in range(steps):
+            report(step / steps)
             turn = step - _STILL_STEPS
             if turn == 0:
                 self.fit = self.fit._replace(damping=max(self.fit.damping, FIRST_DAMPING))
             # The directions take turns, the newest first.
             turning = (-1 - np.arange(turn * count, (turn + 1) * count)) % ridges if turn >= 0 else NO_TURNS
-            self._step(turning, 1 / max(1, step + 2 + _CALM_STEPS - _STEPS))
+            self._step(turning, 1 / max(1, step + 2 + _CALM_STEPS - steps))
 
     def settle(self, steps: int) -> None:
         """Fit the same ridges again, as after a change of theta."""
@@ -65,7 +70,7 @@ class Training:
             self._step(NO_TURNS, 0.5 if step == steps - 1 else 1.0)
 
     def _resample(self, turning: int) -> None:
-        count = max(_FEWEST_PARTICLES, _PARTICLES_AN_UNKNOWN * self.fit.bias.unknowns(turning))
+        count = max(_FEWEST_PARTICLES, int(_PARTICLES_AN_UNKNOWN * self.fit.bias.unknowns(turning)))
         if self._is_rough:
             count = max(count, 2 * _FEWEST_PARTICLES)
         self.particles = self.particles.advanced(self.controller, count, self._rng)

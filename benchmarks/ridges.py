@@ -1,0 +1,137 @@
+"""Plans by ridges: the time to a 1% loss beside deep Galerkin, and how often the bounds hold the truth."""
+
+import json
+import math
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import ofusym
+from benchmarks.timing import Row
+
+HERE = Path(__file__).parent
+# Each model's equation and gain. The actions of mix6, manu10b and mix20 saturate, which puts kinks in.
+CASES = {
+    "hat6": ("diffusion", -3.296776),
+    "mix6": ("jump", -2.760036),
+    "manu10b": ("diffusion", -12.89),
+    "mix20": ("jump", -9.037042),
+    "manu30": ("diffusion", -37.11),
+}
+PEER_SECONDS = 25  # of training; a peer that fails is counted as needing no more
+# The peer is stopped by an oracle, so ofusym gets the loosest tolerance at which it loses under 1%.
+TOLERANCES = 0.1, 0.01
+OURS = """
+import sys, time, ofusym
+plan = ofusym.solve(ofusym.load(sys.argv[1]), sys.argv[2], tol=float(sys.argv[3]))
+print([plan.gain, time.process_time()])
+"""
+BLOCK = """
+d({z}) = ({0}*tanh(2*{z}) + {1}*{z} - {2}*{z}^3 + a)*dt + {3}*dW
+cost = {4}*({z} - {5})^2 + {6}*tanh(1.5*{z})^2 + {7}*a^2
+"""
+# Those eight coefficients, then the bound on the action.
+LOW = np.array([-0.5, -0.6, 0.1, 0.4, 0.2, -0.6, 0.1, 0.1, 0.5])
+HIGH = np.array([1.0, 1.0, 0.8, 0.9, 1.5, 0.6, 2.0, 0.8, 1.5])
+QUEUE = "state q in [0, inf] = 0.5\naction b in [0, 2]\nd(q) = ({0} - b)*dt + {1}*dW_q\n"
+
+
+def _on_one_core(*arguments: object, **environment: str) -> str:
+    flags = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, "XLA_FLAGS": flags, **environment},
+        preexec_fn=lambda: os.sched_setaffinity(0, {max(os.sched_getaffinity(0))}),
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+
+
+def _ours(name: str, cache: str) -> float:
+    equation, known = CASES[name]
+    for tol in TOLERANCES:
+        with tempfile.TemporaryDirectory() as copy:
+            shutil.copytree(cache, copy, dirs_exist_ok=True)
+            printed = _on_one_core("-c", OURS, HERE / f"models/{name}.ofu", equation, tol, OFUSYM_CACHE=copy)
+        gain, seconds = json.loads(printed)
+        if gain > known - 0.01 * abs(known):
+            return seconds
+    return math.inf
+
+
+def races() -> Iterator[Row]:
+    """Whole processes. One cache is empty; the other has served another model, as after any first use."""
+    ratios = []
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as used:
+        _on_one_core("-c", OURS, HERE / "models/chain.ofu", "jump", 0.5, OFUSYM_CACHE=used)
+        for name, (equation, known) in CASES.items():
+            script, path = HERE / "peers/jax_galerkin.py", HERE / f"models/{name}.ofu"
+            peer = float(_on_one_core(script, path, equation, known, PEER_SECONDS))
+            first, later = _ours(name, empty), _ours(name, used)
+            ratios.append([(peer if peer < math.inf else PEER_SECONDS) / own for own in (first, later)])
+            yield Row(
+                name,
+                ratios[-1][0],
+                "x",
+                f"{first:.1f} s, or {later:.1f} s after first use; peer {peer:.1f} s",
+            )
+    first, later = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    yield Row("time to a 1% loss, from an empty cache", first, at_least=2)
+    yield Row("time to a 1% loss, for a new model", later, at_least=2)
+
+
+def random_problem(seed: int) -> tuple[ofusym.Model, str, float]:
+    """Independent blocks of one state, mixed by a rotation, and in every third problem a queue.
+
+    The gain is the sum of the blocks' own, each from a grid.
+    """
+    rng, equation = np.random.default_rng([15, seed]), "diffusion" if seed % 3 == 1 else "jump"
+    count, clock = (5, 6, 4)[seed % 3], "clock euler(0.05)\n"
+    blocks = rng.uniform(LOW, HIGH, (count, len(LOW)))
+    parts = [
+        f"state z = 0\naction a in [-{row[-1]}, {row[-1]}]" + BLOCK.format(*row, z="z") for row in blocks
+    ]
+    rotation = np.linalg.qr(rng.normal(size=(count, count)))[0]
+    constants = {f"c{k}": column for k, column in enumerate(blocks.T)} | {
+        "Q": rotation,
+        "S": rotation.T * blocks[:, 3],
+    }
+    text = "".join(f"const {name} = {values.tolist()}\n" for name, values in constants.items())
+    text += (
+        f"state x[{count}] = 0\naction a[{count}] in {[(-blocks[:, -1]).tolist(), blocks[:, -1].tolist()]}\n"
+    )
+    text += "let z = Q @ x\nd(x) = ((c0*tanh(2*z) + c1*z - c2*z^3 + a) @ Q)*dt + S @ dW\n"
+    cost = "sum(c4*(z - c5)^2 + c6*tanh(1.5*z)^2 + c7*a^2)"
+    if seed % 3 == 2:
+        queue, own = QUEUE.format(*rng.uniform([0.2, 0.4], [1.0, 0.9])), f"{rng.uniform(0.5, 2)}*q + 0.5*b^2"
+        parts.append(f"{queue}cost = {own}\n")
+        text, cost = text + queue, f"{cost} + {own}"
+    gain = sum(ofusym.solve(ofusym.parse(part + clock), equation, tol=1e-5).gain for part in parts)
+    return ofusym.parse(f"{text}{clock}cost = {cost}"), equation, gain
+
+
+def coverage(count: int = 100) -> Iterator[Row]:
+    held, converged, losses, widths = 0, 0, [], []
+    for seed in range(count):
+        model, equation, gain = random_problem(seed)
+        plan = ofusym.solve(model, equation)
+        held, converged = held + (plan.bounds[0] <= gain <= plan.bounds[1]), converged + plan.converged
+        losses.append(plan.gain / gain - 1)
+        widths.append((plan.bounds[0] - plan.bounds[1]) / gain)
+    detail = f"{converged} converged; worst loss {max(losses):.2%}, median width {np.median(widths):.2%}"
+    yield Row(
+        f"of {count} random problems, bounds that hold the truth", held, "", detail, at_least=0.97 * count
+    )
+
+
+def measure() -> Iterator[Row]:
+    yield from races()
+    yield from coverage()
