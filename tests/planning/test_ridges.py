@@ -102,6 +102,12 @@ def test_the_bounds_hold_the_gain_of_the_grid(text, on_a_grid):
     assert not plan.system.constraints or plan.policy(plan.visited).sum(axis=1).max() <= 1.5 + 1e-9
 
 
+def test_a_distant_better_place_is_found():
+    text = "state x = 0\naction u\nclock euler(0.05)\nd(x) = u*dt + dW\nreward = {} - 0.5*u^2"
+    plan = ofusym.solve(ofusym.parse(text.format("3*sech(x)^2 + 6*sech(x - 12)^2")), "diffusion", "ridge")
+    assert plan.converged and plan.bounds[0] <= 4.5 <= plan.bounds[1]
+
+
 def test_a_policy_whose_runs_escape_is_not_converged():
     text = "state x = 0\naction u in [-1, 1]\nclock euler(0.05)\nd(x) = (x + u)*dt + 0.7*dW\ncost = x^2 + u^2"
     plan = ofusym.solve(ofusym.parse(text), method="ridge")

@@ -12,6 +12,7 @@ from ofusym.errors import ModelError, Place
 from ofusym.planning.interface import Outcome, Request
 from ofusym.planning.lq.equations import NoOptimum
 from ofusym.planning.ridge.dynamics import Dynamics
+from ofusym.planning.ridge.elsewhere import better_start
 from ofusym.planning.ridge.optimum import optimum_of
 from ofusym.planning.ridge.problem import Problem
 from ofusym.planning.ridge.refusals import refusal
@@ -33,12 +34,27 @@ class RidgePlanner:
         for k in request.pinned:
             message = f"a plan by ridges has no box, so '{states.names[k]}' cannot be given a range here"
             raise ModelError(message, Place(self._system.file), "declare the range in the model")
-        # The work is split into fixed pieces, so the result does not depend on the number of cores.
+        try:
+            problem = Problem(dynamics, start_of(dynamics))
+        except NoOptimum as error:
+            return Outcome(math.nan, math.inf, str(error), np.column_stack([states.start] * 2))
+        found = self._fitted(problem, request)
+        if found.reason or not (start := better_start(problem, found.box, found.gain + found.error)):
+            return found
+        other = self._fitted(Problem(dynamics, start), request)
+        if not other.reason:
+            return other if other.gain > found.gain else found
+        k = int(np.abs((start.centre - problem.start.centre) / problem.start.spread).argmax())
+        reason = (
+            f"more might be earned near {states.names[k]} = {start.centre[k]:.4g}, where no plan was found"
+        )
+        return found._replace(
+            reason=reason, error=math.inf, bounds=found.bounds and (found.bounds[0], math.inf)
+        )
+
+    def _fitted(self, problem: Problem, request: Request) -> Outcome:
+        """The work is split into fixed pieces, so the result does not depend on the number of cores."""
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores := options.usable_cores()) as pool:
-            try:
-                problem = Problem(dynamics, start_of(dynamics))
-            except NoOptimum as error:
-                return Outcome(math.nan, math.inf, str(error), np.column_stack([states.start] * 2))
             problem.workers.map = pool.map if cores > 1 else map
             try:
                 return optimum_of(problem, request, self._most_levels)

@@ -61,13 +61,14 @@ class _Expansion(NamedTuple):
     noise: np.ndarray  # the covariance
 
 
-def start_of(dynamics: Dynamics) -> Start:
-    """Raises NoOptimum if the model is not finite there."""
+def start_of(dynamics: Dynamics, origin: np.ndarray | None = None) -> Start:
+    """It is sought from the origin, or the model's start. Raises NoOptimum if there is none."""
     states, actions, d = dynamics.system.states, dynamics.system.actions, len(dynamics.system.states)
     is_open = np.append(states.walls == PERIODIC, np.zeros(len(actions), bool))
     low, high = np.append(states.low, actions.low), np.append(states.high, actions.high)
     width, low, high = high - low, np.where(is_open, -np.inf, low), np.where(is_open, np.inf, high)
-    point = np.append(states.start, np.where(width[d:] < np.inf, (low + high)[d:] / 2, dynamics.idle))
+    origin = states.start if origin is None else origin
+    point = np.append(origin, np.where(width[d:] < np.inf, (low + high)[d:] / 2, dynamics.idle))
     point = _turned(dynamics, point)
     size = np.minimum(np.maximum(np.abs(point), 1.0), np.where(width > 0, width, 1.0))
     most = np.where(width > 0, width / 4, 1e-9)
