@@ -48,10 +48,13 @@ def contradiction(model, plan):
     start, box = system.states.start[:, None], np.array(list(plan.box.values()))
     box = np.column_stack([np.hstack([box, start]).min(1), np.hstack([box, start]).max(1)])
     box = (box + np.diff(box) * [-0.3, 0.3]).clip(system.states.low[:, None], system.states.high[:, None])
-    other, _ = long_runs(model, system, brute_force.controller_for(system, runs, box))
-    if (other - own).mean() > 2 * plan.error + room(other - own) + 2e-4 * abs(plan.gain):
-        return f"brute force earns {(other - own).mean():.2g} more"
-    return None
+    rival = brute_force.controller_for(system, runs, box)
+    for way_in in (WAY_IN, SLOW_WAY_IN):
+        own = own if way_in == WAY_IN else long_runs(model, system, plan.controller, way_in)[0]
+        more = long_runs(model, system, rival, way_in)[0] - own
+        if not more.mean() > 2 * plan.error + room(more) + 2e-4 * abs(plan.gain):
+            return None
+    return f"brute force earns {more.mean():.2g} more"
 
 
 def regrets(model, plan, policy):

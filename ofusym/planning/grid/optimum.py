@@ -1,6 +1,5 @@
 """A refined solution as a whole plan: its controller, bias and density at any state."""
 
-import itertools
 import math
 from dataclasses import replace
 from functools import cached_property, partial
@@ -28,6 +27,21 @@ from ofusym.simulation.ensemble import Ensemble
 _SHORT_STEP, _SHORT_STEP_ERROR = 2e-3, 0.05
 _MOST_TABLE_NODES = 2_000_000  # some seconds of searching
 _LONGEST_WAY_IN = 1e5  # steps; a bias that implies more is that of a trap, which only a coarse grid leaves
+
+
+def _without_traps(field: Field) -> Field:
+    """A trap's bias is minus infinity. With a floor in its place, the trap is charged for as time passes."""
+    if field.scheme.shape is not None:
+        return field
+    drops = field.bias.max() - field.bias
+    usual = drops[drops <= _LONGEST_WAY_IN * field.scheme.problem.eps * np.ptp(field.reward)]
+    depth = 3 * max(drops[field.scheme.start], np.median(usual))
+    return replace(field, bias=np.maximum(field.bias, field.bias.max() - depth))
+
+
+def _is_floor(layer: Layer, states: np.ndarray) -> np.ndarray:
+    bias = layer.field.whole_bias
+    return layer.bias(states) < bias.min() + 0.01 * np.ptp(bias)
 
 
 class Gridded:
@@ -145,10 +159,10 @@ class Gridded:
         is_inside = np.equal(*self._inner.clamp(states)).all(0)
         if is_inside.all():
             return self._inner.gaps(states, actions)
-        gaps, layers = np.empty(len(is_inside)), self._passable_layers
+        gaps, layers = np.empty(len(is_inside)), self._charted_layers
         gaps[is_inside] = self._inner.gaps(states[:, is_inside], actions[:, is_inside])
         far, played = doubles(states[:, ~is_inside]), actions[:, ~is_inside]
-        is_uncharted = np.not_equal(*layers[-1].clamp(far)).any(0)
+        is_uncharted = np.not_equal(*layers[-1].clamp(far)).any(0) | _is_floor(layers[-1], far)
         known = self._runs, self._problem.system, partial(joined_bias, layers), self.gain
         gaps[~is_inside] = rough_gaps(
             *known, far, played, self.controller(far), self.action_scales, is_uncharted
@@ -156,12 +170,8 @@ class Gridded:
         return gaps
 
     @cached_property
-    def _passable_layers(self) -> list[Layer]:
-        def is_passable(layer: Layer) -> bool:
-            field, longest = layer.field, _LONGEST_WAY_IN * self._problem.eps
-            return field.has_one_gain and np.ptp(field.bias) < longest * np.ptp(field.reward)
-
-        return [self._inner, *itertools.takewhile(is_passable, self._layers[1:])]
+    def _charted_layers(self) -> list[Layer]:
+        return [self._inner, *(Layer(_without_traps(layer.field), 1) for layer in self._layers[1:])]
 
     @cached_property
     def _runs(self) -> Ensemble:
