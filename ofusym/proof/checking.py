@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from ofusym.errors import ModelError, did_you_mean
 from ofusym.language import Model, with_policy
 from ofusym.proof import budget
 from ofusym.proof.judge import Judge
+from ofusym.proof.jumps import checking as jumps
 from ofusym.proof.observation import not_covered, reads_sensors
 from ofusym.proof.report import CONDITIONS, THEOREM, Check, conclude
 from ofusym.proof.verdicts import Verdict, first_failure, proved, undecided
@@ -42,11 +44,15 @@ def check(
 
     `policy`, such as "u = -2*x", closes the loop first. `require` names the conditions that make up
     the result's `status`. What is not settled within `timeout` seconds is undecided. `horizon` and
-    `delta` are for the radius.
+    `delta` are for the radius. A model with events or draws has three conditions of its own.
     """
-    model.refuse_outcomes("check")
-    required = _required(require)
+    known, usual = (jumps.CONDITIONS, jumps.REQUIRED) if model.outcomes else (CONDITIONS, THEOREM)
+    required = usual if require is None else _required(require, known)
     _validate(timeout, horizon, delta)
+    if model.outcomes:
+        with budget.within(timeout), np.errstate(all="ignore"):
+            written = model if policy is None else with_policy(model, policy)
+            return _of_jumps(written, required, horizon, delta)
     with budget.within(timeout), np.errstate(all="ignore"):
         written = model if policy is None else with_policy(model, policy)
         judge = Judge(written)
@@ -62,6 +68,27 @@ def check(
                 reach = judge.steps.radius(horizon, delta)
     success = _IF_SEEN if model.is_filtered else judge.steps.success
     conclusion = conclude(conditions, defined, success, _free(written), walls_stretch)
+    return _result(written, conditions, conclusion, required, reach, horizon, delta)
+
+
+def _of_jumps(written: Model, required: tuple[str, ...], horizon: float, delta: float) -> Check:
+    judge = jumps.JumpJudge(written)
+    shares = zip(jumps.CONDITIONS, (0.4, 0.7, 0.95), strict=True)
+    conditions = ByName({name: _attempt(partial(judge, name), share) for name, share in shares})
+    conclusion = jumps.conclusion(conditions, _free(written))
+    result = _result(written, conditions, conclusion, required, None, horizon, delta)
+    return replace(result, not_covered=(*result.not_covered, *judge.remarks()))
+
+
+def _result(
+    written: Model,
+    conditions: ByName[Verdict],
+    conclusion: str,
+    required: tuple[str, ...],
+    reach: float | None,
+    horizon: float,
+    delta: float,
+) -> Check:
     if written.feedback:
         readings = ", with exact readings" if reads_sensors(written) else ""
         conclusion = f"under this policy{readings}: {conclusion}"
@@ -96,13 +123,11 @@ def _attempt(decide: Callable[[], Verdict], share: float) -> Verdict:
         return undecided(str(reason))
 
 
-def _required(require: str | Iterable[str] | None) -> tuple[str, ...]:
-    if require is None:
-        return THEOREM
+def _required(require: str | Iterable[str], known: tuple[str, ...]) -> tuple[str, ...]:
     names = [name.strip() for name in (require.split(",") if isinstance(require, str) else require)]
     for name in names:
-        if name not in CONDITIONS:
-            cure = did_you_mean(name, CONDITIONS) or f"the conditions are: {', '.join(CONDITIONS)}"
+        if name not in known:
+            cure = did_you_mean(name, known) or f"the conditions are: {', '.join(known)}"
             raise ModelError(f"unknown condition '{name[:60]}'", cure=cure)
     return tuple(dict.fromkeys(names))
 

@@ -27,8 +27,8 @@ class Check:
 
     def notes(self) -> list[str]:
         """What follows from the verdicts, and what to try."""
-        notes, contraction = [], self.conditions.contraction
-        if contraction.is_proved and contraction.largest_step:
+        notes, contraction = [], dict(self.conditions.items()).get("contraction")
+        if contraction and contraction.is_proved and contraction.largest_step:
             notes.append(f"It contracts at every step up to {contraction.largest_step:g}.")
         if self.radius is not None:
             notes.append(

@@ -56,7 +56,7 @@ class System:
         return Rewrite(self.model.numbers, self.space.box)
 
     @lazy
-    def _exact(self) -> Rewrite:
+    def exact(self) -> Rewrite:
         actions = {action: self._numbers(formula.expression) for action, formula in self._feedback.items()}
         return Rewrite({**self.model.numbers, **actions}, self.space.box)
 
@@ -65,7 +65,7 @@ class System:
         used = symbols(*(form for form, _ in written.values()), *(need.expression for _, need in needs))
         for action, formula in self._feedback.items():
             needs += [("the policy", need) for need in formula.requirements if action in used]
-        exact = self._exact
+        exact = self.exact
         distinct = {
             Requirement(
                 exact(need.expression), need.demand, tuple((exact(m), side) for m, side in need.guards)
@@ -97,7 +97,7 @@ class System:
     @lazy
     def noise_rows(self) -> dict[sp.Symbol, dict[int, sp.Expr]]:
         """The entries of S that are not zero."""
-        rows = ({k: self._exact(s) for k, s in equation.noise.items()} for equation in self.model.equations)
+        rows = ({k: self.exact(s) for k, s in equation.noise.items()} for equation in self.model.equations)
         return {x: {k: s for k, s in row.items() if s != 0} for x, row in zip(self.states, rows, strict=True)}
 
     @lazy

@@ -2,6 +2,7 @@
 
 python -m proof.audit euler 1000
 python -m proof.audit fixed 400
+python -m proof.audit events 300
 """
 
 import sys
@@ -10,6 +11,7 @@ from collections import Counter
 import numpy as np
 from proof.euler_audit import EulerAudit
 from proof.flow_audit import FlowAudit
+from proof.jump_audit import contradictions, generate_jumps
 from proof.random_models import generate, generate_fixed
 
 import ofusym
@@ -29,12 +31,21 @@ def audit(clock, seed, samples):
         return verdicts, [name for name in decided if not getattr(tests, name)(verdicts[name])]
 
 
+def audit_jumps(seed):
+    case = generate_jumps(seed)
+    verdicts = ofusym.check(ofusym.parse(case.source), case.policy, timeout=60).conditions
+    return verdicts, contradictions(case, verdicts)
+
+
 def main(clock, count, first=0):
     tally = Counter()
     for seed in range(int(first), int(first) + int(count)):
-        verdicts, contradicted = audit(clock, seed, samples=200 if clock == "euler" else 32)
-        case = KINDS[clock][0](seed)
-        kind = "policy" if case.policy else "next" if case.jumping else "plain"
+        if clock == "events":
+            (verdicts, contradicted), kind = audit_jumps(seed), generate_jumps(seed).kind
+        else:
+            verdicts, contradicted = audit(clock, seed, samples=200 if clock == "euler" else 32)
+            case = KINDS[clock][0](seed)
+            kind = "policy" if case.policy else "next" if case.jumping else "plain"
         tally.update((name, kind, verdict.status) for name, verdict in verdicts.items())
         for name in contradicted:
             tally[name, kind, "contradicted"] += 1
