@@ -55,7 +55,6 @@ def solve(
         raise ModelError(f"the tolerance is {tol!r}", cure="give a number between 0 and 1, such as 1e-4")
     seconds = math.inf if time_limit is None else options.positive("time limit", time_limit)
     model.require_reward()
-    model.refuse_outcomes("solve")
     theta, system = model.truth(), compile_model(model)
     pinned = _pinned(system, ranges or {})
     cover = {k: ends for k, ends in pinned.items() if system.is_held[k]}

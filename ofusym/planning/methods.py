@@ -21,6 +21,9 @@ def planner_for(
     options.one_of("method", method, METHODS)
     if not system.is_filtered:
         return _fully_observed(system, equation, method, cover or {})
+    if system.outcomes:
+        message = "a model with events or draws cannot be planned behind hidden states or sensors"
+        raise ModelError(message, Place(system.file), "declare each with 'state'")
     if equation != "jump":
         message = "a model with hidden states or sensors is planned by the jump equation only"
         raise ModelError(message, Place(system.file))
@@ -41,6 +44,10 @@ def _fully_observed(system: System, equation: str, method: str, cover: Pinned) -
         from ofusym.planning.scheduling.planner import ScheduledPlanner
 
         return ScheduledPlanner(system, cover, partial(planner_for, equation=equation, method=method))
+    if system.outcomes:
+        from ofusym.planning.chains.planner import ChainPlanner
+
+        return ChainPlanner(system, equation, method)
     if method == "riccati":
         cure = "it needs an affine drift, constant noise, a quadratic reward and no bounds"
         raise ModelError("the Riccati method does not apply to this model", Place(system.file), cure)

@@ -51,7 +51,12 @@ def marked(rng):
 
 def queue(rng):
     """Far out, the policy asks for its greatest effort."""
-    arrivals, skill, effort, servers = _pick(rng, 0.5, 4), _pick(rng, 0.5, 1.5), _pick(rng, 0.5, 2), rng.integers(1, 4)
+    arrivals, skill, effort, servers = (
+        _pick(rng, 0.5, 4),
+        _pick(rng, 0.5, 1.5),
+        _pick(rng, 0.5, 2),
+        rng.integers(1, 4),
+    )
     source = f"""state jobs in {{0..inf}} = 0
 action effort in [0, 3]
 param arrivals in [0.1, {arrivals}]
@@ -112,4 +117,6 @@ def contradictions(case, verdicts):
         truths["drift"] = case.load < 1
         if case.kind != "shocks":
             truths["limit_drift"] = case.load < 1
-    return [name for name, holds in truths.items() if verdicts[name].status == ("refuted" if holds else "proved")]
+    return [
+        name for name, holds in truths.items() if verdicts[name].status == ("refuted" if holds else "proved")
+    ]

@@ -31,7 +31,9 @@ class Variate(NamedTuple):
 def moment(law: str, arguments: tuple[sp.Expr, ...], k: int) -> sp.Expr:
     a, b = arguments[0], arguments[-1]
     if law == "normal":
-        terms = (math.comb(k, j) * math.prod(range(1, j, 2)) * b**j * a ** (k - j) for j in range(0, k + 1, 2))
+        terms = (
+            math.comb(k, j) * math.prod(range(1, j, 2)) * b**j * a ** (k - j) for j in range(0, k + 1, 2)
+        )
         return sp.Add(*terms)
     if law == "lognormal":
         return fn.Exp(k * a + k * k * b**2 / 2) if k else sp.S.One
@@ -61,7 +63,9 @@ def mean(expression: sp.Expr, variates: list[Variate]) -> sp.Expr:
                 tick()
                 k = algebra.powers(monomial).get(x, 0)
                 by_power[k].append(to_sympy(coefficient) * monomial / x**k)
-            expression = sp.Add(*(sp.Add(*terms) * moment(law, arguments, k) for k, terms in by_power.items()))
+            expression = sp.Add(
+                *(sp.Add(*terms) * moment(law, arguments, k) for k, terms in by_power.items())
+            )
     return Rewrite({})(expression)
 
 
@@ -83,7 +87,9 @@ class Changes:
         process = self.process
         if self._uses_generator or process.written.clock != "fixed":
             return False
-        written = (part for x in process.flowing for part in (*process.noise_rows[x].values(), process.velocity[x]))
+        written = (
+            part for x in process.flowing for part in (*process.noise_rows[x].values(), process.velocity[x])
+        )
         return not symbols(*written).isdisjoint(process.flowing)
 
     def of(self, function: sp.Expr) -> sp.Expr:
@@ -113,7 +119,9 @@ class Changes:
         # Draws are held through a wait. So if the wait depends on them, or they on it, they are not averaged.
         is_held = not self._in_limit and not (
             symbols(*drifts.values()).isdisjoint(process.outcomes)
-            and symbols(*(part for draw in self._draws for part in draw.arguments)).isdisjoint(process.flowing)
+            and symbols(*(part for draw in self._draws for part in draw.arguments)).isdisjoint(
+                process.flowing
+            )
         )
         for x, slope in slopes(function).items():
             terms.append(drifts[x] * slope)
@@ -143,7 +151,9 @@ class Changes:
         process = self.process
         slopes = Slopes(process.flowing)(process.velocity[x])
         slope = slopes.get(x, sp.S.Zero)
-        fixed = symbols(slope, *process.noise_rows[x].values()).isdisjoint([*process.flowing, *process.outcomes])
+        fixed = symbols(slope, *process.noise_rows[x].values()).isdisjoint(
+            [*process.flowing, *process.outcomes]
+        )
         is_affine = Degree(process.flowing)(process.velocity[x]) <= 1 and not slopes.keys() - {x}
         if not (fixed and is_affine and (slope == 0 or process.domain.range(slope).sign)):
             raise GaveUp("on a fixed clock, only states that each decay by themselves can be followed")

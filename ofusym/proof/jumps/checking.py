@@ -65,7 +65,9 @@ class JumpJudge:
         if not self._rates.is_proved:
             return undecided("it needs the rates and the laws to be valid")
         if not process.defined.is_proved:
-            return undecided(without_outcomes(process, within_whole_numbers(process.defined, process.model)).reason)
+            return undecided(
+                without_outcomes(process, within_whole_numbers(process.defined, process.model)).reason
+            )
         if not process.domain.unbounded:
             return proved("every state is bounded" if process.states else "there is no state")
         # A `next` equation has no limit, so there the step is judged.
@@ -79,7 +81,9 @@ class JumpJudge:
         free = [x for x in free if x not in {*process.outcomes, *self._barred, *steered}]
         if verdict := foster.refutation(free) or foster.proof():
             return verdict
-        return undecided(_HELD if is_stale else "found no V that works, and no proof that none does; add a 'lyapunov' line")
+        return undecided(
+            _HELD if is_stale else "found no V that works, and no proof that none does; add a 'lyapunov' line"
+        )
 
     def remarks(self) -> Iterator[str]:
         for (i, side), edge in self.ends.items():

@@ -9,7 +9,6 @@ stopping U could not come down at all.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -43,6 +42,9 @@ class Foster:
         self._space, self._unbounded = process.space, process.domain.unbounded
         axes = process.space.axes
         self._half_lines = [x for x in self._unbounded if len(axes[x].open_sides) == 1]
+        self._whole = [
+            s.symbol for s in process.model.states if s.is_whole and axes[s.symbol].open_sides == [1]
+        ]
         # Each state's distance from its one end, or else the state itself.
         self._sizes = {x: x for x in self._unbounded}
         for x in self._half_lines:
@@ -54,14 +56,18 @@ class Foster:
         process = self._process
         closed = {i: {-1, 1} - set(self._space.axes[x].open_sides) for i, x in enumerate(process.states)}
         ends = [(i, side) for i, sides in closed.items() for side in sides if (i, side) not in process.ends]
-        return set(process.states) - {process.states[end[0]] for end in ends if not process.unsteered.keeps(end)}
+        return set(process.states) - {
+            process.states[end[0]] for end in ends if not process.unsteered.keeps(end)
+        }
 
     @lazy
     def _sample(self) -> search.Sample:
         return search.distant(self._space, self._unbounded)
 
     def _require_plain_steps(self) -> None:
-        if self._changes.is_followed and not self._unwalled >= set(self._unbounded) & set(self._process.flowing):
+        if self._changes.is_followed and not self._unwalled >= set(self._unbounded) & set(
+            self._process.flowing
+        ):
             raise GaveUp("on a fixed clock, a state that meets a wall cannot be followed")
 
     def proof(self) -> Verdict | None:
@@ -85,7 +91,9 @@ class Foster:
         yield from self._weighted(plain, [])
         if (timed := [term / self._decay(x) for x, term in zip(sizes, plain, strict=True)]) != plain:
             yield from self._weighted(timed, [])
-        pairs = [] if self._changes.is_followed else combinations([x for x in sizes if x in self._unwalled], 2)
+        pairs = (
+            [] if self._changes.is_followed else combinations([x for x in sizes if x in self._unwalled], 2)
+        )
         if len(sizes) <= _MOST_QUADRATIC and ((crossed := [sizes[x] * sizes[y] for x, y in pairs]) or linear):
             for function in self._weighted([size**2 for size in sizes.values()], crossed):
                 if cones.tends_to_infinity(function, process.domain):
@@ -121,11 +129,9 @@ class Foster:
         """Whole states are taken at their low ends and beyond them in turn, which settles what can happen."""
         if self._falls_linearly(change):
             return True
-        states = self._process.model.states
-        whole = [s.symbol for s in states if s.is_whole and self._space.axes[s.symbol].open_sides == [1]]
         if len(self._unbounded) > _MOST_QUADRATIC:
             return False
-        for face in faces(self._space, whole, 1):
+        for face in faces(self._space, self._whole, 1):
             domain = Domain(face, self._process.states, [])
             if domain.unbounded and not cones.decay_rate(on_face(face)(change), sp.S.One, domain):
                 return False
@@ -160,13 +166,17 @@ class Foster:
         changes = [self._changes.of(side * x) for x, side in sides.items()]
         point, weights = search.worst_case(changes, self._space, free, sample)
         for exact in search.rounded(weights):
-            used = {x: side * weight for (x, side), weight in zip(sides.items(), exact, strict=True) if weight > 0}
+            used = {
+                x: side * weight for (x, side), weight in zip(sides.items(), exact, strict=True) if weight > 0
+            }
             if self._never_falls(used, point):
                 start = {x: self._space.axes[x].typical()[1] for x in used}
                 ray = Path(start | point, {x: (sp.sign(weight), 1) for x, weight in used.items()})
-                names = " + ".join(f"{_shown(weight)}*{x.name}".removeprefix("1*") for x, weight in used.items())
+                names = " + ".join(
+                    f"{_shown(weight)}*{x.name}".removeprefix("1*") for x, weight in used.items()
+                )
                 claim = f"{names} does not fall on average {{}}, so no V works"
-                return replace(refuted(claim, verdicts.along(ray), for_every_lyapunov=True), diverges=True)
+                return refuted(claim, verdicts.along(ray), for_every_lyapunov=True)
         return None
 
     def _never_falls(self, weights: dict[sp.Symbol, sp.Expr], point: Point) -> bool:
@@ -178,7 +188,8 @@ class Foster:
         for x, weight in weights.items():
             axis = Axis(sp.Integer(_FAR), sp.oo) if weight > 0 else Axis(-sp.oo, sp.Integer(-_FAR))
             far = Space({**self._space.axes, x: axis})
-            if not is_nonnegative(Rewrite({}, far.box)(change), far):
+            whole = [y for y in self._whole if y != x and y in symbols(change)][:_MOST_QUADRATIC]
+            if not all(is_nonnegative(on_face(face)(change), face) for face in faces(far, whole, 1)):
                 return False
         variance = algebra.expand(there(self._changes.variance(total)))
         bounds = Enclosure(self._space.box)

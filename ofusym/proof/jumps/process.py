@@ -1,9 +1,11 @@
 """A model with outcomes, in exact numbers, on the ranges that its states are proved never to leave."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 import sympy as sp
+from flint import fmpq
 
 from ofusym.language import Model
 from ofusym.language import functions as fn
@@ -25,8 +27,17 @@ End = tuple[int, int]  # a state's index, and -1 for its low end or 1 for its hi
 
 
 def is_nonnegative(expression: sp.Expr, space: Space) -> bool:
-    forms = dict.fromkeys([expression, algebra.if_small(algebra.expanded, expression, expression)])
-    return any(signs.holds(Requirement(form, "nonnegative"), space, space.box) for form in forms)
+    """First term by term in the variables that range over a positive half-line, which no cells can cover."""
+    growing = {x for x, values in space.box.items() if values.low >= 0 and not values.is_finite}
+    factors = defaultdict(list)
+    for monomial, coefficient in algebra.if_small(algebra.expand, expression, {expression: fmpq(1)}).items():
+        power = sp.Mul(*(x**k for x, k in algebra.powers(monomial).items() if x in growing and k > 0))
+        factors[power].append(to_sympy(coefficient) * monomial / power)
+
+    def holds(form: sp.Expr) -> bool:
+        return signs.holds(Requirement(form, "nonnegative"), space, space.box)
+
+    return all(holds(sp.Add(*terms)) for terms in factors.values()) or holds(expression)
 
 
 class Process(System):

@@ -29,7 +29,9 @@ def rates(process: Process) -> Verdict:
                 yield undecided(f"could not show that the trials of {draw.name} are a whole number")
 
     model = process.written
-    parts = ["no rate is negative"] * bool(model.events) + ["every law has valid arguments"] * bool(model.randoms)
+    parts = ["no rate is negative"] * bool(model.events) + ["every law has valid arguments"] * bool(
+        model.randoms
+    )
     return without_outcomes(process, first_failure(each()) or proved(", and ".join(parts)))
 
 
@@ -109,7 +111,9 @@ def _is_whole(process: Process, node: sp.Expr) -> bool:
     if node.is_Symbol:
         model = process.written
         choices = process.space.axes[node].choices
-        is_counted = any(d.symbol == node and d.law in ("bernoulli", "binomial", "poisson") for d in model.randoms)
+        is_counted = any(
+            d.symbol == node and d.law in ("bernoulli", "binomial", "poisson") for d in model.randoms
+        )
         is_declared = any(state.symbol == node and state.is_whole for state in model.states)
         return is_counted or is_declared or bool(choices and all(value.is_Integer for value in choices))
     if node.is_Add or node.is_Mul or isinstance(node, fn.Min | fn.Max | fn.Abs | fn.Where):

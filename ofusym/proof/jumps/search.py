@@ -33,7 +33,9 @@ def distant(space: Space, unbounded: Sequence[sp.Symbol], count: int = _SAMPLES)
     leaders = rng.integers(len(unbounded), size=count)
     for k, x in enumerate(unbounded):
         shares = np.where(leaders == k, 1.0, rng.random(count) * (rng.random(count) < 0.4))
-        origin = next((approximate(end) for end in (space.axes[x].low, space.axes[x].high) if end.is_finite), 0.0)
+        origin = next(
+            (approximate(end) for end in (space.axes[x].low, space.axes[x].high) if end.is_finite), 0.0
+        )
         sample[x] = origin + np.rint(_DISTANCE * shares) * rng.choice(space.axes[x].open_sides, count)
     return sample
 
