@@ -14,6 +14,7 @@ TOPICS = (
     "fitting",
     "filtering",
     "coverage",
+    "events",
     "learning",
     "commands",
     "scaling",

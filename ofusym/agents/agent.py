@@ -13,6 +13,7 @@ from ofusym import options
 from ofusym.agents import saving
 from ofusym.agents.catalogue import STRATEGIES, strategy_for
 from ofusym.agents.learner import require_learnable
+from ofusym.agents.outcomes import outcomes_in
 from ofusym.agents.strategy import Strategy
 from ofusym.agents.supervisor import Settings, Supervisor
 from ofusym.codegen import compile_model
@@ -54,6 +55,7 @@ class Agent:
         self._settings = Settings(options.whole("seed", seed, 0), strategy_for(agent), delta, equation)
         self._pilot, self._action = Pilot(system), Vector.of(system.actions, range(len(system.actions)))
         inputs, self._is_filtered = system.states.inputs, system.is_filtered
+        self._has_outcomes = bool(system.outcomes)
         self._inputs = system.states.start[inputs].tolist() if system.states.has_start[inputs].all() else None
         self._latest, self._begins = system.visible.start.tolist(), True  # what was last seen
         deadline, records = _checked_deadline(deadline), None
@@ -99,18 +101,19 @@ class Agent:
         dt: float | None = None,
         inputs: Any = None,
         next_inputs: Any = None,
+        outcomes: Mapping[str, Any] | None = None,
     ) -> None:
         """Learn from one step, whoever chose the action. `dt` is the time it took, if the clock is fixed.
 
         The `inputs` are by default the last that were given. Interpolated ones move on to `next_inputs`.
+        `outcomes` are the step's draws and counts, by name. Under `clock events`, `dt` is the wait.
         """
         system, supervisor, observation = self._system, self._supervisor, self._pilot.observation
-        if dt is not None and (system.is_poisson or system.is_map):
-            cure = "with a poisson clock or a next(...) equation, each event is one whole step"
-            raise ModelError("dt is only for d(...) equations on a fixed clock", cure=cure)
         step, chosen = observation.checked("state", state), self._action.checked("action", action)
         after = observation.checked("next_state", next_state)
-        duration = system.eps if dt is None else options.positive("dt", dt)
+        duration = system.eps if dt is None and not self._has_outcomes else self._duration(dt)
+        if outcomes or self._has_outcomes:
+            chosen += outcomes_in(system, outcomes)
         if inputs is not None or next_inputs is not None or self._inputs != []:
             step += (given := self._given(inputs))
             self._inputs = (
@@ -124,6 +127,19 @@ class Agent:
         supervisor.observe(step)
         if supervisor.notices:
             self._warn()
+
+    def _duration(self, dt: float | None) -> float:
+        system = self._system
+        if system.is_event_driven:
+            if dt is None:
+                raise ModelError("under 'clock events', a step needs its wait", cure="pass dt=...")
+            return 0.0 if dt == 0 else options.positive("dt", dt)
+        if dt is None:
+            return system.eps
+        if system.is_poisson or system.is_map:
+            cure = "with a poisson clock, a next(...) equation, a count or a draw, each step lasts eps"
+            raise ModelError("dt is only for d(...) equations on a fixed clock", cure=cure)
+        return options.positive("dt", dt)
 
     def reset(self) -> None:
         """The plant starts anew, so the filter does too. What was learned is kept."""

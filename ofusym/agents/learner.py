@@ -150,7 +150,7 @@ class Learner:
 
 def _radius(records: Records, first: int, end: int) -> float:
     with np.errstate(over="ignore"):
-        return math.sqrt(np.fmax.reduce(sum(records.next_states[:, first:end] ** 2), initial=0.0))
+        return math.sqrt(np.fmax.reduce((records.next_states[:, first:end] ** 2).sum(axis=0), initial=0.0))
 
 
 def _likeliest_with_a_plan(situation: Situation) -> Solution | None:
@@ -161,15 +161,26 @@ def _likeliest_with_a_plan(situation: Situation) -> Solution | None:
 
 
 def require_suited(strategy: Strategy, system: System) -> None:
+    if strategy.is_unweighted and system.outcomes:
+        message = (
+            f"the agent '{strategy.name}' takes no events or draws: it fits the drift by least squares, "
+            "and the radius of its confidence set holds only for Gaussian steps"
+        )
+        raise ModelError(message, system.outcomes.places[0], "use 'ofu' or 'ofu-full'")
     if strategy.is_unweighted and system.is_filtered:
         message = f"the agent '{strategy.name}' needs every state to be seen, with no sensor"
         raise ModelError(message, Place(system.file), "use 'ofu' or 'ofu-full'")
 
 
 def require_learnable(model: Model, system: System) -> None:
-    """Agents see transitions and not rewards, so a parameter must show in the dynamics."""
+    """Agents see transitions and not rewards, so a parameter must show in the dynamics or an outcome."""
     model.require_reward()
-    model.refuse_outcomes("learning")
+    if model.outcomes and model.is_filtered:
+        place = (model.with_role("hidden") or model.sensors)[0].place
+        cure = "fit its parameters from a log, make those that move it 'const', and declare it a 'state'"
+        raise ModelError(
+            "agents take events and draws only if every state is seen, with no sensor", place, cure
+        )
     require_estimable(system)
     for parameter, width in zip(
         model.parameters, system.parameters.high - system.parameters.low, strict=True
@@ -178,9 +189,10 @@ def require_learnable(model: Model, system: System) -> None:
             message = f"the range of '{parameter.name}' is {width:.3g} wide, which is too extreme to learn in"
             raise ModelError(message, parameter.place, "write the model in other units")
     shows = system.parameters_in("drift", "noise", "reading", "reading_noise", "start", "start_noise")
-    in_reward = system.equations.mentions("reward", "parameters")[0]
+    shows |= system.parameters_in("law", "rate", "jump")
+    in_reward = system.parameters_in("reward", "pays")
     for index in np.flatnonzero(~shows):
         parameter = model.parameters[index]
         where = "occurs only in the reward" if in_reward[index] else "occurs in no equation"
         message = f"parameter '{parameter.name}' {where}, so transitions can never reveal it"
-        raise ModelError(message, parameter.place, "make it a 'const'")
+        raise ModelError(message, parameter.place, "make it a 'const', or let a 'random' draw show it")

@@ -32,6 +32,12 @@ class Situation:
         return self.belief.events
 
     @property
+    def elapsed(self) -> float:
+        """The model time by the end of the next step, or under `clock events` about that."""
+        time = self.belief.time
+        return (self.events + 1) * self.system.eps if time is None else time * (1 + 1 / max(1, self.events))
+
+    @property
     def estimate(self) -> np.ndarray:
         return self.belief.estimate
 

@@ -48,11 +48,10 @@ def reward_biased(situation: Situation) -> np.ndarray:
     an experiment is cheapest to skip late, and a trap is cheapest to leave early.
     """
     plan = situation.plan(situation.estimate)
-    if plan is None or not plan.variance > 0:
+    if plan is None or not plan.variance > 0 or not situation.elapsed:
         return most_optimistic(situation)
-    elapsed = (situation.events + 1) * situation.system.eps
     boldness = max(_LEAST_BOLDNESS, _FIRST_BOLDNESS * math.sqrt(situation.belief.shrinkage))
-    return most_optimistic(situation, boldness * math.sqrt(elapsed / plan.variance))
+    return most_optimistic(situation, boldness * math.sqrt(situation.elapsed / plan.variance))
 
 
 def estimate(situation: Situation) -> np.ndarray:

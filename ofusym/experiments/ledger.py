@@ -6,12 +6,14 @@ from ofusym.experiments.gap_table import POINTS, GapTable
 from ofusym.experiments.results import Curve
 from ofusym.planning import Plan
 from ofusym.runtime.records import Records
-from ofusym.runtime.tiles import Controller
+from ofusym.runtime.tiles import LANES, Controller
+from ofusym.simulation.events.plant import EventPlant
 from ofusym.simulation.plant import Plant
 from ofusym.simulation.streams import Schedule
 
 # Shares of the horizon at which regret is noted: even steps, and early ones for a logarithmic axis.
 _CHECKPOINTS = np.unique(np.concatenate([np.geomspace(1e-5, 1, 51)[:-1].round(8), np.arange(1, 101) / 100]))
+_ROUNDING = 1e-9  # of a sum of waits, beside the horizon at which they end
 
 
 class Ledger:
@@ -27,7 +29,12 @@ class Ledger:
         self._table: GapTable | None = None
 
     def _gaps(self, policy: Controller | np.ndarray, played: Records, rewards: np.ndarray) -> np.ndarray:
-        if len(played.states) > 1 or played.size < POINTS or isinstance(policy, np.ndarray):
+        if (
+            len(played.states) > 1
+            or len(played.outcomes)
+            or played.size < POINTS
+            or isinstance(policy, np.ndarray)
+        ):
             return self._optimum.gaps(played.states, played.actions)
         if self._table is None or self._table.policy is not policy:
             self._table = GapTable(self._optimum, policy)
@@ -64,3 +71,39 @@ class PairedLedger(Ledger):
 
     def curve(self) -> Curve:
         return Curve(self._times, self._noted[1], self._noted[1])
+
+
+class EventLedger:
+    """Under `clock events`, a gap is a loss in unit time. Totals are taken to grow evenly within a step.
+
+    With replayed inputs, a `twin` runs the oracle on the same noise, as for `PairedLedger`.
+    """
+
+    def __init__(self, optimum: Plan, horizon: float, twin: EventPlant | None = None) -> None:
+        self._optimum, self._times = optimum, _CHECKPOINTS * horizon
+        self._noted, self._time, self.totals = np.full((2, len(_CHECKPOINTS)), np.nan), 0.0, np.zeros(2)
+        self._oracle = None if twin is None else self._earned_by(twin)
+
+    def _earned_by(self, twin: EventPlant) -> np.ndarray:
+        ledger, controller = EventLedger(self._optimum, twin.horizon), self._optimum.controller.started()
+        while twin.remaining and not (stretch := twin.preview(controller, LANES)).refusal:
+            twin.accept(stretch, len(stretch.rewards))
+            ledger._note(stretch.actual.durations, stretch.rewards, 0 * stretch.rewards)
+        return ledger._noted[0]
+
+    def add(self, first: int, policy: Controller | np.ndarray, played: Records, rewards: np.ndarray) -> None:
+        if played.size:
+            gaps = self._optimum.gaps(played.states, played.actions) if self._oracle is None else 0.0
+            self._note(played.durations, rewards, gaps * played.durations)
+
+    def _note(self, waits: np.ndarray, rewards: np.ndarray, losses: np.ndarray) -> None:
+        times, *sums = np.column_stack([[self._time, *self.totals], [waits, rewards, losses]]).cumsum(axis=1)
+        is_reached = np.isnan(self._noted[0]) & (self._times <= times[-1] * (1 + _ROUNDING))
+        self._noted[:, is_reached] = [np.interp(self._times[is_reached], times, own) for own in sums]
+        self._time, self.totals = times[-1], np.array([own[-1] for own in sums])
+
+    def curve(self) -> Curve:
+        earned, lost = self._noted
+        if self._oracle is None:
+            return Curve(self._times, self._times * self._optimum.gain - earned, lost)
+        return Curve(self._times, self._oracle - earned, self._oracle - earned)

@@ -57,7 +57,7 @@ class Trial:
     events: int
     failure: str | None
     contradiction: str | None
-    theory: Theory
+    theory: Theory | None  # the theorem has no events or draws
     curve: Curve = field(repr=False)
     episodes: Episodes = field(repr=False)
     trajectory: Trajectory | None = field(repr=False)  # thinned, and kept for run 0 only

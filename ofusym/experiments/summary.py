@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ofusym.experiments.results import Findings, Spread
+from ofusym.experiments.results import Findings, Spread, Trial
 from ofusym.results import table
 
 _SHOWN_PARAMETERS = 40
@@ -26,8 +26,8 @@ def as_text(result: Findings) -> str:
     parts = [f"check: {result.conclusion}\n{headline(result)}"]
     parts += [str(parameters(result, name)) for name in result.agents if result.truth]
     parts.append(str(regrets(result)))
-    if is_single(result) and not result.paired:
-        theory = next(iter(result.agents.values())).runs[0].theory
+    theory = next(iter(result.agents.values())).runs[0].theory
+    if theory and is_single(result) and not result.paired:
         parts.append(
             f"theorem: radius {theory.radius:.3g}, log covering number {theory.log_covering:.3g} (bound), "
             f"eluder dimension {theory.eluder_counted} (counted), bound's shape {theory.bound_shape:.3g}"
@@ -90,7 +90,7 @@ def _spreads(result: Findings) -> Table:
             _rounded(agent.expected_regret.median),
             _rounded(agent.expected_regret.worst),
             _mean(agent.regret),
-            _rounded(statistics.median(run.theory.bound_shape for run in agent.runs), 3),
+            _shape(agent.runs),
             f"{agent.coverage:.0%}",
             f"{agent.replans:.1f}",
         )
@@ -98,6 +98,11 @@ def _spreads(result: Findings) -> Table:
     ]
     note = "± is the standard error of the mean"
     return Table(header, rows, f"{note}; {_PAIRED}" if result.paired else note)
+
+
+def _shape(runs: Sequence[Trial]) -> str:
+    shapes = [run.theory.bound_shape for run in runs if run.theory]
+    return _rounded(statistics.median(shapes), 3) if shapes else "none"
 
 
 def _mean(spread: Spread) -> str:

@@ -11,22 +11,24 @@ from ofusym.agents.learner import Learner
 from ofusym.agents.situation import Situation
 from ofusym.agents.strategy import Strategy
 from ofusym.codegen import compile_model
-from ofusym.experiments.ledger import Ledger, PairedLedger
+from ofusym.experiments.ledger import EventLedger, Ledger, PairedLedger
 from ofusym.experiments.results import Episodes, Trial
 from ofusym.experiments.theory import theory_of
 from ofusym.language import Model
 from ofusym.planning import Plan, Planner, planner_for
 from ofusym.runtime.records import Records
 from ofusym.simulating import inputs_met, optimal_plan
+from ofusym.simulation.events.plant import EventPlant
 from ofusym.simulation.plant import Plant, describe_break
-from ofusym.simulation.recording import Thinner
+from ofusym.simulation.recording import Thinner, TimeThinner
 from ofusym.simulation.replay import Replay
-from ofusym.simulation.streams import Schedule
+from ofusym.simulation.streams import Schedule, usual_step
 
 ORACLE = "oracle"
 # The error of the optimal plan sets a floor under expected regret, so few states get a tighter one.
 _TIGHT_TOLERANCES, _TOLERANCE = {1: 1e-5, 2: 1e-4}, 1e-3
 _RECORDED_POINTS = 2000
+_FIRST_WAITS = 100  # of the usual length, before an agent first looks up from a wait
 # Solving takes longer than a short experiment, and a notebook often runs several on one model.
 reference_plan = lru_cache(maxsize=2)(optimal_plan)
 
@@ -72,20 +74,17 @@ def run_trial(
 ) -> Trial:
     model, schedule = experiment.model, experiment.schedule
     system, truth = compile_model(model), model.truth()
-    plant = Plant(system, truth, schedule, run, experiment.replay)
+    plant, ledger, thinner = _fitted_out(experiment, run)
     strategy = experiment.strategy(agent)
     learner = Learner(system, experiment.planner, strategy, experiment.delta, (schedule.seed, run))
     if experiment.log is not None:
         learner.study(experiment.log)
-    ledger, diary = Ledger(experiment.optimum, schedule, plant.remaining), _Diary(truth)
-    if experiment.is_paired:
-        twin = Plant(system, truth, schedule, run, experiment.replay)
-        ledger = PairedLedger(experiment.optimum, schedule, twin)
-    thinner = Thinner(system, plant.remaining, _RECORDED_POINTS)
-    failure = None
+    diary, failure, usual = _Diary(truth), None, usual_step(system)
     while plant.remaining and failure is None:
         if learner.estimator.is_due:
-            diary.note(plant.events * system.eps, learner.replan(), learner)
+            diary.note(plant.time, learner.replan(), learner)
+            if isinstance(plant, EventPlant):  # or else a plan that stops all events would never be reviewed
+                plant.alarm = 2 * plant.time + _FIRST_WAITS * usual
         policy = learner.policy()
         # Whatever is previewed beyond the end of the episode is wasted, so look only a little ahead.
         count = min(64 + plant.events // 4, plant.remaining, plant.longest_stretch)
@@ -95,18 +94,22 @@ def run_trial(
         count = learner.observe(stretch.records)
         played = stretch.actual if count == stretch.actual.size else stretch.actual.take(slice(count))
         ledger.add(plant.events, policy, played, stretch.rewards[:count])
-        thinner.add(played, stretch.rewards[:count])
+        starts = None if stretch.ends is None else np.append(plant.time, stretch.ends)
+        thinner.add(played, stretch.rewards[:count], starts)
         plant.accept(stretch, count)
+        learner.estimator.is_due |= isinstance(plant, EventPlant) and plant.time >= plant.alarm
         if stretch.broken_state is not None and not learner.estimator.is_due:
             failure = describe_break(model, stretch, plant)
         elif not np.isfinite(ledger.totals).all():
             failure = f"by event {plant.events}, the reward or the regret was no longer finite"
         if progress:
-            progress(plant.events / plant.horizon_events)
+            progress(plant.progress)
 
     final, trajectory = learner.situation(), thinner.trajectory()
-    diary.note(plant.events * system.eps, final, learner)
-    curve = ledger.curve()
+    diary.note(plant.time, final, learner)
+    curve, theory = ledger.curve(), None
+    if not system.outcomes:
+        theory = theory_of(system, trajectory, final.estimate, learner.radius, plant.events, experiment.delta)
     return Trial(
         run=run,
         regret=np.inf if failure else float(curve.regret[-1]),
@@ -118,11 +121,24 @@ def run_trial(
         events=plant.events,
         failure=failure,
         contradiction=final.belief.contradiction,
-        theory=theory_of(system, trajectory, final.estimate, learner.radius, plant.events, experiment.delta),
+        theory=theory,
         curve=curve,
         episodes=diary.episodes(),
         trajectory=trajectory if run == 0 else None,
     )
+
+
+def _fitted_out(experiment: Experiment, run: int) -> tuple[Plant | EventPlant, Ledger | EventLedger, Thinner]:
+    system, schedule, optimum = compile_model(experiment.model), experiment.schedule, experiment.optimum
+    parts = system, experiment.model.truth(), schedule, run, experiment.replay
+    if system.is_event_driven:
+        ledger = EventLedger(optimum, schedule.horizon, EventPlant(*parts) if experiment.is_paired else None)
+        return EventPlant(*parts), ledger, TimeThinner(system, _RECORDED_POINTS)
+    plant = Plant(*parts)
+    thinner = Thinner(system, plant.remaining, _RECORDED_POINTS)
+    if experiment.is_paired:
+        return plant, PairedLedger(optimum, schedule, Plant(*parts)), thinner
+    return plant, Ledger(optimum, schedule, plant.remaining), thinner
 
 
 class _Diary:

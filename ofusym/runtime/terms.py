@@ -30,9 +30,9 @@ class Term(NamedTuple):
 
 
 class TermKernel(NamedTuple):
-    """One of `address` and `course` is blank. The first is a stepping loop if anything is carried."""
+    """Either kernels or stepping loops to call in turn, or else a course for each record."""
 
-    address: int
+    stages: list[int]
     course: Course
     carried: int  # rows from 0 on: the hidden states, and then any slopes of theirs
 

@@ -19,7 +19,7 @@ from ofusym.codegen.source import Output, Program
 from ofusym.errors import ModelError
 from ofusym.language import Model
 from ofusym.language import functions as fn
-from ofusym.language.calculus import Differentiator, Substitution
+from ofusym.language.calculus import Degree, Differentiator, Substitution
 from ofusym.language.effects import effects
 from ofusym.language.model import State
 from ofusym.runtime import laws
@@ -226,6 +226,7 @@ class _TermCode:
             members.append(Term(name, kind, value, first, np.array(used, np.int64), slopes))
         end = next_carried + len(outputs)
         everything = [*(output.expression for output in outputs), *self._course_values.values()]
+        functions = sum(isinstance(node, fn.Elementary) for node in nodes(carried))
         needed = {*nodes(everything), *(self._record[member.value] for member in members)}
         has_one_kernel = not (
             self._hidden or self._drift.drifts
@@ -241,7 +242,7 @@ class _TermCode:
             members=tuple(members),
             first_record_row=self._first_record_row,
             next_carried=next_carried,
-            tile_rows=end + 2 * (len(self._course_values) + len(self._course_slopes)) + 1,
+            tile_rows=end + max(2 * (len(self._course_values) + len(self._course_slopes)) + 1, functions),
             numbers=self._code.numbers,
             work=operations(everything, 10**6) * (_COURSE_WORK if self._course_values else 1),
             kernel=kernel,
@@ -254,10 +255,15 @@ class _TermCode:
     def _kernel(self, outputs: list[Output], first: int, has_slopes: bool) -> TermKernel:
         carried = [*self._carried.values(), *(self._carried_slopes if has_slopes else ())]
         own = [symbol for symbol in self._inputs if symbol not in self._code.inputs]
-        writer = self._code.writer_with(v=[*own, *self._course_values, *self._course_slopes])
         if not self._course_values:
-            routine = writer.routine(Program("terms", self._inputs, outputs, carried=carried))
-            return TermKernel(routine.address, Course.blank(), len(carried))
+            programs = _in_stages(self._inputs, outputs, carried, first)
+            writer = self._code.writer_with(
+                v=[*own, *(x for x in programs[-1].inputs if x not in self._inputs)]
+            )
+            return TermKernel(
+                [writer.routine(program).address for program in programs], Course.blank(), len(carried)
+            )
+        writer = self._code.writer_with(v=[*own, *self._course_values, *self._course_slopes])
         rates = {value: self._now(rate) for value, rate in self._course_values.items()}
         starts = {present: self._now(x) for x, present in self._drift.present.items()}
         for slope, (value, parameter) in self._course_slopes.items() if has_slopes else ():
@@ -268,5 +274,26 @@ class _TermCode:
         checked = [own._replace(expression=fn.Where(_DURATION + 1, own.expression, NAN)) for own in outputs]
         end = Program("end", course.inputs, checked)
         return TermKernel(
-            0, course.compiled(writer, end, self._code.numbers, self._inputs[_DURATION]), len(carried)
+            [], course.compiled(writer, end, self._code.numbers, self._inputs[_DURATION]), len(carried)
         )
+
+
+def _in_stages(
+    inputs: dict[sp.Symbol, int], outputs: list[Output], carried: list[sp.Symbol], first: int
+) -> list[Program]:
+    """Only the recursion goes lane by lane. The functions that it waits for are vectorised, as is the rest."""
+    if not carried:
+        return [Program("terms", inputs, outputs)]
+    is_carried, recursion = Degree(carried), nodes(output.expression for output in outputs[: len(carried)])
+    functions = [node for node in recursion if isinstance(node, fn.Elementary) and not is_carried(node)]
+    ahead = {node: sp.Symbol(f"ahead {k}") for k, node in enumerate(functions)}
+    read, rows = (
+        Substitution(ahead),
+        inputs | {symbol: row for row, symbol in enumerate(ahead.values(), first)},
+    )
+    outputs = [output._replace(expression=read(output.expression)) for output in outputs]
+    return [
+        Program("ahead", inputs, [Output(rows[symbol], node, "ahead") for node, symbol in ahead.items()]),
+        Program("recursion", rows, outputs[: len(carried)], carried=carried),
+        Program("terms", rows, outputs[len(carried) :]),
+    ]

@@ -17,16 +17,20 @@ _LEAST_RANK = 1e-15  # as where two events share a stamp
 
 
 def _normal(ranks: np.ndarray) -> np.ndarray:
-    return np.asarray(ndtri(np.clip(ranks, _LEAST_RANK, 1 - _LEAST_RANK)))
+    """In place, since a log may hold millions."""
+    return np.asarray(ndtri(ranks.clip(_LEAST_RANK, 1 - _LEAST_RANK, out=ranks), out=ranks))
 
 
 def of_event(predicted: Predicted) -> np.ndarray:
     """At each record that it ends, and 0 elsewhere. What a run leaves over counts towards the next."""
     term, counts, a, b = predicted
-    occurred, scores = np.flatnonzero(counts), np.zeros(len(counts))
-    waits = np.diff((a if term.kind == MOVING else a * b).cumsum()[occurred], prepend=0.0)
-    scores[occurred] = _normal(-np.expm1(-waits))
-    return scores
+    occurred, scores = counts > 0, np.cumsum(a if term.kind == MOVING else a * b)
+    negated = scores[occurred]
+    negated[1:] -= negated[:-1]
+    negated *= -1
+    scores[:] = 0.0
+    scores[occurred] = _normal(np.exp(negated, out=negated))
+    return np.negative(scores, out=scores)
 
 
 def of_draw(predicted: Predicted, rng: np.random.Generator) -> np.ndarray:

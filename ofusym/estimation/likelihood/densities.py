@@ -38,7 +38,8 @@ class Observed(Struct):
 
 
 class Kernel(Struct):
-    address: int
+    size: int
+    stages: Integers
     course: Course
     carried: int
 
@@ -143,18 +144,18 @@ def _of_law(term: Any, scratch: Any, count: int, is_divergence: int) -> None:
             scratch[row * LANES + lane] = 0.0 if np.isnan(x) else found[row]
 
 
-@internal
+@inlined
 def _of_rate(term: Any, scratch: Any, count: int, is_divergence: bool) -> None:
     arguments, reference, values, is_moving = term.arguments, term.reference, term.value, term.kind == MOVING
     for lane in range(count):
         a, b, x = arguments[lane], arguments[LANES + lane], values[lane]
+        is_seen = x == x
         b0 = select(is_divergence, reference[LANES + lane], 1.0)
         exposure = select(is_moving, select(is_divergence & (x > 0), x / b0, 0.0), a)
         x = select(is_divergence, exposure * b0, x)
         inverse = select(b > 0, 1 / b, 0.0)
         loss = exposure * b - select(x > 0, x * log(b / b0), 0.0) - select(is_divergence, x, 0.0)
         by_a = select(is_moving & (not is_divergence), 1.0, 0.0)
-        is_seen = values[lane] == values[lane]
         loss = select((a >= 0) & (b >= 0), loss + by_a * a, math.nan)
         scratch[_LOSS * LANES + lane] = select(is_seen, loss, 0.0)
         scratch[_BY_A * LANES + lane] = by_a
@@ -218,9 +219,9 @@ def _fill(densities: Any, kernel: Any, records: Any, stride: int, count: int, po
     for i in range(kernel.carried):
         tile[i * LANES] = carry[1 + i]
     moved = at(tile, densities.next_carried * LANES)
-    if kernel.address:
-        call(kernel.address, count, tile, theta, densities.numbers, 0, theta)
-    for lane in range(0 if kernel.address else count):
+    for k in range(kernel.size):
+        call(kernel.stages[k], count, tile, theta, densities.numbers, 0, theta)
+    for lane in range(0 if kernel.size else count):
         for i in range(kernel.carried if lane else 0):
             tile[i * LANES + lane] = moved[i * LANES + lane - 1]
         call(kernel.course.follow, kernel.course, at(tile, lane), theta, 0)
@@ -242,8 +243,10 @@ def _add(densities: Any, batch: Any) -> None:
         if batch.purpose == REFERENCE:
             copy(term.reference, term.arguments, 2 * LANES)
             continue
-        if term.kind in (laws.POISSON, MOVING):
-            _of_rate(term, scratch, count, batch.purpose == DIVERGENCE)
+        if term.kind in (laws.POISSON, MOVING) and batch.purpose == DIVERGENCE:
+            _of_rate(term, scratch, count, np.bool_(True))
+        elif term.kind in (laws.POISSON, MOVING):  # a constant flag saves two divisions
+            _of_rate(term, scratch, count, np.bool_(False))
         else:
             call(densities.of_law, term, scratch, count, np.int64(batch.purpose == DIVERGENCE))
         if batch.is_gauged:

@@ -45,10 +45,10 @@ class Predicted(NamedTuple):
             is_possible = (a >= 0) & (b >= 0) & ((b > 0) | (x == 0))
             if is_chance:
                 is_possible &= (x <= a) & ((b < 1) | ((b == 1) & (x == a)))
-        is_missing = np.isnan(x)
-        return np.where(is_missing, 0.0, np.where(is_possible, errors, np.nan)), np.where(
-            is_missing, 0.0, variances
-        )
+        errors[~is_possible] = np.nan
+        if not (is_missing := np.isnan(x)).any():
+            return errors, variances
+        return np.where(is_missing, 0.0, errors), np.where(is_missing, 0.0, variances)
 
 
 class OutcomeTerms:
@@ -73,7 +73,12 @@ class OutcomeTerms:
         self._tile = np.zeros((terms.tile_rows + 1, LANES))  # the last row stays zero
         kernels = [terms.kernel(has_slopes) for has_slopes in (False, True)]
         values, slopes = (
-            Kernel(address=own.address, course=own.course.with_own_work(), carried=own.carried)
+            Kernel(
+                size=len(own.stages),
+                stages=np.array(own.stages, np.int64),
+                course=own.course.with_own_work(),
+                carried=own.carried,
+            )
             for own in kernels
         )
         self._carried = kernels[1].carried

@@ -7,10 +7,13 @@ from ofusym.estimation.online.change import ChangeWatch
 from ofusym.estimation.online.estimator import Estimator
 from ofusym.estimation.online.filtered import FilteredEstimator
 from ofusym.estimation.online.observed import ObservedEstimator
+from ofusym.estimation.online.outcomes import OutcomeEstimator
 from ofusym.estimation.online.review import Review
 
 __all__ = ["Belief", "ChangeWatch", "ConfidenceSet", "Estimator", "Review", "Watch", "estimator_for"]
 
 
 def estimator_for(likelihood: Likelihood, delta: float, seed: tuple[int, ...]) -> Estimator:
+    if likelihood.outcomes:
+        return OutcomeEstimator(likelihood, delta, seed)
     return (FilteredEstimator if likelihood.innovations else ObservedEstimator)(likelihood, delta, seed)

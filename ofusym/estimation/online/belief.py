@@ -191,6 +191,7 @@ class Belief:
     part_weights: np.ndarray
     misfit: float  # the mean square of the scores, which is 1 if the model is right
     contradiction: str | None  # why no theta in range explains the data
+    time: float | None = None  # that the events took, under `clock events`
 
     @property
     def estimate(self) -> np.ndarray:

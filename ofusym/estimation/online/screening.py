@@ -31,6 +31,9 @@ class Doubted:
         self.readings = 0  # since this was made or loaded
 
     def add(self, record: Records, theta: np.ndarray) -> None:
+        if self._likelihood.outcomes:  # no one reading is to blame
+            self.count()
+            return
         drift, *_ = self._likelihood.system.step.moments(has_slopes=False)(record.table, theta)
         predicted, seen = (record.states + record.durations * drift)[:, 0], record.next_states[:, 0]
         predicted = np.where(np.isfinite(predicted), predicted, seen)

@@ -91,7 +91,7 @@ def _medians(panel: Panel, result: Findings) -> dict[str, Any]:
 
 def _shape(run: Trial, times: np.ndarray, result: Findings) -> np.ndarray:
     """With the dimension and the covering number held at their final values."""
-    complexity = run.theory.eluder_counted * run.theory.log_covering
+    complexity = run.theory.eluder_counted * run.theory.log_covering if run.theory else 0.0
     return np.sqrt(complexity * times * np.maximum(1, np.log(times / result.delta)))
 
 

@@ -29,7 +29,7 @@ class Comparison:
                 self._learned[name] = _on_states(plan.controller)
         trajectory = result.agents[self._agent].runs[0].trajectory
         self._visited = tame(trajectory.states) if trajectory else np.empty((0, 0))
-        self.is_possible = bool(self._system.actions and len(self._visited) and self._agent in self._learned)
+        self.is_possible = bool(self._system.actions and self._visited.size and self._agent in self._learned)
 
     def draw(self, figure: Figure) -> str:
         """Returns what the picture shows."""

@@ -56,7 +56,8 @@ def _runs(result: Learning) -> Rows:
     for agent, run in _each_run(result):
         beliefs = [value for name in result.truth for value in (run.estimate[name], *run.interval[name])]
         outcome = (getattr(run, key) for key in _OF_A_RUN)
-        yield agent, run.run, result.seed, *outcome, *astuple(run.theory), *beliefs
+        theory = astuple(run.theory) if run.theory else [None] * len(fields(Theory))
+        yield agent, run.run, result.seed, *outcome, *theory, *beliefs
 
 
 def _regret(result: Learning) -> Rows:

@@ -31,7 +31,7 @@ def event_tile(system: System) -> np.ndarray:
 
 
 class EventPlant:
-    """A step ends at an event, or with none at the horizon or where a replayed input changes.
+    """A step ends at an event, or with none at the horizon, the `alarm` or a change of a replayed input.
 
     Its reward is all that it pays: the integral over the wait, and the event's lump.
     """
@@ -46,6 +46,7 @@ class EventPlant:
         self._refusal: ModelError | None = None
         self.longest_stretch = max(LANES, min(_VALUES_A_CALL // self._step.rows.draws, FOLLOWED_STEPS_A_CALL))
         self.events, self.time, self.horizon = 0, 0.0, schedule.horizon
+        self.alarm = math.inf
         self.state = first_state(system, theta, schedule, run, replay)
 
     @property
@@ -67,7 +68,9 @@ class EventPlant:
         """The steps made, the time and the total after them, and what is wrong with the next."""
         if self._refusal:
             return 0, self.time, total, self._refusal
-        deadline = min(self.horizon, self._replay.next_change(self.time)) if self._replay else self.horizon
+        deadline = min(
+            self.horizon, self.alarm, self._replay.next_change(self.time) if self._replay else math.inf
+        )
         while True:
             clock, self._tile[: len(self.state)] = np.array([deadline, self.time, total]), self.state[:, None]
             code = self._waits.address, self._tile, *self._wiring.law(policy)
