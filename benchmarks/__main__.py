@@ -15,6 +15,7 @@ TOPICS = (
     "filtering",
     "coverage",
     "events",
+    "counting",
     "learning",
     "commands",
     "scaling",
