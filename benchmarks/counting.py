@@ -82,7 +82,9 @@ def coverage() -> Iterator[Row]:
 
 
 def regret() -> Iterator[Row]:
-    paths = [ROOT / "models" / f"{name}.ofu" for name in ("admission", "market_maker", "bidding", "word_of_mouth")]
+    paths = [
+        ROOT / "models" / f"{name}.ofu" for name in ("admission", "market_maker", "bidding", "word_of_mouth")
+    ]
     for path in (*paths, ROOT / "benchmarks" / "models" / "reluctant.ofu"):
         agents = ["ofu"] if path in paths else ["ofu", "greedy"]
         for name, agent in ofusym.learn(ofusym.load(path), HORIZON, agents, RUNS).agents.items():
@@ -91,7 +93,9 @@ def regret() -> Iterator[Row]:
             late, stopped = agent.expected_regret.mean, sum(run.events < HORIZON / 10 for run in agent.runs)
             detail = f"{early:.3g} to {late:.3g}; coverage {agent.coverage:.0%}; {stopped} runs stopped"
             target = 3 if name == "ofu" else None
-            yield Row(f"{path.stem}, {name}: regret at 10T / at T", late / early, detail=detail, at_most=target)
+            yield Row(
+                f"{path.stem}, {name}: regret at 10T / at T", late / early, detail=detail, at_most=target
+            )
 
 
 def measure() -> Iterator[Row]:

@@ -19,7 +19,13 @@ _GROUPS = {
     **dict.fromkeys(("equation", "let"), "Dynamics"),
     "objective": "Objective",
     **{"state": "States", "action": "Actions", "limit": "Limits"},
-    **{"hidden": "Hidden states", "input": "Inputs", "sensor": "Sensors"},
+    **{
+        "hidden": "Hidden states",
+        "input": "Inputs",
+        "sensor": "Sensors",
+        "random": "Draws",
+        "event": "Events",
+    },
     **{"param": "Unknowns", "const": "Constants"},
     **{"clock": "Clock", "lyapunov": "Lyapunov function"},
 }
@@ -64,7 +70,13 @@ def _statement(node: Node) -> Pieces:
                 *([_WIDE + _text(kind)] if kind else []),
                 *_remark("at", value),
             ]
-        case "sensor", [name, _, law]:
+        case "event", [name, _, *arguments]:
+            parts = (argument.children for argument in arguments)
+            shown = (_remark(labels[0].lower() if labels else "rate", value) for *labels, value in parts)
+            return [_name(name), *(piece for pieces in shown for piece in pieces)]
+        case "clock", [_, None]:
+            return [_text("At each event")]
+        case "sensor" | "random", [name, _, law]:
             return [_name(name) + _operator("∼") + _law(law)]
         case "state" | "hidden", [name, shape, domain, wall, start]:
             usual = "clipped" if domain and domain.data == "span" else "mirrored"

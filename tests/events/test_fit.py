@@ -80,7 +80,7 @@ def test_a_queue_is_served_only_while_it_is_busy():
     assert dict(fit.estimate) == pytest.approx({"arrivals": 2 / 6, "service": 2 / 3}, rel=1e-5)
     lost = ofusym.fit(model, log | {"jobs": [0, 1, 3, 2, 1, 1]})
     assert "'jobs' does not move as the events say in 1 step, first from row 1" in " ".join(lost.warnings)
-    with pytest.raises(ofusym.ModelError, match="(?s)row 1: the model has no event 'arive'.*'arrive'"):
+    with pytest.raises(ofusym.ModelError, match=r"(?s)row 1: the model has no event 'arive'.*'arrive'"):
         ofusym.fit(model, {"time": [0, 1], "event": ["", "arive"], "jobs": [0, 1]})
 
 
@@ -103,6 +103,8 @@ def test_the_densities_and_divergences_of_draws():
     system, other = compile_model(model), best * [1.1, 1.2, 0.9, 1.1]
     likelihood, table = Likelihood(system), read_log(system, log).records.table
     slopes = likelihood.sums(table, other[None])[0, 0, GRADIENT:][:4]
-    assert slopes == pytest.approx(optimize.approx_fprime(other, lambda theta: -density(*theta), 1e-7), rel=1e-3)
+    assert slopes == pytest.approx(
+        optimize.approx_fprime(other, lambda theta: -density(*theta), 1e-7), rel=1e-3
+    )
     divergence = likelihood.sums(table, other[None], reference=best)[0, 0, LOSS]
     assert divergence == pytest.approx(density(*best) - density(*other), rel=0.15)

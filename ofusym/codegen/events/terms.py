@@ -281,7 +281,7 @@ class _TermCode:
 def _in_stages(
     inputs: dict[sp.Symbol, int], outputs: list[Output], carried: list[sp.Symbol], first: int
 ) -> list[Program]:
-    """Only the recursion goes lane by lane. The functions that it waits for are vectorised, as is the rest."""
+    """Only the recursion goes lane by lane. What it waits for is vectorised, as is the rest."""
     if not carried:
         return [Program("terms", inputs, outputs)]
     is_carried, recursion = Degree(carried), nodes(output.expression for output in outputs[: len(carried)])
