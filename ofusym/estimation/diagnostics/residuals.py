@@ -23,6 +23,7 @@ from ofusym.runtime.walls import CLIPPED, FREE
 
 # Errors this small beside the steps themselves are the rounding of a log's digits.
 _ROUNDED = 1e-4
+_RANK_SEED = 0x72616E6B73  # unusual, since the same stream may have made a simulated log
 _HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
@@ -55,7 +56,10 @@ def residuals(
         return [_of_reading(likelihood.system, *reading) for reading in readings]
     outcomes = []
     if likelihood.outcomes:
-        predicted, rng = steps.predicted(records.table, theta, likelihood.stride), np.random.default_rng(0)
+        predicted, rng = (
+            steps.predicted(records.table, theta, likelihood.stride),
+            np.random.default_rng(_RANK_SEED),
+        )
         outcomes, steps = (
             [_of_outcome(likelihood.system, records, own, rng) for own in predicted],
             steps.gaussian,
