@@ -1,7 +1,7 @@
 """The control law: expand E W about the step that some action makes, then choose the best on that expansion.
 
-Beyond the box that W was fitted in, its gradient gives way to that of the linear-quadratic start, whose
-feedback leads back. All the work is on rows of lanes.
+Beyond the box that W was fitted in, its gradient is that at the nearest point of the box, plus a pull back
+from the linear-quadratic start. All the work is on rows of lanes.
 """
 
 import math
@@ -12,13 +12,11 @@ import numpy as np
 from ofusym.planning.laws import within
 from ofusym.planning.ridge import chart
 from ofusym.planning.ridge.bumps import BUMPS, profile_at
-from ofusym.runtime.intrinsics import fma, select
+from ofusym.runtime.intrinsics import fma
 from ofusym.runtime.jit import Routine, internal
 from ofusym.runtime.projection import Projection
 from ofusym.runtime.structs import DOUBLES, INTEGER, Doubles, Integers, Struct
 from ofusym.runtime.tiles import LANES, at, call, clear, copy
-
-_FADE = 2.0  # the start has taken over at half a box's radius beyond it
 
 
 class Coordinate(Struct):
@@ -29,8 +27,8 @@ class Coordinate(Struct):
     centre: float
     per_unit: float
     bend: float  # W's mean second derivative along it
-    middle: float  # of the box
-    per_radius: float
+    low: float  # of the box
+    high: float
 
 
 class Law(Struct):
@@ -56,7 +54,7 @@ class Law(Struct):
     heights: Doubles
     from_point: Doubles  # [1, y] to the positions along the ridges
     from_slopes: Doubles  # [1, y, slopes] to the gradient
-    from_start: Doubles  # [1, y] to the gradient of the start
+    pull: Doubles  # from the excess over the box to what it adds to the gradient
     from_bends: Doubles  # [bends, 1] to the second derivatives that `choose` needs
     rest: Doubles  # the action of the first expansion
     low: Doubles
@@ -94,10 +92,10 @@ def copy_rows(target: Any, source: Any, rows: int, count: int) -> None:
 
 
 @internal
-def _locate(law: Any, count: int, states: Any, drift: Any, point: Any, charts: Any, trust: Any) -> None:
-    """The coordinates' means after the step, and how far the fitted W is to be trusted there."""
+def _locate(law: Any, count: int, states: Any, drift: Any, point: Any, charts: Any, excess: Any) -> None:
+    """The coordinates' means after the step: the nearest point of the box, and the rest."""
     for lane in range(count):
-        point[lane], trust[lane] = 1.0, 1.0
+        point[lane] = 1.0
     for i in range(law.size):
         own, rows, y = law.coordinates[i], at(charts, i * chart.ROWS * LANES), at(point, (1 + i) * LANES)
         x, f, length, variance = (
@@ -112,10 +110,11 @@ def _locate(law: Any, count: int, states: Any, drift: Any, point: Any, charts: A
             rows[chart.SLOPE * LANES + lane], rows[chart.LEAN * LANES + lane] = 1.0, 0.0
         if own.expect:
             call(own.expect, count, rows, own.axis, own.axis)
-        centre, per_unit, middle, per_radius = own.centre, own.per_unit, own.middle, own.per_radius
+        centre, per_unit, low, high = own.centre, own.per_unit, own.low, own.high
         for lane in range(count):
-            y[lane] = (rows[chart.VALUE * LANES + lane] - centre) * per_unit
-            trust[lane] = within(1.0 + _FADE * (1.0 - abs(y[lane] - middle) * per_radius), 0.0, trust[lane])
+            value = (rows[chart.VALUE * LANES + lane] - centre) * per_unit
+            y[lane] = within(value, low, high)
+            excess[i * LANES + lane] = value - y[lane]
 
 
 @internal
@@ -124,14 +123,14 @@ def _expand(law: Any, count: int, states: Any, drift: Any, gradient: Any, bends:
     n, ridges = law.size, law.ridges
     point, slopes = at(work, ridges * LANES), at(work, (ridges + 1 + n) * LANES)
     positions, fitted = at(slopes, ridges * LANES), at(slopes, 2 * ridges * LANES)
-    safe, trust, charts = at(fitted, n * LANES), at(fitted, 2 * n * LANES), at(fitted, (2 * n + 1) * LANES)
-    _locate(law, count, states, drift, point, charts, trust)
+    safe, excess, charts = at(fitted, n * LANES), at(fitted, 2 * n * LANES), at(fitted, 3 * n * LANES)
+    _locate(law, count, states, drift, point, charts, excess)
     product(positions, law.from_point, point, ridges, 1 + n, count)
     for k in range(ridges):
         heights, row = at(law.heights, k * BUMPS), k * LANES
         profile_at(count, at(positions, row), law.variances[k], heights, at(slopes, row), at(work, row))
     product(fitted, law.from_slopes, point, n, 1 + n + ridges, count)
-    product(safe, law.from_start, point, n, 1 + n, count)
+    product(safe, law.pull, excess, n, n, count)
     product(bends, law.from_bends, work, law.bends, ridges + 1, count)
     for k in range(law.states):
         clear(at(gradient, k * LANES), count)
@@ -139,15 +138,14 @@ def _expand(law: Any, count: int, states: Any, drift: Any, gradient: Any, bends:
         own, rows = law.coordinates[i], at(charts, i * chart.ROWS * LANES)
         target, per_unit, bend = at(gradient, own.state * LANES), own.per_unit, own.bend
         for lane in range(count):
-            inner, outer = fitted[i * LANES + lane], safe[i * LANES + lane]
-            slope = select(trust[lane] > 0.0, outer + trust[lane] * (inner - outer), outer)
+            slope = fitted[i * LANES + lane] + safe[i * LANES + lane]
             lean = bend * per_unit * rows[chart.LEAN * LANES + lane]
             target[lane] += per_unit * (slope * rows[chart.SLOPE * LANES + lane] + lean)
 
 
 def _act(count: int, tile: Any, law: Any) -> None:
     d, m = law.states, law.actions
-    expansion = 3 * law.ridges + (3 + chart.ROWS) * law.size + 2
+    expansion = 3 * law.ridges + (4 + chart.ROWS) * law.size + 1
     memory = np.empty((3 * d + law.bends + law.rows + expansion) * LANES)
     drift, gradient, spare = at(memory, 0), at(memory, d * LANES), at(memory, 2 * d * LANES)
     bends, own = at(memory, 3 * d * LANES), at(memory, (3 * d + law.bends) * LANES)

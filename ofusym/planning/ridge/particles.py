@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import eigvalsh
 
 from ofusym.planning.ridge.problem import Problem
 from ofusym.runtime.tiles import Controller
@@ -15,6 +16,7 @@ _STEPS = 2, 12  # the fewest and the most that this may take
 _MANY = 12  # coordinates; with more, half as many steps give enough that is new
 _ASTRAY = 16.0  # robust deviations, past which a particle starts again from another
 _RUNAWAY = 1e3  # spreads from the centre, past which it does so even if all the others have gone too
+_CORRELATED = 0.35  # more than chance gives, even in 40 coordinates
 _EDGE = 5e-4  # the share of the particles that the box leaves out at each end
 _DEVIATIONS_A_MAD = 1.48
 
@@ -31,6 +33,7 @@ def oddness(values: np.ndarray, least: float | np.ndarray = 1e-300) -> np.ndarra
 class Particles:
     problem: Problem
     states: np.ndarray
+    age: float = 0.0  # for how long they have moved
     lost: float = 0.0  # the share that went astray on the way here
 
     @cached_property
@@ -43,6 +46,17 @@ class Particles:
         low, high = np.quantile(self.points, [_EDGE, 1 - _EDGE], axis=1)
         room = np.maximum(2 - (high - low), 0) / 2
         return np.column_stack([low - room, high + room])
+
+    def memory_of(self, earlier: "Particles") -> float:
+        """The longest time constant, as hopping between wells may give; 0 if the wait is too long to show it."""
+        count = min(self.states.shape[1], earlier.states.shape[1])
+        then, now = (
+            own.points[:, : count : len(WIDENINGS)].clip(*own.box.T[..., None]) for own in (earlier, self)
+        )
+        size, covariance = len(now), np.cov(then, now)
+        across, spread = covariance[:size, size:], covariance[:size, :size] + covariance[size:, size:]
+        correlation = eigvalsh(across + across.T, spread + 1e-6 * np.eye(size))[-1]
+        return (earlier.age - self.age) / np.log(correlation) if _CORRELATED < correlation < 1 else 0.0
 
     def advanced(self, controller: Controller, count: int, rng: np.random.Generator) -> "Particles":
         problem, plant = self.problem, self.problem.sampled
@@ -73,6 +87,6 @@ class Particles:
         if is_kept.any():
             is_kept[is_kept] = (np.abs(oddness(problem.chart(states[:, is_kept]), 0.5)) < _ASTRAY).all(0)
         if not is_kept.any():
-            return Particles(problem, self.states, 1.0)
+            return Particles(problem, self.states, self.age, 1.0)
         states[:, ~is_kept] = states[:, rng.choice(np.flatnonzero(is_kept), np.count_nonzero(~is_kept))]
-        return Particles(problem, states, 1 - float(is_kept.mean()))
+        return Particles(problem, states, self.age + steps * plant.eps, 1 - float(is_kept.mean()))

@@ -16,6 +16,8 @@ from ofusym.runtime.tiles import Controller, doubles
 _LONG_STEP = 0.5  # spreads by which actions move the state in one step; past that, one expansion is too few
 _LEAST_BEND = 0.5  # of its mean: where W is locally flat or convex, a full Newton step would overshoot
 _MOST_SWEEPS = 8
+# Of the start's pull. At full strength, one far state would saturate the actions that the others need too.
+_BOUNDED_PULL = 0.05
 
 
 class Greedy:
@@ -77,7 +79,10 @@ class Greedy:
         variances = bias.variances(self._move)
         bends = bias.profiles(self._move.after, variances)[2].mean(1)
         hessian = bias.curvature + (bias.directions.T * bends) @ bias.directions
-        drift = self._code.kernel("drift")
+        drift, is_bounded = (
+            self._code.kernel("drift"),
+            np.isfinite(system.actions.high - system.actions.low).all(),
+        )
         own = self._for_parabolas(bias, hessian) if self._slopes else self._for_search(bias)
         own["rows"] = max(own["rows"], drift.rows)
         struct = law.Law(
@@ -98,7 +103,7 @@ class Greedy:
             heights=doubles(bias.heights),
             from_point=doubles(np.column_stack([bias.offsets, bias.directions])),
             from_slopes=doubles(np.column_stack([bias.slope, bias.curvature, bias.directions.T])),
-            from_start=doubles(np.column_stack([safe.slope, safe.curvature])),
+            pull=doubles(safe.curvature * (_BOUNDED_PULL if is_bounded else 1.0)),
             low=system.actions.low,
             high=system.actions.high,
             **own,
@@ -117,8 +122,8 @@ class Greedy:
                 centre=own.centre[i],
                 per_unit=1 / own.unit[i],
                 bend=hessian[i, i],
-                middle=box[i].mean(),
-                per_radius=2 / (box[i, 1] - box[i, 0]),
+                low=box[i, 0],
+                high=box[i, 1],
             )
             for i, state in enumerate(own.states.tolist())
         ]

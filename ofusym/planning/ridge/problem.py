@@ -21,6 +21,7 @@ Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 _CHUNK = 1024  # points, whose tables stay in cache. It is fixed, so that threads do not change the result.
 _STRIDE = 0.1  # of the shortest time constant: an Euler step that still gives the right kind of sample
+_LONGEST = 20  # times the start's own span, which bounds the cost of a check
 _TYPICAL = 32
 
 
@@ -35,6 +36,7 @@ class Workers:
 class Problem:
     dynamics: Dynamics
     start: Start
+    memory: float = 0.0  # the time in which particles were seen to forget, if the start does not show it
     workers: Workers = field(default_factory=Workers)
 
     @property
@@ -62,7 +64,8 @@ class Problem:
     @cached_property
     def span(self) -> float:
         """The time in which the state forgets."""
-        return self.start.times(self.system.eps)[1]
+        predicted = self.start.times(self.system.eps)[1]
+        return min(max(predicted, self.memory), _LONGEST * predicted)
 
     @cached_property
     def action_scales(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The fit, level by level: first a quadratic, then ever more ridges."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ofusym.planning.ridge.problem import Problem
 from ofusym.runtime.tiles import Controller
 
 _FEWEST_PARTICLES, _PARTICLES_AN_UNKNOWN = 3072, 3.5
-_DISCOUNT = 0.75  # over the span
+_DISCOUNT = 0.75  # over the start's longest time constant
 _QUADRATIC_STEPS, _STEPS = 8, 11
 _LARGE, _LARGE_STEPS = (
     1400,
@@ -58,11 +59,16 @@ class Training:
         for step in range(steps):
             report(step / steps)
             turn = step - _STILL_STEPS
+            if step == steps // 2:
+                halfway = self.particles
             if turn == 0:
                 self.fit = self.fit._replace(damping=max(self.fit.damping, FIRST_DAMPING))
             # The directions take turns, the newest first.
             turning = (-1 - np.arange(turn * count, (turn + 1) * count)) % ridges if turn >= 0 else NO_TURNS
             self._step(turning, 1 / max(1, step + 2 + _CALM_STEPS - steps))
+        if (memory := self.particles.memory_of(halfway)) > self.problem.span:
+            self.problem = replace(self.problem, memory=memory)
+            self.particles = replace(self.particles, problem=self.problem)
 
     def settle(self, steps: int) -> None:
         """Fit the same ridges again, as after a change of theta."""
@@ -77,5 +83,5 @@ class Training:
 
     def _step(self, turning: np.ndarray, share: float = 1.0, haste: float = 1.0) -> None:
         self._resample(len(turning))
-        discount = haste * _DISCOUNT / self.problem.span
+        discount = haste * _DISCOUNT / self.problem.start.times(self.problem.system.eps)[1]
         self.fit = improved(self.fit, self._greedy, self.particles, turning, discount, share)

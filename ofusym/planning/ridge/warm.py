@@ -104,7 +104,7 @@ class Anchor:
         named = {"theta": self.problem.dynamics.theta, "states": self.particles.states, "box": self.box}
         for name, part in parts.items():
             named |= prefixed(name, {field.name: getattr(part, field.name) for field in fields(part)})
-        return named | {"misfit": np.array(self.misfit)}
+        return named | {"misfit": np.array(self.misfit), "memory": np.array(self.problem.memory)}
 
     @classmethod
     def restored(cls, system: System, is_diffusive: bool, arrays: Mapping[str, np.ndarray]) -> "Anchor":
@@ -113,9 +113,8 @@ class Anchor:
         shapes |= dict.fromkeys(("curvature", "covariance", "closed"), (d, d))
         shapes |= {"rest": (m,), "action_spread": (m,), "pushes": (d, m)}
         start = Start(**{name: read(arrays, f"start.{name}", shape) for name, shape in shapes.items()})
-        problem = Problem(
-            Dynamics(system, is_diffusive, read(arrays, "theta", (len(system.parameters),))), start
-        )
+        dynamics = Dynamics(system, is_diffusive, read(arrays, "theta", (len(system.parameters),)))
+        problem = Problem(dynamics, start, float(read(arrays, "memory", ())))
         n, ridges = len(problem.chart), np.size(arrays.get("bias.offsets", ()))
         shapes = {"slope": (n,), "curvature": (n, n), "directions": (ridges, n), "offsets": (ridges,)}
         shapes["heights"] = ridges, BUMPS
