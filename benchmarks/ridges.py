@@ -93,7 +93,7 @@ def random_problem(seed: int) -> tuple[ofusym.Model, str, float]:
 
     The gain is the sum of the blocks' own, each from a grid.
     """
-    rng, equation = np.random.default_rng([2027, seed]), "diffusion" if seed % 3 == 1 else "jump"
+    rng, equation = np.random.default_rng([2, seed]), "diffusion" if seed % 3 == 1 else "jump"
     count, clock = (5, 6, 4)[seed % 3], "clock euler(0.05)\n"
     blocks = rng.uniform(LOW, HIGH, (count, len(LOW)))
     parts = [
@@ -123,7 +123,7 @@ def coverage(count: int = 100) -> Iterator[Row]:
     held, converged, losses, widths = 0, 0, [], []
     for seed in range(count):
         model, equation, gain = random_problem(seed)
-        plan = ofusym.solve(model, equation, time_limit=2)
+        plan = ofusym.solve(model, equation, time_limit=1)
         held, converged = held + (plan.bounds[0] <= gain <= plan.bounds[1]), converged + plan.converged
         losses.append(plan.gain / gain - 1)
         widths.append((plan.bounds[0] - plan.bounds[1]) / gain)

@@ -21,6 +21,8 @@ _SPANS, _LOOKS = 16, 128  # in a stretch
 _FEWEST_STRETCHES, _MOST_STRETCHES = 3, 32  # for a final figure
 _USUAL_WORSENING = 2.0  # of the deviation of h under widened noise, for each stretch
 _LEAST_WAIT = 6  # steps between looks, since a look costs as much as several
+_STEP_ERROR = 0.8  # the most seen of Euler's error in a mean, in deviations times steps a time constant
+_ENDURANCE = 2**15  # more steps for each run, where widened noise makes particles run away
 _FINER = 2  # times the samples' step, for a diffusion
 _SIGNIFICANT = 5.0  # standard errors
 _UNSEEN = 0.02  # of the scale: what events too rare for the runs to meet may add to the mean of r
@@ -31,6 +33,8 @@ _CORRECTED = 4  # one look in so many gets the simulator's own E W, where the cl
 class Earnings(NamedTuple):
     gain: float
     noise: float  # its standard error
+    slack: float  # what the step's length may add, if the runs only approach a diffusion
+    roughness: float  # the long-run variance of h, as a share of that of r
     scale: float  # that tolerances are relative to
     fault: str | None
     visited: np.ndarray
@@ -76,11 +80,12 @@ class Trial:
 
         Rare events hide from a standard error. So the worse h is under widened noise, the longer the runs.
         """
+        if self._particles.lost:
+            self._is_finite &= bool(np.isfinite(self._runs.advance(_ENDURANCE)).all())
         wide = self._problem.residuals(self._bias, self._particles.states, self._controller)
         doubt = np.nan_to_num(np.nanstd(wide) / self._residuals.std() / _USUAL_WORSENING)
-        return self._run(
-            precision, int(np.clip(doubt, _FEWEST_STRETCHES, _MOST_STRETCHES // 2)), _MOST_STRETCHES
-        )
+        least = int(np.clip(doubt, _FEWEST_STRETCHES, _MOST_STRETCHES // 2))
+        return self._run(precision, max(least, len(self._stretches) + 1), _MOST_STRETCHES)
 
     def _run(self, precision: float, least: int, most: int) -> Earnings:
         while True:
@@ -133,7 +138,12 @@ class Trial:
             fault = f"in simulation from the start, the policy earns {plain.mean():.6g}"
         if fault and self._is_finite:
             gain, noise = float(plain.mean()), _error(plain)
-        return Earnings(gain, noise, scale, fault, self._visited, self._residuals)
+        step = self._plant.eps / self._problem.start.times(self._plant.eps)[0]
+        slack = (
+            _STEP_ERROR * step * float(self._residuals.std()) if self._problem.dynamics.is_diffusive else 0.0
+        )
+        roughness = (noise / _error(plain)) ** 2 if _error(plain) > noise else 0.0
+        return Earnings(gain, noise, slack, roughness, scale, fault, self._visited, self._residuals)
 
 
 def _error(values: np.ndarray) -> float:

@@ -26,6 +26,8 @@ _HOPELESS_LOSS = 0.05  # the share of the particles that run away between two st
 _STALLED = 3  # levels that do not cut the error by a fifth
 _GAIN_ERRORS, _SHORTFALL_ERRORS = 3.0, 3.0  # standard errors
 _CAUTION = 2.0  # times the shortfall, which is only the first step of policy iteration
+# Twins miss effects that last longer than they are followed. Those still show in the long-run variance of h.
+_ROUGH = 0.05
 _SHOWN = 1024  # states that are kept, for tables and plots
 
 
@@ -59,9 +61,9 @@ class Check:
         gain, room = self.earned.gain, _GAIN_ERRORS * self.earned.noise
         if not math.isfinite(gain + room):
             return -math.inf, math.inf
-        return gain - room, gain + _CAUTION * self.shortfall + math.hypot(
-            room, _SHORTFALL_ERRORS * self._doubt
-        )
+        rough = _ROUGH * self.earned.roughness * self.earned.scale
+        above = max(_CAUTION * self.shortfall, rough) + math.hypot(room, _SHORTFALL_ERRORS * self._doubt)
+        return gain - room - self.earned.slack, gain + above + self.earned.slack
 
     @property
     def error(self) -> float:

@@ -14,7 +14,7 @@ WIDENINGS = np.linspace(1.0, 2.0, 4)  # in turn, so that the tails are fitted to
 _LAG = 0.5  # of the span, between two samples
 _STEPS = 2, 12  # the fewest and the most that this may take
 _MANY = 12  # coordinates; with more, half as many steps give enough that is new
-_ASTRAY = 16.0  # robust deviations, past which a particle starts again from another
+_ASTRAY = 30.0  # robust deviations, past which a particle starts again from another
 _RUNAWAY = 1e3  # spreads from the centre, past which it does so even if all the others have gone too
 _CORRELATED = 0.35  # more than chance gives, even in 40 coordinates
 _EDGE = 5e-4  # the share of the particles that the box leaves out at each end
@@ -48,7 +48,7 @@ class Particles:
         return np.column_stack([low - room, high + room])
 
     def memory_of(self, earlier: "Particles") -> float:
-        """The longest time constant, as hopping between wells may give; 0 if the wait is too long to show it."""
+        """The longest time constant, as hopping between wells may give; 0 if it is too short to show."""
         count = min(self.states.shape[1], earlier.states.shape[1])
         then, now = (
             own.points[:, : count : len(WIDENINGS)].clip(*own.box.T[..., None]) for own in (earlier, self)

@@ -16,6 +16,7 @@ from ofusym.runtime.tiles import Controller, doubles
 _LONG_STEP = 0.5  # spreads by which actions move the state in one step; past that, one expansion is too few
 _LEAST_BEND = 0.5  # of its mean: where W is locally flat or convex, a full Newton step would overshoot
 _MOST_SWEEPS = 8
+_EXTRAPOLATED = 1.0  # widths beyond the box for which a fitted quadratic is trusted, if it is concave
 # Of the start's pull. At full strength, one far state would saturate the actions that the others need too.
 _BOUNDED_PULL = 0.05
 
@@ -83,6 +84,8 @@ class Greedy:
             self._code.kernel("drift"),
             np.isfinite(system.actions.high - system.actions.low).all(),
         )
+        if np.linalg.eigvalsh(bias.curvature)[-1] < 0:
+            box = box + _EXTRAPOLATED * (box - box[:, ::-1])
         own = self._for_parabolas(bias, hessian) if self._slopes else self._for_search(bias)
         own["rows"] = max(own["rows"], drift.rows)
         struct = law.Law(
