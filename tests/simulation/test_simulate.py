@@ -124,3 +124,11 @@ def test_the_command_logs_every_event_and_reports_divergence(command, tmp_path):
 def test_bad_options_are_named(options):
     with pytest.raises(ofusym.ModelError, match=next(iter(options))):
         ofusym.simulate(ofusym.parse(PLANT), **{"policy": "random", **options})
+
+
+def test_a_warning_gives_what_the_way_in_adds_to_the_mean():
+    """From x, the optimal walk costs 1.618 x^2 more than from its stationary law."""
+    model = ofusym.parse("state x = 100\naction u\nnext(x) = x + u + dW\ncost = x^2 + u^2")
+    result = ofusym.simulate(model, horizon=1000, runs=8)
+    assert "adds about -16 " in result.warnings[0]
+    assert result.mean_reward + 1.618 == pytest.approx(-16.18, abs=0.3)

@@ -1,25 +1,18 @@
-"""`simulate`: many runs of the true plant, on all cores."""
+"""The runs of one simulation: alone or side by side, and shared among threads."""
 
 import math
-import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ofusym import options
 from ofusym.codegen import compile_model
-from ofusym.errors import ModelError
-from ofusym.figures import figure_file
-from ofusym.files import PathLike, replacing, require_distinct
-from ofusym.language import Model, with_policy
-from ofusym.results import counted
+from ofusym.language import Model
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller
+from ofusym.simulating.results import Run
 from ofusym.simulation.events.ensemble import to_horizon
 from ofusym.simulation.events.plant import EventPlant
 from ofusym.simulation.plant import Plant, describe_break, describe_fault, describe_refusal, side_by_side
@@ -29,8 +22,6 @@ from ofusym.simulation.recording import (
     Thinner,
     TimeThinner,
     Trajectory,
-    draw_trajectories,
-    least_bytes,
 )
 from ofusym.simulation.replay import Replay
 from ofusym.simulation.streams import Purpose, Schedule, Timestamps, random_actions
@@ -38,103 +29,7 @@ from ofusym.simulation.streams import Purpose, Schedule, Timestamps, random_acti
 if TYPE_CHECKING:
     from ofusym.planning import Plan
 
-_RECORDED_POINTS = 1_000_000
-_PLOTTED_RUNS, _PLOTTED_POINTS = 5, 4_000
 _FEWEST_LANES = 4
-
-
-@dataclass(frozen=True)
-class Run:
-    mean_reward: float
-    events: int
-    failure: str | None = None
-    trajectory: Trajectory | None = field(default=None, repr=False)
-    time: float | None = None  # that it reached, under `clock events`
-
-
-@dataclass(frozen=True)
-class Simulation:
-    mean_reward: float  # over the events of all runs, or under `clock events` over their time
-    standard_error: float | None  # from the spread between runs
-    events: int  # in all runs
-    horizon: float
-    seed: int
-    diverged: bool
-    failure: str | None  # of the first run that failed
-    warnings: tuple[str, ...]
-    runs: tuple[Run, ...]
-
-    def __str__(self) -> str:
-        spread = "" if self.standard_error is None else f" ± {self.standard_error:.2g} (standard error)"
-        runs = counted(len(self.runs), "run")
-        lines = [f"mean reward  {self.mean_reward:.6g}{spread}"]
-        lines.append(f"events       {self.events:,} in {runs} of horizon {self.horizon:g}")
-        if self.diverged:
-            lines.append(f"diverged     {sum(run.failure is not None for run in self.runs):,} of {runs}")
-        return "\n".join(lines)
-
-    def _repr_markdown_(self) -> str:
-        return f"```\n{self}\n```"
-
-
-def simulate(
-    model: Model,
-    policy: str = "optimal",
-    horizon: float | None = None,
-    runs: int = 1,
-    seed: int = 0,
-    record: bool = False,
-    out: PathLike | None = None,
-    plot: PathLike | None = None,
-    threads: int | None = None,
-    progress: Callable[[float], None] | None = None,
-    tol: float | None = None,
-    inputs: Any = None,
-    time: str | None = None,
-    column: Mapping[str, str] | None = None,
-    time_unit: str | None = None,
-) -> Simulation:
-    """Run the plant under "optimal", "random" or a formula such as "u = -2*x".
-
-    `record` keeps each run's trajectory, thinned to a million points in all; `out` logs every event.
-    `tol` is that of `solve`, for the optimal policy. `inputs` is a log to replay them from, whose length
-    is then the default horizon; the options after it are those of `fit`.
-    """
-    model.require_reward()
-    if isinstance(policy, str) and "=" in policy:
-        model = with_policy(model, policy)
-    elif policy not in ("optimal", "random"):
-        value = f"-2*{model.states[0].name}" if model.states else "1"
-        example = f"{model.actions[0].name if model.actions else 'u'} = {value}"
-        raise ModelError(f"unknown policy {policy!r}", cure=f'use optimal, random or a formula: "{example}"')
-    require_distinct(model=model.source.file, output=out, picture=plot)
-    system, replay = compile_model(model), None
-    if inputs is None:
-        model.require_input_values()
-    else:
-        from ofusym.logs import read_inputs
-
-        require_distinct(inputs=inputs if isinstance(inputs, str | os.PathLike) else None, output=out)
-        replay = read_inputs(system, inputs, time, column, time_unit)
-        horizon = replay.length if horizon is None else horizon
-    schedule = Schedule.checked(system, horizon, runs, seed)
-    threads = options.whole("threads", options.usable_cores() if threads is None else threads, 1)
-    with ExitStack() as stack:
-        figure = stack.enter_context(figure_file(plot))
-        path = out if out is None else stack.enter_context(replacing(out, size=least_bytes(system, schedule)))
-        job = (_EventJob if system.is_event_driven else _Job)(model, schedule, policy, progress, tol, replay)
-        if record:
-            job.recorded_runs, job.recorded_points = runs, max(2, _RECORDED_POINTS // runs)
-        elif figure:
-            job.recorded_runs, job.recorded_points = _PLOTTED_RUNS, _PLOTTED_POINTS
-        if path:
-            writer = EventLogWriter if system.is_event_driven else LogWriter
-            job.log = writer(stack.enter_context(path.open("w", encoding="utf-8", newline="")), system)
-        results = job.run_all(1 if path else threads)
-        if figure:
-            shown = [run.trajectory for run in results[:_PLOTTED_RUNS] if run.trajectory]
-            draw_trajectories(figure, system, shown)
-    return _summary(results, schedule, job.warnings)
 
 
 def optimal_plan(model: Model, tol: float | None, replay: Replay | None) -> "Plan":
@@ -150,7 +45,7 @@ def inputs_met(system: System, replay: Replay | None) -> dict[int, tuple[float, 
     return replay.cover(system) if replay else {k: (start[k], start[k]) for k in system.states.inputs}
 
 
-class _Job:
+class Job:
     def __init__(
         self,
         model: Model,
@@ -167,6 +62,7 @@ class _Job:
         self._controller: Controller | None = None
         self._events_made, self._stopped = 0.0, threading.Event()
         self.recorded_runs, self.recorded_points = 0, 0
+        self.way_in = 0.0  # the extra reward from the start, where a plan knows it
         self.log: LogWriter | EventLogWriter | None = None
         self.warnings = replay.notes(schedule.horizon) if replay else ()
         if policy == "optimal" and self.system.actions:
@@ -174,6 +70,8 @@ class _Job:
             self._controller = plan.controller
             if not plan.converged:
                 self.warnings += (f"the policy may not be optimal: {plan.reason}",)
+            elif schedule.runs > 1 and not (self.system.is_filtered or self.system.states.inputs):
+                self.way_in = plan.bias(self.system.states.start) if self.system.states else 0.0
 
     def run_all(self, threads: int) -> list[Run]:
         runs = self._schedule.runs
@@ -245,7 +143,7 @@ class _Job:
             self._progress(min(1.0, self._events_made / planned))
 
 
-class _EventJob(_Job):
+class EventJob(Job):
     """Under `clock events`. As eps is 1, progress is reported in time."""
 
     @property
@@ -301,19 +199,3 @@ def _finished(
     total: float, events: int, failure: str | None = None, trajectory: Trajectory | None = None
 ) -> Run:
     return Run(total / events if events else math.nan, events, failure, trajectory)
-
-
-def _summary(runs: list[Run], schedule: Schedule, warnings: tuple[str, ...]) -> Simulation:
-    failures = [f"run {index}: {run.failure}" for index, run in enumerate(runs) if run.failure]
-    lengths = [run.events if run.time is None else run.time for run in runs]
-    whole, events = sum(lengths), sum(run.events for run in runs)
-    begun = [(run.mean_reward, length / whole) for run, length in zip(runs, lengths, strict=True) if length]
-    mean = sum(reward * share for reward, share in begun) if begun else math.nan
-    error, eps = None, schedule.eps
-    if not begun and not failures:
-        warnings += (f"no event came before the horizon; it is in model time, and events are {eps:g} apart",)
-    if len(begun) > 1 and not failures:
-        deviations = [(reward - mean) * share for reward, share in begun]
-        error = math.hypot(*deviations) * math.sqrt(len(begun) / (len(begun) - 1))
-    horizon, seed, failure = schedule.horizon, schedule.seed, failures[0] if failures else None
-    return Simulation(mean, error, events, horizon, seed, bool(failures), failure, warnings, tuple(runs))
