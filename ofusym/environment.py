@@ -15,8 +15,12 @@ from ofusym.language import Model
 from ofusym.runtime.arguments import Vector
 from ofusym.runtime.jit import for_types_of
 from ofusym.runtime.system import Actions, States
+from ofusym.simulation import faults
+from ofusym.simulation.events.plant import EventPlant
 from ofusym.simulation.loops import advance_many
 from ofusym.simulation.replay import Replay
+from ofusym.simulation.streams import Schedule
+from ofusym.simulation.wiring import Wiring
 
 try:
     from gymnasium import Env, spaces
@@ -45,6 +49,7 @@ def make_env(
     indices. Floats, which policies and agents give, are the actions' own values.
     Observations are doubles, unless every state is declared whole: then they are integers, in a MultiDiscrete
     space if their ranges are finite. They hold the seen states and the sensors; the info holds the rest.
+    Draws and counts are in `info["outcomes"]`, and under `clock events` the wait is `info["dt"]`.
     `inputs` is a log to replay them from, as for `simulate`.
     """
     if Env is object:
@@ -61,31 +66,33 @@ def make_env(
 class ModelEnv(Env):
     def __init__(self, model: Model, horizon: float | None = None, replay: Replay | None = None) -> None:
         model.require_reward()
-        model.refuse_outcomes("make_env")
         if replay is None:
             model.require_input_values()
         self.model, self._horizon, self._replay = model, horizon, replay
         self._system = system = compile_model(model)
         steps = None if horizon is None else max(1, round(checks.positive("horizon", horizon) / system.eps))
-        self._last_event, self._is_seeded = steps or math.inf, False
+        steps = None if system.is_event_driven else steps
+        self._last_event, self._is_seeded, self._time = steps or math.inf, False, 0.0
         self.observation_space = _observation_space(system.visible)
         self._observed = self.observation_space.dtype
         self.action_space = _action_space(system.actions)
         options = {"model": model, "horizon": horizon, "inputs": replay}
         self.spec = EnvSpec("ofusym/Model-v0", "ofusym:make_env", max_episode_steps=steps, kwargs=options)
         self._theta, step = model.truth(), ((replay and system.ramped) or system).step
-        rows, slopes = step.rows, step.rows.actions + len(system.actions)
+        rows = step.rows._replace(end=step.rows.end + len(system.outcomes))
         tile, self._draws, self._paid = rows.tile(), np.zeros((1, rows.end - rows.draws)), np.zeros(1)
-        self._state, self._action, self._slopes = np.split(
-            tile[: rows.next_states, 0], [rows.actions, slopes]
+        self._state, self._action, self._outcomes, self._slopes = np.split(
+            tile[: rows.next_states, 0], np.cumsum([rows.actions, len(system.actions), len(system.outcomes)])
         )
         self._is_plain = not (system.is_filtered or system.states.inputs)
         self._inputs = Vector.of(system.states, system.states.inputs)
-        sampler = step.sampler(self._theta, is_sequential=False)
-        projection = system.constraints and system.constraints.after_formula(self._theta)
-        law = (projection.law.address, projection.data) if projection else (0, np.empty(0))
-        arguments = sampler, rows, tile, *law, self._draws, 1, np.ones(1, int), self._paid
-        self._advance = partial(for_types_of(advance_many, *arguments), *arguments)
+        if system.is_event_driven:
+            self._plant = EventPlant(system, self._theta, Schedule(1.0, False, horizon or math.inf, 1, 0), 0, replay)
+        else:
+            sampler = step.sampler(self._theta, is_sequential=False)
+            law = Wiring(system, self._theta, step.rows).law(self._action)
+            arguments = sampler, rows, tile, *law, self._draws, 1, np.ones(1, int), self._paid
+            self._advance = partial(for_types_of(advance_many, *arguments), *arguments)
         actions = system.actions
         self._ranges = list(zip(actions.low.tolist(), actions.high.tolist(), actions.choices, strict=True))
         self._state[:], self._events = system.states.start, 0
@@ -110,7 +117,7 @@ class ModelEnv(Env):
             start[first:] = self._inputs.checked("inputs", options.get("inputs", self._replayed(0)))
         if states.hidden and "state" not in options:
             start = system.start(self._theta, self.np_random.standard_normal(len(start)), start)
-        self._state[:], self._events = start, 0
+        self._state[:], self._events, self._time = start, 0, 0.0
         info: dict[str, Any] = {}
         return self._observation(info), info
 
@@ -145,6 +152,8 @@ class ModelEnv(Env):
         """
         if self._ranges:
             self._action[:] = self._decoded(action)
+        if self._system.is_event_driven:
+            return self._wait()
         self.np_random.standard_normal(out=self._draws)
         before, self._paid[0] = self._state.copy(), 0.0
         if self._replay:
@@ -158,6 +167,8 @@ class ModelEnv(Env):
                 self._state[:] = before
                 constraints.require_allowed(before[:, None], self._action[:, None])
             info["action"] = self._action.copy()
+        if self._system.outcomes:
+            self._note_outcomes(before, info)
         paid = self._paid.item() * self._system.eps
         self._events += 1
         if not math.isfinite(paid):
@@ -166,6 +177,35 @@ class ModelEnv(Env):
         if self._replay:
             self.inputs = coming
         return self._observation(info), paid, False, self._events >= self._last_event, info
+
+    def _note_outcomes(self, before: np.ndarray, info: dict[str, Any]) -> None:
+        system, given = self._system, np.append(self._action, self._outcomes)
+        if not np.isfinite(given).all():
+            point = system, before, given, self._theta
+            if error := faults.of_draws(*point) or faults.of_rates(*point):
+                self._state[:] = before
+                raise error
+        info["outcomes"] = dict(zip(system.outcomes.names, self._outcomes.tolist(), strict=True))
+
+    def _wait(self) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        """A step under `clock events`. It ends with no event at the horizon, or where an input changes."""
+        plant, before = self._plant, self._state.copy()
+        if self._time >= plant.horizon:
+            raise ModelError("the episode has reached its horizon", cure="call reset")
+        plant.resume(before, self._time, int(self.np_random.integers(2**63)))
+        stretch = plant.preview(self._action[:, None], 1)
+        if stretch.refusal:
+            raise stretch.refusal
+        plant.accept(stretch, 1)
+        if plant.time == math.inf:  # no event can come, and no horizon ends the wait
+            return self._observation(info := {"dt": math.inf}), 0.0, True, False, info
+        self._state[:], self._time = plant.state, plant.time
+        self._action[:], self._outcomes[:] = stretch.actual.actions[:, 0], stretch.actual.outcomes[:, 0]
+        info = {"dt": float(stretch.actual.durations[0])}
+        if self._system.constraints:
+            info["action"] = self._action.copy()
+        self._note_outcomes(before, info)
+        return self._observation(info), float(stretch.rewards[0]), False, self._time >= plant.horizon, info
 
     def render(self) -> None:
         """There is nothing to draw."""
@@ -190,10 +230,10 @@ class ModelEnv(Env):
         """
         is_chosen = self._is_seeded or self._np_random_seed == -1
         noise = (self._np_random, self._np_random_seed) if is_chosen else (None, None)
-        return ModelEnv, (self.model, self._horizon, self._replay), (self._state.copy(), self._events, *noise)
+        return ModelEnv, (self.model, self._horizon, self._replay), (self._state.copy(), self._events, self._time, *noise)
 
-    def __setstate__(self, saved: tuple[np.ndarray, int, np.random.Generator | None, int | None]) -> None:
-        self._state[:], self._events, self._np_random, self._np_random_seed = saved
+    def __setstate__(self, saved: tuple[np.ndarray, int, float, np.random.Generator | None, int | None]) -> None:
+        self._state[:], self._events, self._time, self._np_random, self._np_random_seed = saved
         self._is_seeded = self._np_random is not None
 
 
@@ -215,7 +255,7 @@ def _value(entry: Any, low: float, high: float, choices: Any) -> float:
 
 def _observation_space(states: States) -> Any:
     low, last, is_whole = (part[: states.inputs.start] for part in (states.low, states.last, states.is_whole))
-    if not is_whole.all():
+    if not (len(is_whole) and is_whole.all()):
         return spaces.Box(low, last, dtype=np.float64)
     if np.isfinite(last - low).all():
         return spaces.MultiDiscrete(last - low + 1, start=low)

@@ -26,7 +26,6 @@ def export(
 ) -> Plan:
     """Solve the model at its true parameters, and write the controller to a .c or a .csv file."""
     require_distinct(model=model.source.file, output=out)
-    model.refuse_outcomes("export")
     with writing(compile_model(model), out) as write:
         _require_covered(model, ranges or {})
         plan = solve(model, tol=tol, ranges=ranges, time_limit=time_limit, progress=progress).scheduled()

@@ -18,7 +18,7 @@ A controller for $model, written by ofusym $version. It is C99, needs only math.
 
 $account
 
-Call ofusym_start once. Then call ofusym_act every $step in model time, and hold the action between calls.
+Call ofusym_start once. Then call ofusym_act $when, and hold the action between calls.
 
     observation: $observation
     inputs:      $inputs
@@ -93,8 +93,8 @@ def c_program(system: System, controller: Controller, account: str) -> str:
         model=Path(system.file).name,
         version=ofusym.__version__,
         account=account.replace("±", "+-"),
-        step=f"{system.eps:g}",
-        observation=", ".join(observations),
+        when="after every event" if system.is_event_driven else f"every {system.eps:g} in model time",
+        observation=", ".join(observations) or "none; pass NULL",
         inputs=", ".join(_covered(system, controller)) or "none; pass NULL",
         action=", ".join(system.actions.names),
         gaps=_FILTERED_GAPS if system.is_filtered else _PLAIN_GAPS,

@@ -186,6 +186,6 @@ def _rows(what: str, given: Any, names: tuple[str, ...]) -> np.ndarray:
 
 
 def require_drawable(system: System) -> None:
-    if (count := system.states.inputs.start) > 2:
+    if (count := system.states.inputs.start) not in (1, 2):
         message = f"a plan can be plotted for one or two states, and this model has {count}"
         raise ModelError(message, Place(system.file), "write the policy to a CSV file with --out")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ _FIRST_CELLS = 1, 16, 12, 8, 5  # along a real axis, by the number of those
 _MOST_VALUES = 2000  # in the range of a state that is not declared whole; with more it is interpolated
 _FIRST_STEPS, _LIKELY = 3, 1e-3
 _TOLL = 4  # leaving at a quarter of the usual speed costs the whole spread of the reward
-_STUCK = 0.2  # a share of the time at the rim which says that the state is still on its way out
+STUCK = 0.2  # a share of the time at the rim which says that the state is still on its way out
 
 
 class Survey:
@@ -31,7 +32,7 @@ class Survey:
 
     def __init__(self, dynamics: Dynamics, theta: np.ndarray, pinned: Pinned) -> None:
         self._system = system = dynamics.system
-        self._dynamics, self._theta = Dynamics(system, "jump", 0, 1e-6), theta
+        self._dynamics, self._theta = _probing(system), theta
         self._actions = sample(system.actions, scales_of(system.actions), 9)
         self._is_exact = exact_axes(system, dynamics.equation)
         self._limits, self._pinned = limits(system.states, self._is_exact), pinned
@@ -137,6 +138,11 @@ class Survey:
         return None if np.array_equal(box, mesh.box) else replace(self.mesh(box), order=mesh.order)
 
 
+@lru_cache(maxsize=16)
+def _probing(system: System) -> Dynamics:
+    return Dynamics(system, "jump", 0, 1e-6)
+
+
 def exact_axes(system: System, equation: str) -> np.ndarray:
     states = system.states
     is_exact = states.is_whole.copy()
@@ -186,7 +192,7 @@ def settle(
             return Domain(field, 0.0, None, field)
         if change <= tol * field.scale / 8 and (rim_mass(field, RIM / 2) * ends).max() <= tol:
             return Domain(field, change, None, narrower)
-        stuck = stuck + 1 if masses.max() > _STUCK else 0
+        stuck = stuck + 1 if masses.max() > STUCK else 0
         # Where no end is crowded, all move: the tolls may be what keeps the state away.
         is_crowded = masses > max(tol / 100, masses.max() / 1000)
         mesh = survey.wider(field.mesh, is_crowded if is_crowded.any() else ends)

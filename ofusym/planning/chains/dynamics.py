@@ -12,7 +12,7 @@ from ofusym.runtime import walls
 from ofusym.runtime.system import System
 
 _BATCH = 2**16  # branches at a time, so that they stay in cache
-_NUDGE = 1e-3  # of a cell: a step this short along the drift reads the slope of W
+_NUDGE = 1e-3  # of a cell: two steps this short along the drift read the slope of W
 _FORFEIT = 1e3  # times the reward's spread, where the model is undefined
 
 
@@ -153,7 +153,8 @@ class Dynamics:
             return np.maximum(np.abs(vector / mesh.step[:, None]).max(axis=0, initial=0.0), 1e-100)
 
         speed = cells(drift) / _NUDGE
-        parts = [(speed, self._walled(states + drift / speed, walls.CLIPPED))]
+        ahead = (self._walled(states + k * drift / speed, walls.CLIPPED) for k in (1, 2))
+        parts = list(zip((2 * speed, -speed / 2), ahead, strict=True))
         for push in (*noise.swapaxes(0, 1), *-noise.swapaxes(0, 1)):
             parts.append((cells(push) ** 2 / 2, self._walled(states + push / cells(push), walls.MIRRORED)))
         for rates, targets in parts:

@@ -69,11 +69,11 @@ class Ladder:
     def _may_grow(self, mesh: Mesh) -> bool:
         return mesh.size <= self.care.most_nodes and not self.request.effort.is_spent
 
-    def domain(self) -> Domain:
-        field = self.solve(self.survey.first(self.care.most_nodes), None)
+    def _domain(self, start: Field | None) -> Domain:
+        field = start or self.solve(self.survey.first(self.care.most_nodes), None)
         return settle(self.survey, field, self.solve, self.request.tol, self._may_grow, self.care.patience)
 
-    def pinned_error(self, field: Field) -> float:
+    def _pinned_error(self, field: Field) -> float:
         """What a box that the user fixed cuts off."""
         ends = self.survey.open_ends(field.mesh) & ~self.survey.is_free[:, None]
         if not ends.any():
@@ -82,12 +82,13 @@ class Ladder:
             return math.inf
         return 2 * abs((wider := self.solve(mesh, field)).gain - field.gain) + wider.error
 
-    def climb(self) -> Found:
-        field, cut_off, reason, narrower = self.domain()
+    def climb(self, start: Field | None = None) -> Found:
+        """`start` is a solved field, on a box that may be too narrow."""
+        field, cut_off, reason, narrower = self._domain(start)
         field = field if self.care.is_thorough else narrower
         if not cut_off < math.inf:
             return Found(field, math.inf, reason)
-        if (pinned := self.pinned_error(field)) > self.request.tol * field.scale:
+        if (pinned := self._pinned_error(field)) > self.request.tol * field.scale:
             reason = "the gain still changes on a wider box; widen --range"
         cut_off += pinned
         # The mesh and the rules are refined apart, since either may be far nearer its limit.
@@ -103,7 +104,7 @@ class Ladder:
             if (finer := self._finer(field, part, errors[part] == math.inf)) is None or not finer.is_solved:
                 return Found(field, error + cut_off, reason or self._shortfall(finer, error + cut_off))
             changes[part].append(change := abs(finer.gain - field.gain))
-            field = finer if self.care.is_thorough or change > allowed / 3 else field
+            field = finer if self.care.is_thorough or change > allowed / 2 else field
 
     def _error(self, changes: list[float]) -> float:
         """They fall by 8 or more, and with kinks by about 4, but one may be small by chance."""

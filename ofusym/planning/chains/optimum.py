@@ -31,8 +31,13 @@ class ChainOptimum:
     gain: float
     error: float
     scale: float
-    is_doubted: bool = True
     _layers: list[Field] = field(default_factory=list)
+
+    @property
+    def is_doubted(self) -> bool:
+        """Nothing is approximated in a finite chain."""
+        mesh = self.solved.mesh
+        return bool(mesh.is_cut.any() or not mesh.is_exact.all() or not self.ladder.dynamics.is_exact)
 
     @cached_property
     @np.errstate(all="ignore")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ofusym.errors import ModelError, Place
-from ofusym.planning.chains.domain import RIM, Survey, rim_mass
+from ofusym.planning.chains.domain import RIM, STUCK, Survey, rim_mass
 from ofusym.planning.chains.dynamics import Dynamics
 from ofusym.planning.chains.iteration import Field, iterate
 from ofusym.planning.chains.ladder import CAREFUL, QUICK, Ladder
@@ -45,7 +45,7 @@ class ChainPlanner:
         elif len(runaway := np.flatnonzero((np.abs(field.actions) > _RUNAWAY).any(axis=1))):
             reason, error = f"ever larger {self._system.actions.names[runaway[0]]} pays more", math.inf
         found = Outcome(field.gain, error, reason, field.mesh.box, field.mesh.shape)
-        if not field.is_solved or point is not None:
+        if not field.is_solved or point is not None or rim_mass(field).max(initial=0) > STUCK and error == math.inf:
             return found._replace(gain=math.nan)
         plan = ChainOptimum(ladder, field, field.gain, error, field.scale)
         if self._equation != "jump" or error == math.inf:
@@ -74,13 +74,15 @@ class ChainPlanner:
         self, theta: np.ndarray, near: ChainSolution | None = None, is_optional: bool = False
     ) -> ChainSolution | None:
         ladder = Ladder(self._quick, np.array(theta, dtype=float), Request(TOLERANCE), QUICK)
+        start = None
         if near is not None:
-            field = iterate(
-                replace(near.solved.problem, theta=ladder.theta), near.solved, ladder.tolerance, False
-            )
-            if _suits(field, near):
-                return replace(near, solved=field)
-        field, error, _ = ladder.climb()
+            problem = replace(near.solved.problem, theta=ladder.theta)
+            field = iterate(problem, near.solved, ladder.tolerance, is_thorough=False)
+            if field.is_solved and _undefined(field) is None and _is_resolved(field, near):
+                if not _is_crowded(field, near, ladder.survey):
+                    return replace(near, solved=field)
+                start = field
+        field, error, _ = ladder.climb(start)
         if not error < _USABLE * field.scale or _undefined(field) is not None:
             return None
         return ChainSolution(field, ladder.survey.open_ends(field.mesh), _deviations(field))
@@ -95,17 +97,18 @@ def _deviations(field: Field) -> np.ndarray:
     return np.sqrt([abs(mass @ (x - mass @ x) ** 2) for mass, x in pairs]) + field.mesh.step
 
 
-def _suits(field: Field, near: ChainSolution) -> bool:
-    """Whether the mesh that was chosen for another theta serves this one too."""
-    if not field.is_solved or _undefined(field) is not None:
-        return False
-    if not field.mesh.is_cut.any() and field.mesh.is_exact.all():
+def _is_resolved(field: Field, near: ChainSolution) -> bool:
+    """Whether the mass has not shrunk much since the mesh was chosen."""
+    mesh = field.mesh
+    if mesh.is_exact.all() and not mesh.is_cut.any():
         return True
-    ends = near.open_ends
-    if (rim_mass(field)[field.mesh.is_cut & ~ends] > TOLERANCE).any():  # it may have opened
-        ends = Survey(field.problem.dynamics, field.problem.theta, {}).open_ends(field.mesh)
-    is_crowded = (rim_mass(field, RIM / 2)[ends] > TOLERANCE).any()
-    return not is_crowded and bool((_RESIZED * _deviations(field) > near.deviations).all())
+    return bool((_RESIZED * _deviations(field) > near.deviations).all())
+
+
+def _is_crowded(field: Field, near: ChainSolution, survey: Survey) -> bool:
+    """An end that nothing crossed at another theta may have opened."""
+    is_near = rim_mass(field, RIM / 2) > TOLERANCE
+    return bool((is_near & near.open_ends).any() or (is_near.any() and survey.open_ends(field.mesh)[is_near].any()))
 
 
 def _undefined(field: Field) -> np.ndarray | None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -28,10 +28,10 @@ def scales_of(actions: Actions) -> np.ndarray:
 
 
 def continuous(actions: Actions) -> np.ndarray:
-    return np.flatnonzero([choices is None for choices in actions.choices] & (actions.low < actions.high))
+    return np.flatnonzero(np.array([choices is None for choices in actions.choices], bool) & (actions.low < actions.high))
 
 
-@cache
+@lru_cache(maxsize=32)
 def _candidates(actions: Actions, is_thorough: bool) -> tuple[np.ndarray, int]:
     """One a column, where NaN keeps the present value, and how many values a continuous action gets."""
     count = max(round((32 if is_thorough else 12) ** (1 / max(len(continuous(actions)), 1) ** 0.7)), 3) | 1
@@ -154,8 +154,8 @@ class Search:
         near[self._moving] = self._is_thorough * self._scale(present) / (self._count - 1)
         # Coarse rules are enough to find the hills, whose tops a polish then measures.
         problem = self._problem
-        if self.polishes and problem.dynamics.level > 1:
-            problem = replace(problem, dynamics=problem.dynamics.at_level(1))
+        if self.polishes and problem.dynamics.level > (level := 0 if problem.dynamics.is_smooth else 2):
+            problem = replace(problem, dynamics=problem.dynamics.at_level(level))
         for where in np.array_split(
             np.arange(self._size), self._size * candidates.shape[1] // _MOST_POINTS + 1
         ):

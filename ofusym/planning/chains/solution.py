@@ -60,7 +60,7 @@ class ChainSolution:
     @np.errstate(all="ignore")
     def controller(self) -> Controller:
         mesh = self.solved.mesh
-        factor = max(_TABLE_NODES // mesh.size, 2) if (~mesh.is_exact).sum() == 1 else 1
+        factor = int(np.clip(_TABLE_NODES // mesh.size, 2, 4)) if (~mesh.is_exact).sum() == 1 else 1
         return policy.controller(self.solved, factor, TOLERANCE / 10)
 
     def arrays(self) -> dict[str, np.ndarray]:

@@ -108,7 +108,7 @@ def stations(
     code = kernel.address, doubles(theta), kernel.numbers, *rows
     kinds = np.where(states.walls == walls.MIRRORED, walls.CLIPPED, states.walls)
     ends = np.column_stack([states.low, states.high, kinds, widths])
-    limits = 0.6**level * 0.8, max(1e-4 * 0.1**level, 1e-12), _FOREVER / pace
+    limits = 0.6**level * 0.8, max(1e-6 * 0.1**level, 1e-12), _FOREVER / pace
     tile, work = np.zeros((kernel.rows, LANES)), np.empty((5, len(states)))
     room, count = 0, int(80 / limits[0]) * points.shape[1]
     while count > room:

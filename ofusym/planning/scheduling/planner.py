@@ -27,7 +27,7 @@ class ScheduledPlanner(Adapter):
     """It also serves a model with nothing held, whose hidden states a planner must see."""
 
     def __init__(self, system: System, cover: Pinned, planner_for: Callable[[System], Planner]) -> None:
-        if system.is_held.all():
+        if system.is_held.all() and not system.outcomes:
             message = "no state of the model moves, so it can be planned only if it is linear-quadratic"
             raise ModelError(message, Place(system.file))
         self._system, self._cover, self._planner_for = system, cover, planner_for

@@ -62,6 +62,10 @@ class EventPlant:
     def observation(self) -> np.ndarray:
         return np.delete(self.state, self._system.states.hidden)
 
+    def resume(self, state: np.ndarray, time: float, key: int) -> None:
+        """Go on from elsewhere, with other noise."""
+        self.state, self.time, self.events, self._key = state.copy(), time, 0, np.uint64(key)
+
     def _advance(
         self, policy: Controller | np.ndarray | None, count: int, total: float, table: np.ndarray
     ) -> tuple[int, float, float, ModelError | None]:
