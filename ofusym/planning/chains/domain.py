@@ -22,6 +22,8 @@ MOST_REAL = 4
 RIM = 0.25  # of the width: the tolls may bend the policy this far in
 _FIRST_CELLS = 1, 16, 12, 8, 5  # along a real axis, by the number of those
 _MOST_VALUES = 2000  # in the range of a state that is not declared whole; with more it is interpolated
+_MOST_WHOLE, _SHORT = 100_000, 128  # nodes in all, if no axis is longer; policy iteration is slow on long ones
+_PROBES = 2048
 _FIRST_STEPS, _LIKELY = 3, 1e-3
 _TOLL = 4  # leaving at a quarter of the usual speed costs the whole spread of the reward
 STUCK = 0.2  # a share of the time at the rim which says that the state is still on its way out
@@ -52,12 +54,12 @@ class Survey:
         shape = cells.astype(int) + (is_exact | (states.walls != PERIODIC))
         return Mesh(states, box, tuple(shape.tolist()), is_exact, np.zeros(len(box)))
 
-    def _probe(self, mesh: Mesh) -> tuple[np.ndarray, Branches]:
-        """The sound branches from the corners and the middles of the box, and where each is from."""
+    def _probe(self, mesh: Mesh, shares: np.ndarray | None = None) -> tuple[np.ndarray, Branches]:
+        """The sound branches from some points, by default corners and middles, and where each is from."""
         box, actions, limits = mesh.box, self._actions, self._system.constraints
-        if len(box) > MOST_REAL:
+        if shares is None and len(box) > MOST_REAL:
             shares = np.random.default_rng(0).integers(0, 3, (len(box), 3**MOST_REAL)) / 2
-        else:
+        elif shares is None:
             shares = lattice([np.array([0.0, 0.5, 1.0])] * len(box))
         states = box[:, :1] + np.diff(box) * shares
         for k, own in enumerate(mesh.states.lattices):
@@ -92,7 +94,7 @@ class Survey:
         )
 
     def first(self, most_nodes: int) -> Mesh:
-        """Finite ranges are covered whole, if they fit."""
+        """Finite ranges are covered whole, unless it is much quicker to widen a box towards them."""
         states, ends = self._system.states, self._limits
         box = np.column_stack([states.start, states.start])
         for _ in range(_FIRST_STEPS):
@@ -103,11 +105,23 @@ class Survey:
         for k, own in self._pinned.items():
             box[k] = box[k] if states.walls[k] == PERIODIC else own
         is_finite = np.isfinite(ends).all(axis=1) & self.is_free
-        for is_whole in (is_finite, is_finite & ~self._is_exact):
-            if (mesh := self._bare(np.where(is_whole[:, None], ends, box))).size <= most_nodes:
-                return self.mesh(mesh.box)
+        mesh = self._bare(np.where(is_finite[:, None], ends, box))
+        if mesh.size > (_MOST_WHOLE if max(mesh.shape, default=1) <= _SHORT else _MOST_WHOLE / 5):
+            mesh = self._bare(np.where((is_finite & ~self._is_exact)[:, None], ends, box))
+        if mesh.size <= most_nodes:
+            return self.mesh(mesh.box)
         message = f"a plan for this model needs at least {mesh.size:,} states, and can have {most_nodes:,}"
         raise ModelError(message, Place(self._system.file), "use fewer states, or narrower ranges")
+
+    def with_prizes(self, field: Field) -> Mesh | None:
+        """The finite ranges in whole, if somewhere in them but outside the box pays more than the gain."""
+        is_finite = np.isfinite(self._limits).all(axis=1) & self.is_free & field.mesh.is_cut.any(axis=1)
+        if not is_finite.any():
+            return None
+        whole = self._bare(np.where(is_finite[:, None], self._limits, field.mesh.box), field.mesh.step)
+        states, found = self._probe(whole, np.random.default_rng(0).random((len(is_finite), _PROBES)))
+        is_prize = (found.reward[found.owners] > field.gain) & ~field.mesh.holds(states)
+        return self.mesh(whole.box, field.mesh.step) if is_prize.any() else None
 
     def open_ends(self, mesh: Mesh) -> np.ndarray:
         """The cut ends that some action can cross."""
@@ -178,9 +192,10 @@ def settle(
     tol: float,
     may_grow: Callable[[Mesh], bool],
     patience: int,
+    trims: bool = True,
 ) -> Domain:
     """A state that sits at the rim of `patience` boxes in a row is taken to run off."""
-    while field.is_solved and (mesh := survey.trimmed(field)):
+    while trims and field.is_solved and (mesh := survey.trimmed(field)):
         if not (closer := solve(mesh, field)).is_solved:
             break
         field = closer

@@ -87,6 +87,7 @@ def iterate(problem: Problem, near: Field | None, tolerance: float, is_thorough:
     if not defect <= tolerance:
         return Field(problem, gain, bias, actions, reward, start, max(abs(gain), least), math.inf)
     mass = equations.solve_transposed(np.append(0 * ones, 1.0), max(tolerance, 1e-9))[:-1]
+    mass /= mass.sum()
     gain, deviation = float(mass @ worth), _DEVIATIONS_A_MEAN * float(np.abs(mass) @ np.abs(reward - gain))
     error = (defect + (tolerance if search.polishes else 100 * _ROUNDING)) * float(np.abs(mass) @ sizes)
     return Field(

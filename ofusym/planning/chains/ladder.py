@@ -71,7 +71,11 @@ class Ladder:
 
     def _domain(self, start: Field | None) -> Domain:
         field = start or self.solve(self.survey.first(self.care.most_nodes), None)
-        return settle(self.survey, field, self.solve, self.request.tol, self._may_grow, self.care.patience)
+        limits = self.request.tol, self._may_grow, self.care.patience
+        found = settle(self.survey, field, self.solve, *limits)
+        if found.reason or not (mesh := self.survey.with_prizes(found.field)) or not self._may_grow(mesh):
+            return found
+        return settle(self.survey, self.solve(mesh, found.field), self.solve, *limits, trims=False)
 
     def _pinned_error(self, field: Field) -> float:
         """What a box that the user fixed cuts off."""

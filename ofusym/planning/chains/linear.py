@@ -16,7 +16,8 @@ from scipy.sparse.linalg import splu
 from ofusym.runtime.jit import compiled
 
 _MOST_DENSE = 300
-_MOST_BAND = 2e6  # nodes times those of a cross-section: a sparse factor then takes about 0.1 s
+# Of a sparse factor. Flat meshes have little fill, and their long axes are where the cycle is weakest.
+_MOST_FLAT, _MOST_BAND = 300_000, 2e6  # nodes, and nodes times those of a cross-section
 _RESTART, _MOST_RESTARTS = 24, 10
 _ABSORBING = 1e-6  # of the mean diagonal; a sweep would send such a node's value far off
 
@@ -79,7 +80,11 @@ class Equations:
     ) -> None:
         self._matrix, self._u, self._v, self._shape, self._depth = matrix, u, v, shape, depth
         size = len(u)
-        self.is_direct = size <= _MOST_DENSE or (not depth and size * size / max(shape) <= _MOST_BAND)
+        self.is_direct = size <= _MOST_DENSE
+        if not (depth or self.is_direct):
+            section = size / max(shape)
+            is_flat = section <= 4 * sorted([1, *shape])[-2] and size <= _MOST_FLAT
+            self.is_direct = is_flat or size * section <= _MOST_BAND
 
     def solve(self, right: np.ndarray, reduction: float) -> np.ndarray:
         """An iterative solve stops once the residual has shrunk by the factor `reduction`."""
