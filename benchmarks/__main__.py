@@ -9,6 +9,7 @@ TOPICS = (
     "simulation",
     "following",
     "planning",
+    "chains",
     "ridges",
     "proof",
     "fitting",

@@ -87,7 +87,9 @@ class ModelEnv(Env):
         self._is_plain = not (system.is_filtered or system.states.inputs)
         self._inputs = Vector.of(system.states, system.states.inputs)
         if system.is_event_driven:
-            self._plant = EventPlant(system, self._theta, Schedule(1.0, False, horizon or math.inf, 1, 0), 0, replay)
+            self._plant = EventPlant(
+                system, self._theta, Schedule(1.0, False, horizon or math.inf, 1, 0), 0, replay
+            )
         else:
             sampler = step.sampler(self._theta, is_sequential=False)
             law = Wiring(system, self._theta, step.rows).law(self._action)
@@ -197,11 +199,11 @@ class ModelEnv(Env):
         if stretch.refusal:
             raise stretch.refusal
         plant.accept(stretch, 1)
+        info: dict[str, Any] = {"dt": float(stretch.actual.durations[0])}
         if plant.time == math.inf:  # no event can come, and no horizon ends the wait
-            return self._observation(info := {"dt": math.inf}), 0.0, True, False, info
+            return self._observation(info), 0.0, True, False, info
         self._state[:], self._time = plant.state, plant.time
         self._action[:], self._outcomes[:] = stretch.actual.actions[:, 0], stretch.actual.outcomes[:, 0]
-        info = {"dt": float(stretch.actual.durations[0])}
         if self._system.constraints:
             info["action"] = self._action.copy()
         self._note_outcomes(before, info)
@@ -230,9 +232,15 @@ class ModelEnv(Env):
         """
         is_chosen = self._is_seeded or self._np_random_seed == -1
         noise = (self._np_random, self._np_random_seed) if is_chosen else (None, None)
-        return ModelEnv, (self.model, self._horizon, self._replay), (self._state.copy(), self._events, self._time, *noise)
+        return (
+            ModelEnv,
+            (self.model, self._horizon, self._replay),
+            (self._state.copy(), self._events, self._time, *noise),
+        )
 
-    def __setstate__(self, saved: tuple[np.ndarray, int, float, np.random.Generator | None, int | None]) -> None:
+    def __setstate__(
+        self, saved: tuple[np.ndarray, int, float, np.random.Generator | None, int | None]
+    ) -> None:
         self._state[:], self._events, self._time, self._np_random, self._np_random_seed = saved
         self._is_seeded = self._np_random is not None
 

@@ -15,11 +15,19 @@ MODELS = sorted((Path(__file__).parents[1] / "models").glob("*.ofu"))
 FILTERED = [path for path in MODELS if "\nsensor " in path.read_text("utf-8")]
 # So does planning in many states.
 LARGE = [path for path in MODELS if path.stem in ("quadrotor", "zones")]
+# These are solved in tests/events.
+COUNTING = [path for path in MODELS if path.stem in ("admission", "bidding", "market_maker", "word_of_mouth")]
 
 
 @pytest.mark.parametrize("path", FILTERED, ids=lambda path: path.stem)
 def test_a_model_with_sensors_runs(path):
     assert not ofusym.simulate(ofusym.load(path), "random", horizon=1000).diverged
+
+
+@pytest.mark.parametrize("path", COUNTING, ids=lambda path: path.stem)
+def test_a_model_with_outcomes_has_valid_rates_and_a_verdict(path):
+    verdicts = ofusym.check(ofusym.load(path)).conditions
+    assert verdicts.rates.is_proved and verdicts.drift.status != "undecided"
 
 
 @pytest.mark.parametrize("path", LARGE, ids=lambda path: path.stem)
@@ -28,7 +36,7 @@ def test_a_large_model_is_planned_by_ridges(path):
 
 
 @pytest.mark.parametrize(
-    "path", [path for path in MODELS if path not in FILTERED + LARGE], ids=lambda path: path.stem
+    "path", [path for path in MODELS if path not in FILTERED + LARGE + COUNTING], ids=lambda path: path.stem
 )
 def test_a_model_checks_solves_and_learns(path):
     model = ofusym.load(path)

@@ -168,11 +168,6 @@ class Model:
         """What a step shows besides the next state: its draws, then its counts."""
         return *self.randoms, *self.events
 
-    def refuse_outcomes(self, command: str) -> None:
-        for outcome in self.outcomes:
-            statement = "event" if isinstance(outcome, Event) else "random"
-            raise ModelError(f"{command} does not take models with '{statement}'", outcome.place)
-
     def with_role(self, role: Role) -> tuple[State, ...]:
         return tuple(state for state in self.states if state.role == role)
 

@@ -36,7 +36,9 @@ def write(plan: Any, path: Path) -> None:
         return
     box = np.column_stack([list(plan.box.values()), plan.nodes or np.zeros(size)])
     is_snapped = bool(plan.nodes) and plan.equation == "jump"
-    points = _covering(system.states, [box, *controller.regions[1:]], _SHOWN_POINTS[:size or 1][-1], is_snapped).T
+    points = _covering(
+        system.states, [box, *controller.regions[1:]], _SHOWN_POINTS[: size or 1][-1], is_snapped
+    ).T
     actions = controller(np.hstack([points, np.tile(plan.inputs, (len(points), 1))]).T).T
     header = [*plan.box, *system.actions.names]
     header += [f"{name}_" if name in header else name for name in ("bias", "density")]
@@ -54,7 +56,9 @@ def write_controller(system: System, controller: Controller, path: Path) -> None
         rows = [[name, *row] for name, row in zip(actions, terms, strict=True)]
         _write_rows(path, ["action", "1", *states.names], rows)
     elif controller.regions and states.lattices.count(None) <= len(_LOOKUP_POINTS):
-        points = _covering(states, controller.regions, _LOOKUP_POINTS[: len(states) or 1][-1], is_snapped=True)
+        points = _covering(
+            states, controller.regions, _LOOKUP_POINTS[: len(states) or 1][-1], is_snapped=True
+        )
         _write_rows(path, [*states.names, *actions], np.vstack([points, controller(points)]).T.tolist())
     else:
         raise ModelError("no table can hold this policy", Place(system.file), "export it to a .c file")

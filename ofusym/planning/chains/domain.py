@@ -22,8 +22,11 @@ MOST_REAL = 4
 RIM = 0.25  # of the width: the tolls may bend the policy this far in
 _FIRST_CELLS = 1, 16, 12, 8, 5  # along a real axis, by the number of those
 _MOST_VALUES = 2000  # in the range of a state that is not declared whole; with more it is interpolated
-_MOST_WHOLE, _SHORT = 100_000, 128  # nodes in all, if no axis is longer; policy iteration is slow on long ones
-_PROBES = 2048
+_MOST_WHOLE, _SHORT = (
+    100_000,
+    128,
+)  # nodes in all, if no axis is longer; policy iteration is slow on long ones
+_PROBES = 512
 _FIRST_STEPS, _LIKELY = 3, 1e-3
 _TOLL = 4  # leaving at a quarter of the usual speed costs the whole spread of the reward
 STUCK = 0.2  # a share of the time at the rim which says that the state is still on its way out
@@ -113,15 +116,24 @@ class Survey:
         message = f"a plan for this model needs at least {mesh.size:,} states, and can have {most_nodes:,}"
         raise ModelError(message, Place(self._system.file), "use fewer states, or narrower ranges")
 
-    def with_prizes(self, field: Field) -> Mesh | None:
-        """The finite ranges in whole, if somewhere in them but outside the box pays more than the gain."""
-        is_finite = np.isfinite(self._limits).all(axis=1) & self.is_free & field.mesh.is_cut.any(axis=1)
-        if not is_finite.any():
+    def with_prize(self, field: Field, reach: float) -> Mesh | None:
+        """A box that holds the place outside that pays most, if it pays more than the gain.
+
+        Finite ranges are searched in whole, and others for `reach` widths of the box.
+        """
+        mesh, is_finite = field.mesh, np.isfinite(self._limits)
+        ends = mesh.is_cut & self.is_free[:, None] & (is_finite | (reach > 0))
+        if not (ends.any() and (ends := ends & self.open_ends(mesh)).any()):
             return None
-        whole = self._bare(np.where(is_finite[:, None], self._limits, field.mesh.box), field.mesh.step)
-        states, found = self._probe(whole, np.random.default_rng(0).random((len(is_finite), _PROBES)))
-        is_prize = (found.reward[found.owners] > field.gain) & ~field.mesh.holds(states)
-        return self.mesh(whole.box, field.mesh.step) if is_prize.any() else None
+        far = np.where(ends, np.where(is_finite, self._limits, widened(mesh.box, reach)), mesh.box)
+        shares = np.random.default_rng(0).random((len(far), _PROBES))
+        states, found = self._probe(self._bare(far), shares)
+        rewards = np.where(mesh.holds(states), -np.inf, found.reward[found.owners])
+        if not rewards.max(initial=-np.inf) > field.gain:
+            return None
+        box = hull(mesh.box, states[:, [rewards.argmax()] * 2])
+        box = np.where(box != mesh.box, widened(box, 2 * RIM), box)
+        return self.mesh(box, mesh.step)
 
     def open_ends(self, mesh: Mesh) -> np.ndarray:
         """The cut ends that some action can cross."""
@@ -192,10 +204,9 @@ def settle(
     tol: float,
     may_grow: Callable[[Mesh], bool],
     patience: int,
-    trims: bool = True,
 ) -> Domain:
     """A state that sits at the rim of `patience` boxes in a row is taken to run off."""
-    while trims and field.is_solved and (mesh := survey.trimmed(field)):
+    while field.is_solved and (mesh := survey.trimmed(field)):
         if not (closer := solve(mesh, field)).is_solved:
             break
         field = closer

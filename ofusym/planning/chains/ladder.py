@@ -18,6 +18,7 @@ from ofusym.planning.interface import Request
 
 MOST_LEVEL = 10
 _FEWEST_CELLS = 16
+_BETTER = 1e-3  # of the scale
 
 
 class Care(NamedTuple):
@@ -25,11 +26,12 @@ class Care(NamedTuple):
     floor: float  # the chance of the rarest outcome that counts
     most_nodes: int
     most_branches: float  # of one policy, on a mesh that is refined
+    reach: float  # widths of the box, within which a better place is looked for
     patience: int  # widenings of the box, with the state at its rim
 
 
-CAREFUL = Care(True, 1e-13, 1_100_000, 4e6, 12)
-QUICK = Care(False, 1e-9, 100_000, 3e4, 6)
+CAREFUL = Care(True, 1e-13, 1_100_000, 4e6, 30, 12)
+QUICK = Care(False, 1e-9, 100_000, 3e4, 0, 6)
 
 
 class Found(NamedTuple):
@@ -73,9 +75,16 @@ class Ladder:
         field = start or self.solve(self.survey.first(self.care.most_nodes), None)
         limits = self.request.tol, self._may_grow, self.care.patience
         found = settle(self.survey, field, self.solve, *limits)
-        if found.reason or not (mesh := self.survey.with_prizes(found.field)) or not self._may_grow(mesh):
+        if found.reason or not (mesh := self.survey.with_prize(found.field, self.care.reach)):
             return found
-        return settle(self.survey, self.solve(mesh, found.field), self.solve, *limits, trims=False)
+        # The place may be too dear to reach or to stay at, and the wider mesh is rough.
+        least = found.field.gain + _BETTER * found.field.scale
+        if not (
+            self._may_grow(mesh) and (field := self.solve(mesh, found.field)).is_solved and field.gain > least
+        ):
+            return found
+        other = settle(self.survey, field, self.solve, *limits)
+        return other if other.field.gain > least else found
 
     def _pinned_error(self, field: Field) -> float:
         """What a box that the user fixed cuts off."""

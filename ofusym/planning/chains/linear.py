@@ -62,9 +62,8 @@ def _gather_residuals(
 def _groups(shape: tuple[int, ...]) -> tuple[tuple[int, ...], np.ndarray, sparse.csr_array]:
     """The coarser shape, the node of it that each node joins, and the matrix that sums over those."""
     coarser = tuple((count + 1) // 2 for count in shape)
-    group = np.ravel_multi_index(tuple(np.indices(shape).reshape(len(shape), -1) // 2), coarser).astype(
-        np.int32
-    )
+    halves = tuple(np.indices(shape).reshape(len(shape), -1) // 2)
+    group = np.asarray(np.ravel_multi_index(halves, coarser), np.int32)
     return (
         coarser,
         group,

@@ -22,7 +22,7 @@ _MOST_LAYERS = 8
 _BURST = 1000  # times the events that are expected in a stretch: a run with more has exploded
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class ChainOptimum:
     """It is an `Optimum`, and a `Claim`."""
 

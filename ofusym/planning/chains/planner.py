@@ -45,7 +45,11 @@ class ChainPlanner:
         elif len(runaway := np.flatnonzero((np.abs(field.actions) > _RUNAWAY).any(axis=1))):
             reason, error = f"ever larger {self._system.actions.names[runaway[0]]} pays more", math.inf
         found = Outcome(field.gain, error, reason, field.mesh.box, field.mesh.shape)
-        if not field.is_solved or point is not None or rim_mass(field).max(initial=0) > STUCK and error == math.inf:
+        if (
+            not field.is_solved
+            or point is not None
+            or (rim_mass(field).max(initial=0) > STUCK and error == math.inf)
+        ):
             return found._replace(gain=math.nan)
         plan = ChainOptimum(ladder, field, field.gain, error, field.scale)
         if self._equation != "jump" or error == math.inf:
@@ -60,8 +64,8 @@ class ChainPlanner:
         state, given = point[: len(system.states)], system.idle
         given[: len(system.actions)] = point[len(state) :]
         for j, law in enumerate(system.outcomes.laws):
-            arguments = system.equations.value("law", state, given, theta)[j]
-            given[len(system.actions) + j] = laws.quantiles(law, *arguments, 0.0)
+            a, b = system.equations.value("law", state, given, theta)[j]
+            given[len(system.actions) + j] = laws.quantiles(law, a, b, 0.0)
         if error := faults.of_draws(system, state, given, theta) or faults.of_rates(
             system, state, given, theta
         ):
@@ -108,7 +112,9 @@ def _is_resolved(field: Field, near: ChainSolution) -> bool:
 def _is_crowded(field: Field, near: ChainSolution, survey: Survey) -> bool:
     """An end that nothing crossed at another theta may have opened."""
     is_near = rim_mass(field, RIM / 2) > TOLERANCE
-    return bool((is_near & near.open_ends).any() or (is_near.any() and survey.open_ends(field.mesh)[is_near].any()))
+    return bool(
+        (is_near & near.open_ends).any() or (is_near.any() and survey.open_ends(field.mesh)[is_near].any())
+    )
 
 
 def _undefined(field: Field) -> np.ndarray | None:

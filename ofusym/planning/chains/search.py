@@ -28,7 +28,9 @@ def scales_of(actions: Actions) -> np.ndarray:
 
 
 def continuous(actions: Actions) -> np.ndarray:
-    return np.flatnonzero(np.array([choices is None for choices in actions.choices], bool) & (actions.low < actions.high))
+    return np.flatnonzero(
+        np.array([choices is None for choices in actions.choices], bool) & (actions.low < actions.high)
+    )
 
 
 @lru_cache(maxsize=32)

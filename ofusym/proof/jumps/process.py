@@ -121,7 +121,7 @@ class Process(System):
 
 
 def confined(written: Model) -> dict[End, sp.Expr]:
-    """Open ends that can be closed at zero, as for what only decays and jumps up. They hold for any actions."""
+    """Open ends that can be closed at zero, as for what decays and jumps up. They hold for any actions."""
     free = written.derived(feedback=None)
     for side in (-1, 1):
         ends = {

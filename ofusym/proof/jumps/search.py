@@ -24,7 +24,7 @@ def _values(axis: Axis) -> list[sp.Expr]:
 
 
 def distant(space: Space, unbounded: Sequence[sp.Symbol], count: int = _SAMPLES) -> Sample:
-    """Points at which some of the unbounded states are far out, and the other variables mostly at their ends."""
+    """Points where some unbounded states are far out, and the other variables mostly at their ends."""
     rng, sample = np.random.default_rng(0), {}
     for x, axis in space.axes.items():
         options = np.array([approximate(value) for value in _values(axis)])
