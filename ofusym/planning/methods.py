@@ -44,7 +44,7 @@ def _fully_observed(system: System, equation: str, method: str, cover: Pinned) -
         from ofusym.planning.scheduling.planner import ScheduledPlanner
 
         return ScheduledPlanner(system, cover, partial(planner_for, equation=equation, method=method))
-    if system.outcomes:
+    if system.outcomes and method != "ridge":
         from ofusym.planning.chains.planner import ChainPlanner
 
         return ChainPlanner(system, equation, method)

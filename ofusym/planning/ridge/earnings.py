@@ -23,7 +23,7 @@ _USUAL_WORSENING = 2.0  # of the deviation of h under widened noise, for each st
 _LEAST_WAIT = 6  # steps between looks, since a look costs as much as several
 _STEP_ERROR = 0.8  # the most seen of Euler's error in a mean, in deviations times steps a time constant
 _ENDURANCE = 2**15  # more steps for each run, where widened noise makes particles run away
-_FINER = 2  # times the samples' step, for a diffusion
+_FINER = 5  # times the samples' step, for a diffusion
 _SIGNIFICANT = 5.0  # standard errors
 _UNSEEN = 0.02  # of the scale: what events too rare for the runs to meet may add to the mean of r
 _MARGIN = 0.5  # of the box's width: from this far outside, a run is taken to have escaped
@@ -129,7 +129,7 @@ class Trial:
     def _over(self, counted: list[_Stretch]) -> Earnings:
         plain, controlled, is_away, variances = (np.array(part) for part in zip(*counted, strict=True))
         gain, noise, fault = float(controlled.mean()), _error(controlled), None
-        scale = max(abs(gain), math.sqrt(variances.mean()))
+        scale = max(abs(gain), math.sqrt(variances.mean()), 1e-300)
         if not self._is_finite:
             gain, noise, fault = -math.inf, math.inf, "in simulation, its runs stop being finite"
         elif is_away.any():

@@ -17,17 +17,16 @@ from ofusym.planning.ridge.training import Training
 from ofusym.runtime.tiles import Controller
 
 _MOST_UNKNOWNS = 4000  # a level then takes about a minute
-_CHEAP_UNKNOWNS = (
-    600  # below this another level costs a second or two, so the bounds are made twice as narrow
-)
+_CHEAP_UNKNOWNS, _CHEAP_AIM = 600, 0.4  # below this a level costs a second or two, so it aims lower
 _HOPELESS = 1.2  # times the root of the tolerance: with a larger misfit, the first level is not worth a check
 _PROMISING = 4.0  # the factor by which more sampling can narrow the bounds
 _HOPELESS_LOSS = 0.05  # the share of the particles that run away between two steps
 _STALLED = 3  # levels that do not cut the error by a fifth
-_GAIN_ERRORS, _SHORTFALL_ERRORS = 3.0, 3.0  # standard errors
+_ERRORS = 3.0  # standard errors
+_SAMPLING = 0.4  # the share of the width that each kind of sampling may take
 _CAUTION = 2.0  # times the shortfall, which is only the first step of policy iteration
 # Twins miss effects that last longer than they are followed. Those still show in the long-run variance of h.
-_ROUGH = 0.05
+_LASTING = 0.05
 _SHOWN = 1024  # states that are kept, for tables and plots
 
 
@@ -48,21 +47,20 @@ class Check:
 
     def refine(self, width: float) -> None:
         """Until sampling adds little to bounds of this relative width."""
-        self.earned = self._trial.final(width / (2.5 * _GAIN_ERRORS))
+        precision = _SAMPLING * width / _ERRORS
+        self.earned = self._trial.final(precision)
         if self.earned.fault:
             self.shortfall = math.inf
         else:
-            self.shortfall, self._doubt = self._twins.shortfall(
-                width * self.earned.scale / (2.5 * _SHORTFALL_ERRORS)
-            )
+            self.shortfall, self._doubt = self._twins.shortfall(precision * self.earned.scale)
 
     @property
     def bounds(self) -> tuple[float, float]:
-        gain, room = self.earned.gain, _GAIN_ERRORS * self.earned.noise
+        gain, room = self.earned.gain, _ERRORS * self.earned.noise
         if not math.isfinite(gain + room):
             return -math.inf, math.inf
-        rough = _ROUGH * self.earned.roughness * self.earned.scale
-        above = max(_CAUTION * self.shortfall, rough) + math.hypot(room, _SHORTFALL_ERRORS * self._doubt)
+        rough = _LASTING * self.earned.roughness * self.earned.scale
+        above = max(_CAUTION * self.shortfall, rough) + math.hypot(room, _ERRORS * self._doubt)
         return gain - room - self.earned.slack, gain + above + self.earned.slack
 
     @property
@@ -87,7 +85,7 @@ def optimum_of(problem: Problem, request: Request, most_levels: int) -> Outcome:
             continue
         checks.append(check := Check(training, rng))
         unknowns = training.fit.bias.unknowns()
-        aim = tol / 2.5 if unknowns < _CHEAP_UNKNOWNS and level < most_levels else tol
+        aim = _CHEAP_AIM * tol if unknowns < _CHEAP_UNKNOWNS and level < most_levels else tol
         if check.is_promising(aim):
             check.refine(aim)
             if check.error <= aim:

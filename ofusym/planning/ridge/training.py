@@ -16,10 +16,8 @@ from ofusym.runtime.tiles import Controller
 _FEWEST_PARTICLES, _PARTICLES_AN_UNKNOWN = 3072, 3.5
 _DISCOUNT = 0.75  # over the start's longest time constant
 _QUADRATIC_STEPS, _STEPS = 8, 11
-_LARGE, _LARGE_STEPS = (
-    1400,
-    7,
-)  # with so many unknowns a level is short and nothing turns: more ridges pay better
+# With so many unknowns a level is short and nothing turns, since more ridges pay better.
+_LARGE, _LARGE_STEPS = 1400, 7
 _STILL_STEPS, _CALM_STEPS = 2, 3  # the first, in which flat ridges cannot turn; the last, which are averaged
 _MOST_TURNS = 600  # unknowns of directions in one step, since its cost grows as the cube of all unknowns
 _ROUGH = 0.2  # a misfit that makes each step so noisy that it needs more particles
