@@ -58,7 +58,9 @@ def measure() -> Iterator[Row]:
     model, solve = ofusym.parse(CRISSCROSS), peer()
     gains = []
     ours = best_of(lambda: gains.append(ofusym.solve(model, tol=1e-5).gain), 5, time.process_time)
-    theirs = best_of(lambda: gains.append(solve()), 1, time.process_time)
+    start = time.process_time()
+    gains.append(solve())
+    theirs = time.process_time() - start
     own, other = (abs(gain / GAIN - 1) for gain in (gains[0], gains[-1]))
     detail = f"{ours:.2g} s, error {own:.0e}; peer {theirs:.3g} s, error {other:.0e}"
     yield Row("criss-cross network, checked: mdpsolver", theirs / ours, "x", detail, at_least=20)

@@ -31,6 +31,7 @@ except ModuleNotFoundError:
 
 # A value this near a choice, as a share of its size, is that choice in single precision.
 _SAME_CHOICE = 1e-6
+_NEVER = 1e100  # a time: with no horizon, a wait that lasts so long ends the episode
 
 
 def make_env(
@@ -88,7 +89,7 @@ class ModelEnv(Env):
         self._inputs = Vector.of(system.states, system.states.inputs)
         if system.is_event_driven:
             self._plant = EventPlant(
-                system, self._theta, Schedule(1.0, False, horizon or math.inf, 1, 0), 0, replay
+                system, self._theta, Schedule(1.0, False, horizon or _NEVER, 1, 0), 0, replay
             )
         else:
             sampler = step.sampler(self._theta, is_sequential=False)
@@ -200,8 +201,8 @@ class ModelEnv(Env):
             raise stretch.refusal
         plant.accept(stretch, 1)
         info: dict[str, Any] = {"dt": float(stretch.actual.durations[0])}
-        if plant.time == math.inf:  # no event can come, and no horizon ends the wait
-            return self._observation(info), 0.0, True, False, info
+        if plant.time >= _NEVER:  # no event can come, and no horizon ends the wait
+            return self._observation(info := {"dt": math.inf}), 0.0, True, False, info
         self._state[:], self._time = plant.state, plant.time
         self._action[:], self._outcomes[:] = stretch.actual.actions[:, 0], stretch.actual.outcomes[:, 0]
         if self._system.constraints:

@@ -154,6 +154,10 @@ def test_an_episode_of_events_pays_for_its_waits_and_ends_at_the_horizon():
     assert total / time == pytest.approx(threshold_gain(1.6, 1.2, 3), rel=0.1)
 
 
+def test_an_endless_wait_ends_an_episode_with_no_horizon():
+    assert ofusym.make_env(shipped("admission")).step(0)[1:] == (0.0, True, False, {"dt": np.inf})
+
+
 def test_an_environment_shows_its_draws_and_stops_at_a_bad_one():
     env = ofusym.make_env(ofusym.parse(NEWSVENDOR))
     env.reset(seed=0)

@@ -71,7 +71,9 @@ def iterate(problem: Problem, near: Field | None, tolerance: float, is_thorough:
     for step in range(_MOST_STEPS):
         matrix, reward = search.chain(actions)
         equations = Equations(matrix, ones, start, mesh.shape)
-        change = equations.solve(np.append(reward - matrix @ bias - gain, -start @ bias), _REDUCTION)
+        # Near the end the policy hardly changes, and one long solve is quicker than several short ones.
+        reduction = min(_REDUCTION, max(defect, tolerance / defect / 3)) if step and defect else _REDUCTION
+        change = equations.solve(np.append(reward - matrix @ bias - gain, -start @ bias), reduction)
         if not np.isfinite(change.sum()):
             defect = math.inf
             break

@@ -62,7 +62,11 @@ class Ladder:
         if level is None:
             level = near.problem.dynamics.level if near else 0
         problem = Problem(self.dynamics.at_level(level), self.theta, mesh)
-        field = iterate(problem, near, self.tolerance, self.care.is_thorough)
+        # A finite chain has no other source of error, so policy iteration gets more of the tolerance.
+        is_finite = (
+            self.care.is_thorough and self.dynamics.is_exact and mesh.is_exact.all() and not mesh.is_cut.any()
+        )
+        field = iterate(problem, near, self.tolerance * (5 if is_finite else 1), self.care.is_thorough)
         if not field.is_solved and mesh.order != LINEAR and not mesh.is_exact.all():
             problem = replace(problem, mesh=replace(mesh, order=LINEAR))
             field = iterate(problem, near, self.tolerance, self.care.is_thorough)

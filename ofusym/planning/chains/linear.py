@@ -124,7 +124,11 @@ class Equations:
         return factor.solve(right, "T" if is_transposed else "N") if factor else np.full(len(right), np.nan)
 
     def _times(self, x: np.ndarray) -> np.ndarray:
-        return np.append(self._matrix @ x[:-1] + x[-1] * self._u, self._v @ x[:-1])
+        out = np.empty(len(x))
+        np.multiply(self._u, x[-1], out=out[:-1])
+        out[:-1] += self._matrix @ x[:-1]
+        out[-1] = self._v @ x[:-1]
+        return out
 
     def _gmres(self, right: np.ndarray, goal: float) -> tuple[np.ndarray, bool]:
         """Keeping the cycled vectors saves the last cycle, which matters when a solve takes only a few."""
@@ -172,7 +176,7 @@ class Equations:
         correction = coarse._cycle(left)
         if not coarse.is_direct and 3 * len(left) < len(right):  # a second visit is cheap
             correction += coarse._cycle(left - coarse._times(correction))
-        x += correction.take(group)
+        x += correction.take(group, mode="clip")  # which skips the checks
         out[-1] = correction[-1]
         _sweep(*self._smoother, b - out[-1] * self._u, x, True)
         return out
