@@ -41,23 +41,6 @@ def _sweep(
         x[row] += inverse[row] * residual
 
 
-@compiled
-def _gather_residuals(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    entries: np.ndarray,
-    right: np.ndarray,
-    x: np.ndarray,
-    group: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    for row in range(len(x)):
-        residual = right[row]
-        for place in range(starts[row], starts[row + 1]):
-            residual -= entries[np.uint64(place)] * x[columns[np.uint64(place)]]
-        out[group[row]] += residual
-
-
 @lru_cache(maxsize=16)
 def _groups(shape: tuple[int, ...]) -> tuple[tuple[int, ...], np.ndarray, sparse.csr_array]:
     """The coarser shape, the node of it that each node joins, and the matrix that sums over those."""
@@ -167,16 +150,14 @@ class Equations:
     def _cycle(self, right: np.ndarray) -> np.ndarray:
         if self.is_direct:
             return self._direct(right, False)
-        (shape, group, _), coarse, out = _groups(self._shape), self._coarse, np.zeros(len(right))
-        x, b = out[:-1], right[:-1]
-        _sweep(*self._smoother, b, x, False)
-        left = np.zeros(math.prod(shape) + 1)
-        left[-1] = right[-1] - self._v @ x
-        _gather_residuals(*self._smoother[:3], b, x, group, left)
+        (_, group, sums), coarse = _groups(self._shape), self._coarse
+        left = np.append(sums @ right[:-1], right[-1])
         correction = coarse._cycle(left)
         if not coarse.is_direct and 3 * len(left) < len(right):  # a second visit is cheap
             correction += coarse._cycle(left - coarse._times(correction))
-        x += correction.take(group, mode="clip")  # which skips the checks
+        out, b = np.empty(len(right)), right[:-1] - correction[-1] * self._u
+        correction.take(group, out=out[:-1], mode="clip")  # which skips the checks
         out[-1] = correction[-1]
-        _sweep(*self._smoother, b - out[-1] * self._u, x, True)
+        for is_backward in (False, True):
+            _sweep(*self._smoother, b, out[:-1], is_backward)
         return out
