@@ -107,6 +107,14 @@ def test_simulate_solves_to_the_tolerance_given():
     assert "raise the tolerance" in ofusym.simulate(cubic(), horizon=1, tol=1e-13).warnings[0]
 
 
+def test_a_distant_peak_is_kept_though_a_small_box_there_invites_leaning():
+    text = (
+        "state x = 17\naction u in [0, 1]\nclock euler(0.05)\nd(x) = (0.166*(8 - x) + 3.16*u)*dt + 0.2*dW\n"
+    )
+    plan = ofusym.solve(ofusym.parse(text + "reward = exp(-(x - 21)^2) - 0.2*u^2"))
+    assert plan.converged and 0.85 < plan.gain < 1 - 0.2 * (0.166 * 12.9 / 3.16) ** 2
+
+
 def test_no_action_and_no_parameter():
     plan = ofusym.solve(
         ofusym.parse("state x = 0\nclock euler(0.01)\nd(x) = (x - x^3)*dt + 0.5*dW\nreward = x^2"),

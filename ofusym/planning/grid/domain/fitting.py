@@ -29,6 +29,11 @@ class Found:
     escapes: bool = False
     near_misses: Sequence[Field] = ()  # on the way to an escape, solutions that held all but a tail
 
+    @property
+    def has_place(self) -> bool:
+        """A policy that leans on a smaller box has still found where to stay."""
+        return self.reason in (None, LEANS)
+
 
 def fit(
     field: Field,

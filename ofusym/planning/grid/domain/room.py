@@ -49,4 +49,4 @@ def _at(explorer: Explorer, peak: Field) -> np.ndarray | None:
     if not peak.scheme.is_monotone:
         return None
     found = fit(explorer.sketch(peak.grid.box, peak.mode, peak), Gauge(explorer), _ROUNDS)
-    return None if found.reason else _support(explorer, found.field, 3)
+    return _support(explorer, found.field, 3) if found.has_place else None

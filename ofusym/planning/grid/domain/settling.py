@@ -78,7 +78,7 @@ def regulator_from(explorer: Explorer, point: np.ndarray) -> "Regulator | None":
 
 def _focused(explorer: Explorer, field: Field) -> Field | None:
     found = fit(field, Moments(explorer), explorer.problem.settings.focus_rounds)
-    return None if found.reason else found.field
+    return found.field if found.has_place else None
 
 
 def _small_width(explorer: Explorer, point: np.ndarray) -> np.ndarray:

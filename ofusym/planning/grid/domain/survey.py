@@ -69,7 +69,7 @@ def survey(explorer: Explorer, near: Field | None = None, is_local: bool = False
             runaway = replace(rival, field=explorer.sketch(hull(home.grid.box, box), home.mode))
             return Survey(peaks, -math.inf, None, points[:, :0], runaway=runaway)
         is_seen = holds(around(point, 1.5 * home.grid.width), points) | holds(rival.field.grid.box, points)
-        if rival.reason or any(holds_point(peak, rival.field.mode) for peak in peaks):
+        if not rival.has_place or any(holds_point(peak, rival.field.mode) for peak in peaks):
             # Everything on the way slides back too.
             is_seen |= holds(hull(home.grid.box, box), points)
             is_seen |= is_high & (np.sign(points.T - home.mode) == np.sign(point - home.mode)).all(1)
