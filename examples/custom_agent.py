@@ -22,4 +22,4 @@ idler = Strategy(
 )
 
 model = ofusym.load(Path(__file__).parents[1] / "models" / "auction.ofu")
-print(ofusym.learn(model, agent=["ofu", sampler, idler], runs=4, horizon=200))
+print(ofusym.learn(model, agent=["ofu", sampler, idler], runs=2, horizon=200))

@@ -15,6 +15,8 @@ MODELS = sorted((Path(__file__).parents[1] / "models").glob("*.ofu"))
 FILTERED = [path for path in MODELS if "\nsensor " in path.read_text("utf-8")]
 # So does planning in many states.
 LARGE = [path for path in MODELS if path.stem in ("quadrotor", "zones")]
+# And following two non-linear states. Other tests learn such plants.
+FOLLOWED = [path for path in MODELS if path.stem in ("pendulum", "tanks")]
 # These are solved in tests/events.
 COUNTING = [path for path in MODELS if path.stem in ("admission", "bidding", "market_maker", "word_of_mouth")]
 
@@ -35,8 +37,17 @@ def test_a_large_model_is_planned_by_ridges(path):
     assert planner_for(compile_model(ofusym.load(path))).method == "ridge"
 
 
+@pytest.mark.parametrize("path", FOLLOWED, ids=lambda path: path.stem)
+def test_a_model_with_dear_steps_checks_and_solves(path):
+    model = ofusym.load(path)
+    assert all(verdict.status != "undecided" for verdict in ofusym.check(model).conditions.values())
+    assert ofusym.solve(model, tol=1e-2).converged
+
+
 @pytest.mark.parametrize(
-    "path", [path for path in MODELS if path not in FILTERED + LARGE + COUNTING], ids=lambda path: path.stem
+    "path",
+    [path for path in MODELS if path not in FILTERED + LARGE + COUNTING + FOLLOWED],
+    ids=lambda path: path.stem,
 )
 def test_a_model_checks_solves_and_learns(path):
     model = ofusym.load(path)

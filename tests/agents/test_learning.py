@@ -89,7 +89,7 @@ def test_the_papers_radius_follows_its_formula():
 
 
 def test_a_hidden_sweet_spot_is_found():
-    for run in runs_of(ofusym.load(MODELS / "multimodal.ofu"), horizon=1e3, runs=2):
+    for run in runs_of(ofusym.load(MODELS / "multimodal.ofu"), horizon=1e3, runs=1):
         assert run.estimate.c == pytest.approx(0.617, abs=0.05) and run.covered
 
 

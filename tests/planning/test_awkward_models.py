@@ -246,7 +246,7 @@ def test_a_limit_cycle_that_a_coarse_grid_would_blow_up():
     plan = ofusym.solve(model, tol=1e-3)
     assert plan.converged
     assert plan.gain == pytest.approx(
-        ofusym.simulate(model, policy="optimal", horizon=2e4, seed=0, record=False).mean_reward, rel=5e-3
+        ofusym.simulate(model, policy="optimal", horizon=2e4, tol=1e-3).mean_reward, rel=5e-3
     )
 
 

@@ -133,7 +133,7 @@ def test_a_pendulum_is_swung_up_with_noise_on_the_speed_alone(noise):
     model = ofusym.parse(PENDULUM, set={"noise": str(noise)})
     plan = ofusym.solve(model, tol=1e-3)
     assert plan.converged
-    run = ofusym.simulate(model, policy="optimal", horizon=2e4, runs=4, seed=0, record=False)
+    run = ofusym.simulate(model, policy="optimal", horizon=2e4, runs=4, tol=1e-3)
     assert run.mean_reward == pytest.approx(plan.gain, abs=0.012 if noise > 0.1 else 0.003)
 
 

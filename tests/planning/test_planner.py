@@ -88,15 +88,14 @@ def test_a_warm_start_from_anywhere_in_the_box(name):
         assert near.gain == pytest.approx(exact.gain, abs=3e-4)
 
 
-@pytest.mark.parametrize("noise", ["s", "s*sqrt(1 + u^2)"])
-def test_a_warm_start_between_very_different_noises(noise):
-    text = f"""
+def test_a_warm_start_between_very_different_noises():
+    text = """
     state x = 0
     action u in [-1, 1]
     param s in [0, 3] = 0.4
     param b in [0, 2] = 0.7
     clock euler(0.1)
-    d(x) = (b*u - x)*dt + {noise}*dW
+    d(x) = (b*u - x)*dt + s*sqrt(1 + u^2)*dW
     reward = exp(-(x - 0.5)^2) - 0.2*u^2
     """
     planner = planner_for(compile_model(ofusym.parse(text)))

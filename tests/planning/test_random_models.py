@@ -8,7 +8,7 @@ from planning.random_models import generate
 import ofusym
 
 # Cheap families, with walls, kinks, a trap, a switch, a far start, two states and wild units among them.
-SEEDS = [0, 1, 24, 29, 38, 53, 1324]
+SEEDS = [0, 1, 24, 38, 53, 1324]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

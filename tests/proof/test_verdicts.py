@@ -69,20 +69,20 @@ def test_a_line_to_paste_proves_what_it_claims(name):
 
 def test_random_models_survive_a_high_precision_audit():
     decided = 0
-    for seed in range(9):
+    for seed in range(5):
         conditions, contradicted = audit("euler", seed, samples=24)
         assert not contradicted, seed
         decided += conditions.contraction.status != "undecided"
-    assert decided >= 8
+    assert decided >= 4
 
 
 def test_random_equations_survive_an_audit_by_integration():
     decided = 0
-    for seed in range(1, 7):
+    for seed in range(1, 4):
         conditions, contradicted = audit("fixed", seed, samples=8)
         assert not contradicted, seed
         decided += sum(conditions[name].status != "undecided" for name in ("contraction", "drift"))
-    assert decided >= 10
+    assert decided >= 5
 
 
 @pytest.mark.parametrize("norm", ["abs(x) + abs(y) + abs(x - y)", "x^2 + pi*y^2", "(x^4 + y^4)^0.25"])

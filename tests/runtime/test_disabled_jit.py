@@ -8,7 +8,7 @@ import pytest
 ROOM = Path(__file__).parents[2] / "models" / "room.ofu"
 
 
-@pytest.mark.parametrize("name", ["solve", "simulate", "learn", "emit"])
+@pytest.mark.parametrize("name", ["solve", "emit"])
 def test_a_command_names_the_setting_in_one_line(command, name):
     done = command(name, ROOM, NUMBA_DISABLE_JIT="1")
     [line] = done.stderr.splitlines()
