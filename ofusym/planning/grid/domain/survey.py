@@ -229,7 +229,12 @@ def _probes(explorer: Explorer, home: Field) -> tuple[np.ndarray, np.ndarray]:
     tops, top_heights = _climb(height, points[:, seeds], heights[seeds], steps)
     points, heights = np.hstack([points, tops]), np.append(heights, top_heights)
     is_high = heights > home.gain
-    heights[is_high] = sustainable(home, points[:, is_high], actions)
+    high, kept = points[:, is_high], sustainable(home, points[:, is_high], actions)
+    # Where the reward is convex, as at the foot of a hill that is out of reach, noise adds to it.
+    for offset in np.diag(home.moments[1])[:, :, None]:
+        bend = (height(high + offset) + height(high - offset)) / 2 - heights[is_high]
+        kept += np.maximum(bend, 0)
+    heights[is_high] = kept
     return points, heights
 
 
