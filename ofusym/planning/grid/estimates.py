@@ -11,6 +11,7 @@ from ofusym.runtime.walls import CLIPPED
 
 # Five rungs give three rates of change. Chance hardly ever puts them all so near to one order's.
 _STEADY_RUNGS, _STEADY = 5, 0.1
+_UNRESOLVED = 0.02  # of negative mass: the grid is too coarse for the density, and chance rules its error
 _SMOOTHER = 8  # an axis with this many times less error than the worst is not refined
 
 
@@ -46,11 +47,13 @@ def _extrapolated(ladder: Sequence[Field]) -> Estimate:
 def _remaining_change(ladder: Sequence[Field]) -> float:
     """Two grids can agree by chance, so earlier changes count too, shrunk at the best likely rate.
 
-    A kink in the policy makes the error jump about from grid to grid, and then more of them must agree.
+    A kink in the policy makes the error jump about from grid to grid, and then more of them must agree:
+    on a line, where that costs little, and on grids that are still too coarse.
     """
     field, is_smooth = ladder[-1], ladder[-1].has_full_order
     ratio = float((ladder[-2].grid.step / field.grid.step)[~field.grid.is_exact].max())
-    needed = 3 if is_smooth or len(field.grid.shape) > 1 else 4
+    is_line = (~field.grid.is_exact).sum() == 1
+    needed = 4 if not is_smooth and (is_line or field.ripple > _UNRESOLVED) else 3
     changes = np.abs(np.diff([rung.gain for rung in ladder[-needed:]]))[::-1]
     change = (changes / ratio ** ((8 if is_smooth else 2.5) * np.arange(len(changes)))).max()
     if len(ladder) < needed:
