@@ -293,7 +293,7 @@ class Refinement:
         if of_box > of_grid:
             cure = "the state has heavy tails" if self._explorer.is_free.all() else "widen the given range"
             return replace(found, reason=f"the gain still changes on a wider box: {cure}")
-        reached = f"{found.error / field.scale:.0e}"
+        reached = f"{found.error / field.scale:.1e}"
         return replace(
             found, reason=f"the largest grid allowed has a relative error of {reached}; raise the tolerance"
         )

@@ -23,6 +23,14 @@ from ofusym.runtime.tiles import Controller
 from ofusym.runtime.walls import FREE, PERIODIC
 
 _RESIDUAL = 5e-3  # for the fields that give only a policy, which loses about its square
+_SAME_DYNAMICS = 0.05  # of each rate's size: the way in is coarser than such a change
+
+
+def _serves(sketch: Field, theta: np.ndarray) -> bool:
+    """Whether another theta leaves the drift, the noise and the reward all but the same under its policy."""
+    kernel = sketch.scheme.problem.written_kernel
+    own, other = (kernel.packed(sketch.grid.nodes, sketch.actions, at) for at in (sketch.theta, theta))
+    return bool((np.abs(other - own).mean(1) <= _SAME_DYNAMICS * np.abs(own).mean(1)).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +57,9 @@ class GridSolution:
         is_steep = stage.is_rough or problem.form.is_degenerate
         fields = [self._finer() if is_steep else field]
         if (guess := stage.outer) is not None:
-            outer = solve_on(guess.scheme, self.theta, _RESIDUAL, guess, stage.floor)
+            outer = guess
+            if problem.dimension == 1 or not _serves(guess, self.theta):
+                outer = solve_on(guess.scheme, self.theta, _RESIDUAL, guess, stage.floor)
             fields += [
                 *bridge(field, guess.grid, stage.floor),
                 guess if math.isnan(outer.residual) else outer,
