@@ -7,6 +7,7 @@ from ofusym.agents.strategy import Strategy, estimate, posterior_sample, reward_
 
 _BUILT_IN = (
     Strategy("ofu", reward_biased),
+    Strategy("ofu-biased", reward_biased),
     Strategy("ofu-full", most_optimistic),
     Strategy("ofu-paper", most_optimistic, confidence_set, replan, patience, is_unweighted=True),
     Strategy("greedy", estimate),
