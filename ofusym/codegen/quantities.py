@@ -4,6 +4,8 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -134,11 +136,15 @@ def covariance_of(noise: Quantity) -> Quantity:
 
 def mentioned(expressions: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> np.ndarray:
     """For each expression and each symbol, whether it occurs there."""
-    column = {symbol: position for position, symbol in enumerate(symbols)}
-    table = np.zeros((len(expressions), len(symbols)), dtype=bool)
-    for row, expression in zip(table, expressions, strict=True):
-        row[[column[node] for node in nodes([expression]) if node in column]] = True
-    return table
+    bits = {symbol: 1 << position for position, symbol in enumerate(symbols)}
+
+    def bits_of(node: sp.Expr) -> int:
+        if node not in bits:
+            bits[node] = reduce(or_, map(bits_of, node.args), 0)
+        return bits[node]
+
+    table = [[own >> position & 1 for position in range(len(symbols))] for own in map(bits_of, expressions)]
+    return np.array(table, dtype=bool).reshape(len(expressions), len(symbols))
 
 
 def nodes(expressions: Iterable[sp.Expr]) -> Iterator[sp.Expr]:

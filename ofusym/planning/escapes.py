@@ -4,7 +4,6 @@ import numpy as np
 
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller
-from ofusym.runtime.walls import PERIODIC
 from ofusym.simulation.ensemble import Ensemble
 
 _NEAREST, _FARTHEST = 1.2, 30  # starts, in half-widths of the box from its centre
@@ -17,12 +16,9 @@ def lost_start(
 ) -> np.ndarray | None:
     """The nearest such state along the axes, if there is one: its run stays out, and gets no nearer."""
     states, centre, half = system.states, box.mean(1, keepdims=True), np.diff(box) / 2
-    periods = np.where(states.walls == PERIODIC, states.high - states.low, 0.0)[:, None]
 
     def distance(points: np.ndarray) -> np.ndarray:
-        offsets = points - centre
-        offsets -= periods * np.rint(offsets / np.where(periods, periods, np.inf))
-        return np.abs(offsets / half).max(0)
+        return np.abs(states.unwrapped(points - centre) / half).max(0)
 
     reaches = np.geomspace(_NEAREST, _FARTHEST, LANES // (2 * len(box)))
     starts = centre + half * np.kron(np.eye(len(box)), np.concatenate([reaches, -reaches]))

@@ -15,14 +15,23 @@ import numpy as np
 
 from ofusym.planning.bellman import rewards_and_rises
 from ofusym.planning.challenger import advantages
+from ofusym.planning.stretches import (
+    ASTRONOMICAL,
+    NOT_FINITE,
+    SIGNIFICANT,
+    UNSEEN,
+    Mean,
+    Runs,
+    Stretch,
+    doubling,
+    earns,
+    stretches,
+)
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller
 from ofusym.simulation.ensemble import Ensemble
 
-_SIGNIFICANT = 5.0  # standard errors; with 64 runs, chance gives as many once in 200,000 checks
-_UNSEEN = 0.02  # of the scale: what events too rare for the runs to meet may add to the mean of r
 _DEVIATIONS_A_MAD = 1.48  # a Gaussian's standard deviation over its median absolute deviation
-_ASTRONOMICAL = 1e9  # steps
 _LEAST_PROGRESS = 0.01  # of the rate that the equation gives the bias; a coarse way in may be far off it
 _OFTEN = 0.01  # a share of the time outside the box that is more than any box's tails
 # The steps of each run in one stretch. A plan in no doubt may pass on the first.
@@ -61,17 +70,6 @@ class Claim(Protocol):
         """States drawn from the stationary distribution that the plan predicts."""
 
 
-class Runs(Protocol):
-    """LANES runs under the plan, as an `Ensemble` makes them."""
-
-    work: int
-
-    @property
-    def states(self) -> np.ndarray: ...
-
-    def advance(self, steps: int) -> np.ndarray: ...
-
-
 class Observer(NamedTuple):
     """How the runs are made from their starts, and how h is found at the states that they visit."""
 
@@ -95,24 +93,9 @@ class Verdict:
     has_better_actions: bool = False
 
 
-class _Mean(NamedTuple):
-    value: float
-    noise: float  # the standard error
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "_Mean":
-        """Of one value for each run, or a row of them for each look. Runs with no noise are all alike."""
-        runs, looks = np.atleast_2d(values).mean(0), np.atleast_2d(values).mean(1)
-        noise = max(runs.std() / math.sqrt(max(len(runs) - 1, 1)), looks.std() / math.sqrt(len(looks)))
-        return cls(float(runs.mean()), float(noise))
-
-    def is_near(self, value: float, room: float) -> bool:
-        return abs(self.value - value) <= room + _SIGNIFICANT * self.noise
-
-
 def is_vague(claim: Claim) -> bool:
     """Whether its error is so large that the mean of r alone tells more."""
-    return not claim.error < _UNSEEN * claim.scale
+    return not claim.error < UNSEEN * claim.scale
 
 
 @np.errstate(all="ignore")
@@ -133,37 +116,32 @@ def verify(
         # There is hardly a gain to check, but the policy must be ranked among others.
         mean = claim.gain if trial.is_on_its_way else trial.last_finite_mean
         if mean < low - claim.scale:
-            return Verdict(
-                (mean, high),
-                mean,
-                f"in simulation from the start, the policy earns {mean:.6g}",
-                trial.visited,
-            )
+            return Verdict((mean, high), mean, earns(mean), trial.visited)
         return Verdict((low, high), mean, None, trial.visited)
     if trial.is_on_its_way:
         trial = _Trial(claim, system, observer, claim.stationary(LANES, rng), rng, slack)
     earned, visited = trial.earned, trial.visited
     if not math.isfinite(earned.value + earned.noise):
-        return Verdict((-math.inf, high), -math.inf, "in simulation, its runs stop being finite", visited)
+        return Verdict((-math.inf, high), -math.inf, f"in simulation, {NOT_FINITE}", visited)
     if trial.has_lost_runs or not earned.is_near(claim.gain, claim.error + slack):
         low, high = min(low, earned.value - 2 * earned.noise), max(high, earned.value + 2 * earned.noise)
         if max(claim.gain - low, high - claim.gain) > allowed:
             return Verdict((low, high), earned.value, trial.fault, visited)
-    more = _Mean(0.0, 0.0) if slack else _forgone(claim, system, visited[:, claim.holds(visited)], rng)
+    more = Mean(0.0, 0.0) if slack else _forgone(claim, system, visited[:, claim.holds(visited)], rng)
     if more.is_near(0.0, claim.error):
         return Verdict((low, high), earned.value, None, visited)
     fault = f"another search finds actions that earn {more.value:.2g} more" if more.value > allowed else None
     return Verdict((low, max(high, claim.gain + more.value)), earned.value, fault, visited, bool(fault))
 
 
-def _forgone(claim: Claim, system: System, visited: np.ndarray, rng: np.random.Generator) -> _Mean:
+def _forgone(claim: Claim, system: System, visited: np.ndarray, rng: np.random.Generator) -> Mean:
     """What better actions would add to the gain, to first order."""
     if not (len(system.actions) and visited.size):
-        return _Mean(0.0, 0.0)
+        return Mean(0.0, 0.0)
     count = _DOUBTED_CHALLENGED if claim.is_doubted else _CHALLENGED
     states = np.ascontiguousarray(visited[:, rng.integers(visited.shape[1], size=count)])
     played = claim.controller(states)
-    return _Mean.of(advantages(claim.worth, system, claim.action_scales, states, played, rng))
+    return Mean.of(advantages(claim.worth, system, claim.action_scales, states, played, rng))
 
 
 class _Trial:
@@ -181,40 +159,31 @@ class _Trial:
         rng: np.random.Generator,
         slack: float,
     ) -> None:
-        self._claim, self._system, self._rng = claim, system, rng
-        self._slack = slack
+        self._claim, self._system, self._slack = claim, system, slack
         self._runs = observer.runs(starts, rng)
-        most = max(min(_MOST_STEPS, _MOST_WORK / (1 + self._runs.work)), _FIRST_STEPS)
-        steps, least = _FIRST_STEPS, _DOUBTED_STEPS if claim.is_doubted else _FIRST_STEPS
+        most = min(_MOST_STEPS, _MOST_WORK / (1 + self._runs.work))
+        lengths, least = doubling(_FIRST_STEPS, most), _DOUBTED_STEPS if claim.is_doubted else _FIRST_STEPS
+        affordable = max(_MOST_LOOKS // 3 ** max(len(system.states) - 1, 0), _FEWEST_LOOKS)
         self.last_finite_mean = -math.inf  # runs can overflow on the way to ever more reward, too
-        while True:
-            self._stretch(steps)
-            if math.isfinite(self._plain.value):
+        for stretch in stretches(self._runs, lengths, rng, lambda steps: min(steps // 32, affordable)):
+            self._judge(stretch)
+            if stretch.is_finite:
                 self.last_finite_mean = self._plain.value
-            is_last = 2 * steps > most or not math.isfinite(self._plain.value)
-            if is_last or (steps >= least and self._is_settled):
+            is_last = stretch.steps == lengths[-1] or not stretch.is_finite
+            if is_last or (stretch.steps >= least and self._is_settled):
                 self._controlled = observer.h(self._runs, self.visited, rng).reshape(-1, LANES)
-                if is_last or _Mean.of(self._controlled).is_near(claim.gain, claim.error + slack):
+                if Mean.of(self._controlled).is_near(claim.gain, claim.error + slack):
                     break
-            steps *= 2
 
-    def _stretch(self, steps: int) -> None:
-        """The looks come at random times, since evenly spaced ones could keep time with a cycle."""
-        affordable = max(_MOST_LOOKS // 3 ** max(len(self._system.states) - 1, 0), _FEWEST_LOOKS)
-        claim, looks = self._claim, min(steps // 32, affordable)
-        times = np.sort(self._rng.integers(steps, size=looks - 1))
-        totals, states = np.zeros(LANES), []
-        for wait in np.diff(times, prepend=0, append=steps).tolist():
-            totals += self._runs.advance(wait)
-            states.append(self._runs.states)
-        self.visited, self._rewards = np.hstack(states), totals / steps
+    def _judge(self, stretch: Stretch) -> None:
+        claim, self.visited, self._rewards = self._claim, stretch.visited, stretch.rewards
         self._is_inside = claim.holds(self.visited).reshape(-1, LANES)
-        self._plain = _Mean.of(self._rewards)
-        room = (0.0 if is_vague(claim) else claim.error) + _UNSEEN * claim.scale + self._slack
+        self._plain = Mean.of(self._rewards)
+        room = (0.0 if is_vague(claim) else claim.error) + UNSEEN * claim.scale + self._slack
         # A few runs in a trap would pass for noise in the mean of all, so they are judged by the others.
         is_away = ~self._is_inside.any(0)
         spread = _DEVIATIONS_A_MAD * np.median(np.abs(self._rewards - np.median(self._rewards)))
-        self._is_astray = is_away & (np.abs(self._rewards - claim.gain) > room + _SIGNIFICANT * spread)
+        self._is_astray = is_away & (np.abs(self._rewards - claim.gain) > room + SIGNIFICANT * spread)
         self._is_settled = self._plain.is_near(claim.gain, room) and not self._is_astray.any()
 
     @cached_property
@@ -224,24 +193,24 @@ class _Trial:
             return False
         runs = self._is_astray if self._is_astray.any() else slice(None)
         rewards = self._rewards[runs]
-        rise = _Mean.of(self._controlled[:, runs] - rewards)
+        rise = Mean.of(self._controlled[:, runs] - rewards)
         if rise.is_near(0.0, _LEAST_PROGRESS * abs(rewards.mean() - self._claim.gain)):
             return False
         level = float(self._claim.bias(self.visited).reshape(-1, LANES)[:, runs].mean())
-        return 0 < -level / rise.value < _ASTRONOMICAL * self._system.eps
+        return 0 < -level / rise.value < ASTRONOMICAL * self._system.eps
 
     @property
     def has_lost_runs(self) -> bool:
         return bool(self._is_astray.any()) and not self.is_on_its_way
 
     @property
-    def earned(self) -> _Mean:
+    def earned(self) -> Mean:
         """The mean of h, unless the mean of r contradicts it for no good reason."""
         is_slow = self.is_on_its_way and self._is_inside.mean() > 1 - _OFTEN
-        return _Mean.of(self._controlled) if self._is_settled or is_slow else self._plain
+        return Mean.of(self._controlled) if self._is_settled or is_slow else self._plain
 
     @property
     def fault(self) -> str:
-        fault = f"in simulation from the start, the policy earns {self.earned.value:.6g}"
+        fault = earns(self.earned.value)
         outside = 1 - self._is_inside.mean()
         return f"{fault}, and is outside the box {outside:.0%} of the time" if outside > _OFTEN else fault

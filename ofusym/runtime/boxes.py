@@ -61,6 +61,20 @@ class States(Box):
         """The upper ends as written. A circle of whole numbers closes at `high`, one further on."""
         return np.asarray(self.high - (self.is_whole & (self.walls == PERIODIC)))
 
+    @cached_property
+    def periods(self) -> np.ndarray:
+        """Zero for a state that is no angle."""
+        return np.where(self.walls == PERIODIC, self.high - self.low, 0.0)
+
+    def unwrapped(self, points: np.ndarray, centre: np.ndarray | float = 0.0) -> np.ndarray:
+        """Points with a row for each state, their angles moved by whole turns to be nearest a centre."""
+        if not self.periods.any():
+            return points
+        points, centres = np.array(points, dtype=float), np.broadcast_to(centre, len(points))
+        for k in np.flatnonzero(self.periods[: len(points)]):
+            points[k] -= self.periods[k] * np.rint((points[k] - centres[k]) / self.periods[k])
+        return points
+
     def walled(self, point: np.ndarray) -> np.ndarray:
         return applied(point[:, None], self.walls, self.low, self.high)[:, 0]
 

@@ -7,14 +7,17 @@ from ofusym.runtime.records import Rows
 from ofusym.runtime.step import Sampler
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller, call, load, store
-from ofusym.simulation.loops import advance_many, fill_with_normals
+from ofusym.simulation.loops import advance_many, fill_with_normals, pay
 from ofusym.simulation.wiring import Wiring
 
 _STEPS_A_CALL = 256  # so that the noise stays in cache, and Ctrl-C is seen
 
 
 class Ensemble:
-    """LANES runs under one controller, from `starts`: one column for all, or one for each."""
+    """LANES runs under one controller, from `starts`: one column for all, or one for each.
+
+    Unless it `is_paid`, every reward is zero, since they can cost more to work out than the steps do.
+    """
 
     def __init__(
         self,
@@ -23,13 +26,13 @@ class Ensemble:
         controller: Controller,
         starts: np.ndarray,
         rng: np.random.Generator,
+        is_paid: bool = True,
     ) -> None:
-        wiring = Wiring(system, theta, system.step.rows) if system.outcomes else None
-        self._rows, self._rng = wiring.rows if wiring else system.step.rows, rng
+        wiring = Wiring(system, theta, system.step.rows)
+        self._rows, self._rng, self._law = wiring.rows, rng, wiring.law(controller)
         self._sampler = system.step.sampler(theta, is_sequential=False)
-        self._law = controller.law.address if controller.actions else 0, controller.started().data
-        if wiring:
-            self._law = wiring.law(controller)
+        if not is_paid:
+            self._sampler = self._sampler._replace(reward=0)
         self._tile = self._rows.tile()
         self._tile[: self._rows.actions] = starts
         self.work = self._sampler.work
@@ -68,6 +71,6 @@ def _single_steps(
         load(tile, 0, points, first, count)
         load(tile, rows.draws, draws, first, count)
         call(sampler.move, count, tile, sampler.theta, sampler.move_numbers)
-        call(sampler.reward, count, tile, sampler.theta, sampler.reward_numbers)
+        pay(sampler, rows, tile, count)
         store(tile, rows.next_states, out[:-1], first, count)
         store(tile, rows.draws, out[-1:], first, count)

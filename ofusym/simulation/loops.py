@@ -8,7 +8,7 @@ from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import compiled, inlined
 from ofusym.runtime.records import Rows
 from ofusym.runtime.step import Sampler
-from ofusym.runtime.tiles import LANES, at, call, copy, load, store
+from ofusym.runtime.tiles import LANES, at, call, clear, copy, load, store
 
 
 @compiled
@@ -22,6 +22,15 @@ def fill_with_normals(rng: np.random.Generator, out: np.ndarray) -> None:
 def _gather(target: Any, source: Any, stride: int, count: int) -> None:
     for position in range(count):
         target[position] = source[position * stride]
+
+
+@inlined
+def pay(sampler: Sampler, rows: Rows, tile: np.ndarray, count: int) -> None:
+    """Put the rewards in the first row of the draws: zeros, if the sampler has no address for them."""
+    if sampler.reward:
+        call(sampler.reward, count, tile, sampler.theta, sampler.reward_numbers)
+    else:
+        clear(at(tile, rows.draws * LANES), count)
 
 
 @compiled
@@ -92,7 +101,7 @@ def advance_many(
         if law:
             call(law, lanes, tile, law_data)
         call(sampler.move, lanes, tile, sampler.theta, sampler.move_numbers)
-        call(sampler.reward, lanes, tile, sampler.theta, sampler.reward_numbers)
+        pay(sampler, rows, tile, lanes)
         for i in range(rows.actions):
             state, moved = at(tile, i * LANES), at(tile, (rows.next_states + i) * LANES)
             for lane in range(lanes):

@@ -95,7 +95,7 @@ class _Averaged:
         for _ in range(pieces):
             estimates = self._moved(estimates, 1 / pieces)
         lacking = estimates - plain.estimates
-        lacking[: own.states] = self._unwrapped(lacking[: own.states, None])[:, 0]
+        lacking[: own.states] = system.states.unwrapped(lacking[: own.states])
         lacking[:, ~np.isfinite(lacking).all(axis=0)] = 0.0
         readings = self._records.next_states[: own.readings].copy()
         if system.sensors and (system.equations.degree("reading", "states") > 1):
@@ -122,19 +122,13 @@ class _Averaged:
         points[self._entries] = 0.0
         return points
 
-    def _unwrapped(self, changes: np.ndarray) -> np.ndarray:
-        box = self._system.states
-        for i in np.flatnonzero(box.walls == PERIODIC):
-            changes[i] -= (box.high[i] - box.low[i]) * np.rint(changes[i] / (box.high[i] - box.low[i]))
-        return changes
-
     def _moved(self, estimates: np.ndarray, share: float) -> np.ndarray:
         points = self._points(estimates)
         found = stepped(
             self._system, self._theta, self._repeated, points.reshape(len(points), -1), share=share
         )
         ends = found.estimates.reshape(points.shape)
-        offsets = self._unwrapped(ends - ends[:, :1])
+        offsets = self._system.states.unwrapped(ends - ends[:, :1])
         shifts = (offsets * self._weights).sum(axis=1)
         offsets = (offsets - shifts[:, None])[self._noisy]
         moved = ends[:, 0] + shifts

@@ -102,9 +102,6 @@ def _linearised(
         nudged = estimates.copy()
         nudged[i] += nudges
         found = stepped(system, theta, records, nudged, readings)
-        changes = (found.estimates - base.estimates)[: own.states]
-        for k in np.flatnonzero(system.states.walls == PERIODIC):
-            turn = system.states.high[k] - system.states.low[k]
-            changes[k] -= turn * np.rint(changes[k] / turn)
+        changes = system.states.unwrapped((found.estimates - base.estimates)[: own.states])
         passes[:, :, i], sights[:, :, i] = (changes / nudges).T, ((found.means - base.means) / nudges).T
     return passes, sights

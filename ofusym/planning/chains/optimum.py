@@ -12,7 +12,8 @@ from ofusym.planning.chains.iteration import Field
 from ofusym.planning.chains.ladder import Ladder
 from ofusym.planning.chains.problem import Problem
 from ofusym.planning.chains.search import Search, scales_of
-from ofusym.planning.verification import Observer, Runs, Verdict, verify
+from ofusym.planning.stretches import Runs
+from ofusym.planning.verification import Observer, Verdict, verify
 from ofusym.runtime.tiles import LANES, Controller
 from ofusym.simulation.ensemble import Ensemble
 from ofusym.simulation.events.ensemble import EventEnsemble

@@ -11,11 +11,11 @@ from ofusym.planning.held import near_start, reference
 from ofusym.planning.interface import Outcome, Pinned, Planner, Request, Solution, declared
 from ofusym.planning.lq.servo import Servo
 from ofusym.planning.lq.uncertainty import has_linear_sensors, loss_of
+from ofusym.planning.stretches import NOT_FINITE, SIGNIFICANT
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller
 
 _STANDARD_ERRORS = 3  # between what was earned and the low end
-_CONTRADICTION = 5  # standard errors above the high end
 
 
 class FeedbackPlanner(Adapter):
@@ -45,10 +45,10 @@ class FeedbackPlanner(Adapter):
         high = ideal.bounds[1] if ideal.bounds else ideal.gain + ideal.error
         reason = ideal.reason
         if not math.isfinite(mean):
-            mean, reason = -math.inf, "in simulation with the filter, its runs stop being finite"
+            mean, reason = -math.inf, f"in simulation with the filter, {NOT_FINITE}"
         elif not is_settled:
             reason = "in simulation with the filter, the mean reward never settles"
-        elif mean - _CONTRADICTION * error > high + request.tol * abs(high) and not warnings:
+        elif mean - SIGNIFICANT * error > high + request.tol * abs(high) and not warnings:
             reason = (
                 "in simulation with the filter, the policy earns more than it could with every state seen"
             )

@@ -13,7 +13,7 @@ from ofusym.planning.grid.mesh import Grid
 from ofusym.planning.grid.settings import MOST_STATES, Settings
 from ofusym.runtime.kernels import Kernel
 from ofusym.runtime.system import System
-from ofusym.runtime.walls import FREE, PERIODIC
+from ofusym.runtime.walls import FREE
 
 
 def require_few_states(system: System) -> None:
@@ -43,7 +43,7 @@ class Problem:
         self.eps = system.eps if equation == "jump" else 0.0
         self.dimension, self.start = len(system.states), system.states.start
         self.settings = Settings(self.dimension)
-        self.periods = np.where(system.states.walls == PERIODIC, system.states.high - system.states.low, 0.0)
+        self.periods, self.unwrap = system.states.periods, system.states.unwrapped
         self.limits = np.stack([system.states.low, system.states.high], 1)
         if system.constraints and (refusal := system.constraints.refusal(self.start)):
             raise refusal
@@ -111,13 +111,6 @@ class Problem:
         ends = np.where(is_wall & ~self._is_natural, self.system.states.walls[:, None], FREE)
         grid = Grid(np.where(is_wall, limits, box), ends, ~is_wall, shape)
         return exact.placed(grid, box, self.lattices, self.system.states.walls) if self.lattices else grid
-
-    def unwrap(self, points: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """Each point's angles, moved by whole turns to be nearest to a centre."""
-        if not self.periods.any():
-            return points
-        turns = np.rint((points - centre[:, None]) / np.where(self.periods, self.periods, np.inf)[:, None])
-        return points - turns * self.periods[:, None]
 
     def _across(self, k: int, values: np.ndarray) -> np.ndarray:
         """The kernel's rows with state k at each of some values, for a few actions and other states."""
