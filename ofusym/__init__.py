@@ -19,8 +19,10 @@ _HOMES = {
     "make_env": "environment",
     "parse": "language",
     "read_experiment": "experiments",
+    "read_sweep": "experiments",
     "simulate": "simulating",
     "solve": "planning",
+    "sweep": "experiments",
 }
 __all__ = list(_HOMES)
 

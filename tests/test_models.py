@@ -5,7 +5,7 @@ import pytest
 
 import ofusym
 from ofusym.codegen import compile_model
-from ofusym.experiments.trial import reference_plan
+from ofusym.experiments.experiment import reference_plan
 from ofusym.planning import planner_for
 
 MODELS = sorted((Path(__file__).parents[1] / "models").glob("*.ofu"))
@@ -52,7 +52,8 @@ def test_a_model_with_dear_steps_checks_and_solves(path):
 def test_a_model_checks_solves_and_learns(path):
     model = ofusym.load(path)
     assert all(verdict.status != "undecided" for verdict in ofusym.check(model).conditions.values())
-    plan = reference_plan(model, 1e-4, None)  # as `solve` by default; `learn` then need not solve again
+    # As `solve` by default; `learn` then need not solve again.
+    plan = reference_plan(compile_model(model), tuple(model.truth().tolist()), 1e-4, None)
     assert plan.converged, plan.reason
 
     events = 400 if len(model.states) == 2 else 10_000  # plans on two states are the slow ones

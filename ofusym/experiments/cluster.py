@@ -1,4 +1,4 @@
-"""The same tasks on a Dask distributed cluster."""
+"""The same batches on a Dask distributed cluster."""
 
 import concurrent.futures
 import operator
@@ -16,7 +16,7 @@ from typing import Any
 
 import ofusym
 from ofusym.errors import ModelError
-from ofusym.experiments.job import REPORT_SECONDS, Finish, Job, Progress, Task, one_blas_thread, throttled
+from ofusym.experiments.job import REPORT_SECONDS, Batch, Finish, Job, Progress, one_blas_thread, throttled
 
 _CONNECT_SECONDS = 3
 _SILENT_SECONDS = 10  # a local worker starts sooner
@@ -86,12 +86,12 @@ def _await_worker(client: Any) -> None:
         raise ModelError(f"the cluster has had no worker for {_NO_WORKER_SECONDS:g} s", cure=cure) from None
 
 
-def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progress: Progress) -> None:
+def work_on(client: Any, job: Job, batches: Sequence[Batch], finish: Finish, progress: Progress) -> None:
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
     topic = f"ofusym-{uuid.uuid4().hex}"
-    fractions = [0.0] * len(tasks)
+    fractions = [0.0] * len(batches)
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
     waiting: dict[Any, int] = {}
 
@@ -101,7 +101,7 @@ def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progre
 
     try:
         client.subscribe_topic(topic, note)
-        waiting = _submitted(client, job, tasks, topic)
+        waiting = _submitted(client, job, batches, topic)
         for future in waiting:
             future.add_done_callback(ended.put)
         while waiting:
@@ -110,12 +110,12 @@ def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progre
             except queue.Empty:
                 _await_worker(client)
             else:
-                finish(tasks[waiting[future]], pickle.loads(future.result()))
+                finish(batches[waiting[future]], pickle.loads(future.result()))
                 fractions[waiting.pop(future)] = 1.0
-            progress(sum(fractions) / len(tasks))
+            progress(sum(fractions) / len(batches))
     except KilledWorker:
         cure = "see their logs; if memory ran out, raise their --memory-limit"
-        raise ModelError(f"Dask workers kept dying during {tasks[waiting[future]]}", cure=cure) from None
+        raise ModelError(f"Dask workers kept dying during {batches[waiting[future]]}", cure=cure) from None
     except Exception as error:
         is_lost = isinstance(error, concurrent.futures.CancelledError | CommClosedError)
         if client.status == "running" and not is_lost:
@@ -130,7 +130,7 @@ def work_on(client: Any, job: Job, tasks: Sequence[Task], finish: Finish, progre
             client.unsubscribe_topic(topic)
 
 
-def _submitted(client: Any, job: Job, tasks: Sequence[Task], topic: str) -> dict[Any, int]:
+def _submitted(client: Any, job: Job, batches: Sequence[Batch], topic: str) -> dict[Any, int]:
     try:
         packed = job.packed()
     except Exception as error:  # pickling runs the user's objects' own code
@@ -138,13 +138,13 @@ def _submitted(client: Any, job: Job, tasks: Sequence[Task], topic: str) -> dict
     shared = client.submit(bytes, packed, key=f"{topic}-job")
     # Found by name on a worker, so the scheduler needs no ofusym, and may have another Python.
     entry = client.submit(pkgutil.resolve_name, f"{__name__}:perform", key=f"{topic}-entry")
-    calls = [(entry, _software(), topic, shared, index, *task) for index, task in enumerate(tasks)]
-    keys = [f"{topic}-{index}" for index in range(len(tasks))]
+    calls = [(entry, _software(), topic, shared, index, *batch) for index, batch in enumerate(batches)]
+    keys = [f"{topic}-{index}" for index in range(len(batches))]
     futures = client.map(operator.call, *zip(*calls, strict=True), key=keys)
     return {future: index for index, future in enumerate(futures)}
 
 
-def perform(software: str, topic: str, packed_job: bytes, index: int, agent: str, run: int) -> bytes:
+def perform(software: str, topic: str, packed_job: bytes, index: int, *batch: Any) -> bytes:
     """A Dask worker's side."""
     from distributed import get_worker
 
@@ -160,11 +160,11 @@ def perform(software: str, topic: str, packed_job: bytes, index: int, agent: str
 
     with _ONE_AT_A_TIME, one_blas_thread(), suppress(concurrent.futures.CancelledError):
         report(0.0)
-        return pickle.dumps(_unpacked(packed_job).perform(Task(agent, run), report))
+        return pickle.dumps(_unpacked(packed_job).perform(Batch(*batch), report))
     return b""
 
 
 @lru_cache(maxsize=2)
 def _unpacked(packed_job: bytes) -> Job:
-    """Kept between tasks, with the parsed model and the true plan."""
+    """Kept between batches, with the parsed model and the true plan."""
     return pickle.loads(packed_job)

@@ -4,11 +4,19 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ofusym.results import ByName
 from ofusym.simulation.recording import Trajectory
+
+ORACLE = "oracle"
+
+
+class Task(NamedTuple):
+    agent: str
+    run: int
 
 
 @dataclass(frozen=True)
@@ -61,22 +69,46 @@ class Trial:
     curve: Curve = field(repr=False)
     episodes: Episodes = field(repr=False)
     trajectory: Trajectory | None = field(repr=False)  # thinned, and kept for run 0 only
+    truth: ByName[float] = field(default_factory=ByName)
+    gain: float = math.nan  # the optimal one at that truth
+    gain_error: float = math.nan
 
 
 @dataclass(frozen=True)
-class Spread:
+class LeftOut:
+    """A drawn truth whose optimal plan did not converge, so that it has no regret."""
+
+    run: int
+    truth: ByName[float]
+    reason: str
+
+
+Outcome = Trial | LeftOut
+
+
+@dataclass(frozen=True)
+class Mean:
     """Over runs. One that failed counts as infinite."""
 
     mean: float
     standard_error: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Mean":
+        has_error = len(values) > 1 and all(map(math.isfinite, values))
+        error = statistics.stdev(values) / math.sqrt(len(values)) if has_error else None
+        return Mean(sum(values) / len(values), error)
+
+
+@dataclass(frozen=True)
+class Spread(Mean):
     median: float
     worst: float
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Spread":
-        has_error = len(values) > 1 and all(map(math.isfinite, values))
-        error = statistics.stdev(values) / math.sqrt(len(values)) if has_error else None
-        return cls(sum(values) / len(values), error, statistics.median(values), max(values))
+        mean = Mean.of(values)
+        return cls(mean.mean, mean.standard_error, statistics.median(values), max(values))
 
 
 @dataclass(frozen=True)
@@ -99,6 +131,19 @@ class AgentResult:
             failures=sum(run.failure is not None for run in runs),
             runs=tuple(runs),
         )
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One agent's regret less another's, on the same noise and truths."""
+
+    agent: str
+    against: str
+    runs: int  # that both have
+    expected_regret: Mean
+    regret: Mean
+    ratio: Mean | None  # of their mean expected regrets, if the divisor is clearly positive
+    wins: float  # the share of runs in which the agent's expected regret was the lower
 
 
 @dataclass(frozen=True)
@@ -135,7 +180,7 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class Findings:
-    gain: float
+    gain: float  # with random truths this, its error and `truth` are NaN: each run has its own
     gain_error: float
     converged: bool  # the optimal plan, against which regret is measured
     truth: ByName[float]
@@ -152,3 +197,7 @@ class Findings:
     verdicts: Verdicts = field(repr=False)
     paired: bool = False  # both regrets are then the oracle's reward less the agent's, on the same noise
     inputs: LogRecord | None = field(default=None, repr=False)  # that were replayed; it counts rows
+    truths: str = "declared"
+    differences: tuple[Difference, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+    rules: ByName[str] = field(default_factory=ByName)  # where a stored agent's name now means another rule

@@ -4,10 +4,11 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ofusym.experiments.results import Findings, Spread, Trial
+from ofusym.experiments.results import Findings, Mean, Trial
 from ofusym.results import table
 
 _SHOWN_PARAMETERS = 40
+_MOST_PAIRS = 15  # those of six agents; beyond, only the first agent's are shown
 _PAIRED = "both regrets are what the oracle earned more, on the same noise"
 
 
@@ -24,8 +25,9 @@ def as_text(result: Findings) -> str:
     if not result.agents:
         return f"check: {result.conclusion}\nno runs"
     parts = [f"check: {result.conclusion}\n{headline(result)}"]
-    parts += [str(parameters(result, name)) for name in result.agents if result.truth]
-    parts.append(str(regrets(result)))
+    if result.truth and (result.truths == "declared" or is_single(result)):
+        parts += [str(parameters(result, name)) for name in result.agents]
+    parts += [str(part) for part in (regrets(result), differences(result)) if part]
     theory = next(iter(result.agents.values())).runs[0].theory
     if theory and is_single(result) and not result.paired:
         parts.append(
@@ -47,7 +49,12 @@ def size(result: Findings) -> str:
 
 
 def headline(result: Findings) -> str:
-    return f"optimal gain {result.gain:.6g}; horizon {result.horizon:g}; {size(result)}"
+    plant = "random truths" if result.truths == "random" else f"optimal gain {result.gain:.6g}"
+    return f"{plant}; horizon {result.horizon:g}; {size(result)}"
+
+
+def title(result: Findings, name: str) -> str:
+    return f"{name} (as {result.rules[name]})" if name in result.rules else name
 
 
 def parameters(result: Findings, name: str) -> Table:
@@ -55,14 +62,14 @@ def parameters(result: Findings, name: str) -> Table:
     first, *later = result.agents[name].runs
     rows = [
         (key, f"{first.estimate[key]:.6g}", "[{:.5g}, {:.5g}]".format(*first.interval[key]), f"{truth:.6g}")
-        for key, truth in list(result.truth.items())[:_SHOWN_PARAMETERS]
+        for key, truth in list(first.truth.items())[:_SHOWN_PARAMETERS]
     ]
     if (hidden := len(result.truth) - len(rows)) > 0:
         rows.append((f"({hidden} more in the JSON)", "", "", ""))
     whose = [name] if len(result.agents) > 1 else []
     whose += [f"run {first.run}"] if later else []
-    title = f"parameter ({', '.join(whose)})" if whose else "parameter"
-    return Table((title, "estimate", f"{100 * (1 - result.delta):g}% interval", "truth"), rows)
+    heading = f"parameter ({', '.join(whose)})" if whose else "parameter"
+    return Table((heading, "estimate", f"{100 * (1 - result.delta):g}% interval", "truth"), rows)
 
 
 def regrets(result: Findings) -> Table:
@@ -70,7 +77,7 @@ def regrets(result: Findings) -> Table:
 
 
 def _single_runs(result: Findings) -> Table:
-    runs = {name: agent.runs[0] for name, agent in result.agents.items()}
+    runs = {title(result, name): agent.runs[0] for name, agent in result.agents.items()}
     rows = [
         (name, _rounded(r.regret), _rounded(r.expected_regret), str(r.replans), "yes" if r.covered else "no")
         for name, r in runs.items()
@@ -85,11 +92,11 @@ def _spreads(result: Findings) -> Table:
     is_uneven = len({len(agent.runs) for agent in result.agents.values()}) > 1
     rows = [
         (
-            f"{name} ({len(agent.runs)} runs)" if is_uneven else name,
-            _mean(agent.expected_regret),
+            title(result, name) + (f" ({len(agent.runs)} runs)" if is_uneven else ""),
+            mean(agent.expected_regret),
             _rounded(agent.expected_regret.median),
             _rounded(agent.expected_regret.worst),
-            _mean(agent.regret),
+            mean(agent.regret),
             _shape(agent.runs),
             f"{agent.coverage:.0%}",
             f"{agent.replans:.1f}",
@@ -105,9 +112,28 @@ def _shape(runs: Sequence[Trial]) -> str:
     return _rounded(statistics.median(shapes), 3) if shapes else "none"
 
 
-def _mean(spread: Spread) -> str:
-    mean, error = _rounded(spread.mean), spread.standard_error
-    return mean if error is None else f"{mean} ± {_rounded(error, 2)}"
+def mean(found: Mean, digits: int = 4) -> str:
+    value, error = _rounded(found.mean, digits), found.standard_error
+    return value if error is None else f"{value} ± {_rounded(error, 2)}"
+
+
+def differences(result: Findings) -> Table | None:
+    shown = [own for own in result.differences if own.runs > 1]
+    if len(shown) > _MOST_PAIRS:
+        shown = [own for own in shown if own.agent == shown[0].agent]
+    rows = [
+        (
+            f"{title(result, own.agent)} - {title(result, own.against)}",
+            mean(own.expected_regret),
+            mean(own.ratio, 3) if own.ratio else "none",
+            f"{own.wins:.0%} of {own.runs:,}",
+            mean(own.regret),
+        )
+        for own in shown
+    ]
+    note = "run by run on the same noise, so below zero favours the first; ± is the standard error"
+    header = "paired difference", "expected regret", "ratio of means", "lower in", "regret"
+    return Table(header, rows, note) if rows else None
 
 
 def theorem(result: Findings) -> Table:

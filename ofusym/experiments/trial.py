@@ -1,85 +1,34 @@
 """One agent against the true plant, for one run. The truth stays on this side."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ofusym.agents.catalogue import strategy_for
 from ofusym.agents.learner import Learner
 from ofusym.agents.situation import Situation
-from ofusym.agents.strategy import Strategy
-from ofusym.codegen import compile_model
+from ofusym.experiments.experiment import Experiment, Truth
 from ofusym.experiments.ledger import EventLedger, Ledger, PairedLedger
 from ofusym.experiments.results import Episodes, Trial
 from ofusym.experiments.theory import theory_of
-from ofusym.language import Model
-from ofusym.planning import Plan, Planner, planner_for
-from ofusym.runtime.records import Records
-from ofusym.simulating import inputs_met, optimal_plan
 from ofusym.simulation.events.plant import EventPlant
 from ofusym.simulation.plant import Plant, describe_break
 from ofusym.simulation.recording import Thinner, TimeThinner
-from ofusym.simulation.replay import Replay
-from ofusym.simulation.streams import Schedule, usual_step
+from ofusym.simulation.streams import usual_step
 
-ORACLE = "oracle"
-# The error of the optimal plan sets a floor under expected regret, so few states get a tighter one.
-_TIGHT_TOLERANCES, _TOLERANCE = {1: 1e-5, 2: 1e-4}, 1e-3
 _RECORDED_POINTS = 2000
 _FIRST_WAITS = 100  # of the usual length, before an agent first looks up from a wait
-# Solving takes longer than a short experiment, and a notebook often runs several on one model.
-reference_plan = lru_cache(maxsize=2)(optimal_plan)
-
-
-@dataclass(frozen=True, eq=False)
-class Experiment:
-    """All that a run depends on, besides its agent and its index."""
-
-    model: Model
-    schedule: Schedule
-    delta: float
-    equation: str
-    log: Records | None
-    replay: Replay | None = None
-
-    @property
-    def is_paired(self) -> bool:
-        """Whether regret is measured against the oracle's run on the same noise."""
-        return self.model.is_filtered or self.replay is not None
-
-    @cached_property
-    def optimum(self) -> Plan:
-        """Regret is always measured against the jump equation, which is what the plant obeys."""
-        tight = _TIGHT_TOLERANCES.get(len(self.model.states))
-        if tight and not self.is_paired and (plan := reference_plan(self.model, tight, None)).converged:
-            return plan
-        return reference_plan(self.model, None if self.planner.method == "ridge" else _TOLERANCE, self.replay)
-
-    @cached_property
-    def planner(self) -> Planner:
-        system = compile_model(self.model)
-        return planner_for(system, self.equation, cover=inputs_met(system, self.replay))
-
-    def strategy(self, agent: str | Strategy) -> Strategy:
-        if agent != ORACLE:
-            return strategy_for(agent)
-        truth = self.model.truth()
-        return Strategy(ORACLE, lambda _: truth, yields_to_data=False)
 
 
 def run_trial(
-    experiment: Experiment, agent: str | Strategy, run: int, progress: Callable[[float], None] | None = None
+    experiment: Experiment, truth: Truth, agent: str, run: int, progress: Callable[[float], None]
 ) -> Trial:
-    model, schedule = experiment.model, experiment.schedule
-    system, truth = compile_model(model), model.truth()
-    plant, ledger, thinner = _fitted_out(experiment, run)
-    strategy = experiment.strategy(agent)
+    model, system, schedule = experiment.model, experiment.system, experiment.schedule
+    plant, ledger, thinner = _fitted_out(experiment, truth, run)
+    strategy = experiment.strategy(agent, truth)
     learner = Learner(system, experiment.planner, strategy, experiment.delta, (schedule.seed, run))
     if experiment.log is not None:
         learner.study(experiment.log)
-    diary, failure, usual = _Diary(truth), None, usual_step(system)
+    diary, failure, usual = _Diary(truth.theta), None, usual_step(system)
     while plant.remaining and failure is None:
         if learner.estimator.is_due:
             diary.note(plant.time, learner.replan(), learner)
@@ -102,8 +51,7 @@ def run_trial(
             failure = describe_break(model, stretch, plant)
         elif not np.isfinite(ledger.totals).all():
             failure = f"by event {plant.events}, the reward or the regret was no longer finite"
-        if progress:
-            progress(plant.progress)
+        progress(plant.progress)
 
     final, trajectory = learner.situation(), thinner.trajectory()
     diary.note(plant.time, final, learner)
@@ -125,12 +73,17 @@ def run_trial(
         curve=curve,
         episodes=diary.episodes(),
         trajectory=trajectory if run == 0 else None,
+        truth=truth.named,
+        gain=truth.optimum.gain,
+        gain_error=truth.optimum.error,
     )
 
 
-def _fitted_out(experiment: Experiment, run: int) -> tuple[Plant | EventPlant, Ledger | EventLedger, Thinner]:
-    system, schedule, optimum = compile_model(experiment.model), experiment.schedule, experiment.optimum
-    parts = system, experiment.model.truth(), schedule, run, experiment.replay
+def _fitted_out(
+    experiment: Experiment, truth: Truth, run: int
+) -> tuple[Plant | EventPlant, Ledger | EventLedger, Thinner]:
+    system, schedule, optimum = experiment.system, experiment.schedule, truth.optimum
+    parts = system, truth.theta, schedule, run, experiment.replay
     if system.is_event_driven:
         ledger = EventLedger(optimum, schedule.horizon, EventPlant(*parts) if experiment.is_paired else None)
         return EventPlant(*parts), ledger, TimeThinner(system, _RECORDED_POINTS)

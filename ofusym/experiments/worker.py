@@ -11,8 +11,8 @@ from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
-from ofusym.experiments.job import Job, Task, one_blas_thread, throttled
-from ofusym.experiments.results import Trial
+from ofusym.experiments.job import Batch, Job, one_blas_thread, throttled
+from ofusym.experiments.results import Outcome
 
 SETTINGS = {
     **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")},
@@ -53,9 +53,9 @@ def _job() -> Job:
 
 def prepare() -> None:
     with one_blas_thread():
-        _ = _job().experiment.optimum
+        _job().experiments[0].truth(0)  # this loads the compiled code, too
 
 
-def perform(task: Task) -> Trial:
+def perform(batch: Batch) -> list[Outcome]:
     with one_blas_thread():
-        return _job().perform(task, throttled(lambda fraction: _parent.send((task, fraction))))
+        return _job().perform(batch, throttled(lambda fraction: _parent.send((batch, fraction))))

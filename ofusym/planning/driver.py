@@ -16,7 +16,7 @@ from ofusym.files import PathLike, replacing
 from ofusym.planning import output
 from ofusym.planning.effort import Effort
 from ofusym.planning.held import reference
-from ofusym.planning.interface import Pinned, Request
+from ofusym.planning.interface import Outcome, Pinned, Planner, Request
 from ofusym.planning.methods import planner_for
 from ofusym.planning.plan import Plan, require_drawable
 from ofusym.runtime.system import System
@@ -70,8 +70,7 @@ def solve(
         figure_file(plot) as figure,
         nullcontext() if out is None else replacing(out) as table,
     ):
-        with np.errstate(all="ignore"):
-            found = planner.optimum(theta, request)
+        found = _optimum(planner, theta, request)
         plan = Plan.of(found, system, found.method or planner.method, equation, reference(system, cover))
         if found.optimum is None:
             raise _NoPolicy
@@ -80,6 +79,18 @@ def solve(
         if figure is not None:
             plan.draw(figure)
     return plan
+
+
+def plan_at(system: System, theta: np.ndarray, tol: float, cover: Pinned) -> Plan:
+    """What `solve` gives by default, but at any parameters. `cover` holds the inputs' ranges."""
+    planner = planner_for(system, cover=cover)
+    found = _optimum(planner, theta, Request(tol, cover))
+    return Plan.of(found, system, found.method or planner.method, "jump", reference(system, cover))
+
+
+@np.errstate(all="ignore")
+def _optimum(planner: Planner, theta: np.ndarray, request: Request) -> Outcome:
+    return planner.optimum(theta, request)
 
 
 def _require_inputs(model: "Model", system: System, cover: Pinned) -> None:

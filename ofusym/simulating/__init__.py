@@ -1,7 +1,7 @@
 """`simulate`: many runs of the true plant, on all cores."""
 
 from ofusym.simulating.driver import simulate
-from ofusym.simulating.jobs import inputs_met, optimal_plan
+from ofusym.simulating.jobs import inputs_met
 from ofusym.simulating.results import Run, Simulation
 
-__all__ = ["Run", "Simulation", "inputs_met", "optimal_plan", "simulate"]
+__all__ = ["Run", "Simulation", "inputs_met", "simulate"]

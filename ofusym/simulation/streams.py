@@ -24,6 +24,7 @@ class Purpose(IntEnum):
     WAITS = 2
     POLICY = 3
     START = 4
+    TRUTH = 5
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,6 @@ def no_report(monkeypatch):
 
 @pytest.fixture
 def performed(monkeypatch):
-    tasks, perform = [], job.Job.perform
-    monkeypatch.setattr(job.Job, "perform", lambda *given: tasks.append(given[1]) or perform(*given))
+    tasks, run_trial = [], job.run_trial
+    monkeypatch.setattr(job, "run_trial", lambda *given: tasks.append(given[2:4]) or run_trial(*given))
     return tasks

@@ -1,5 +1,6 @@
 import socket
 import sys
+from functools import partial
 
 import pytest
 
@@ -29,6 +30,13 @@ def test_a_cluster_gives_the_serial_result_and_stores_it(room, address, bits, tm
     remote = ofusym.learn(room, 20, agents, runs=2, scheduler=address, out=tmp_path)
     assert bits(remote) == bits(ofusym.learn(room, 20, agents, runs=2, workers=1))
     assert bits(ofusym.read_experiment(tmp_path)) == bits(remote)
+
+
+def test_a_cluster_sweeps_over_random_truths(room, address, bits):
+    sweep = partial(
+        ofusym.sweep, room, "eps", [0.1, 0.2], 1, agent=["greedy", "oracle"], runs=2, truths="random"
+    )
+    assert bits(sweep(scheduler=address)) == bits(sweep(workers=1))
 
 
 def test_a_given_client_stays_open_and_a_strategy_s_exception_comes_back(room, address):

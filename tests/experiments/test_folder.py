@@ -102,7 +102,7 @@ def test_unrelated_files_are_never_replaced(learn, tmp_path, name):
 
 
 def test_a_bad_path_is_reported_before_any_work(learn, tmp_path, monkeypatch):
-    monkeypatch.setattr("ofusym.experiments.trial.reference_plan", None)
+    monkeypatch.setattr("ofusym.experiments.experiment.reference_plan", None)
     (tmp_path / "file").touch()
     for path in (tmp_path / "file", tmp_path / "file" / "inside"):
         with pytest.raises(ModelError, match="cannot use this as a folder"):
@@ -206,7 +206,7 @@ def test_the_files_say_what_was_run(room, room_file, tmp_path, command):
     printed = json.loads(command("learn", room_file, *reading, *options).stdout)
     stored = json.loads((tmp_path / "out/results.json").read_text())
     assert printed.items() <= stored.items()
-    assert (stored["version"], stored["ofusym"], stored["seed"]) == (2, ofusym.__version__, 3)
+    assert (stored["version"], stored["ofusym"], stored["seed"]) == (3, ofusym.__version__, 3)
     assert (stored["model"]["text"], stored["model"]["set"]) == (room.source.text, {"loss": "0.4"})
     assert stored["log"]["sha256"] == hashlib.sha256(log.read_bytes()).hexdigest()
     setting = {row["key"]: row["value"] for row in rows(tmp_path / "out/experiment.csv")}
@@ -287,7 +287,7 @@ def test_another_release_s_runs_are_shown_but_not_added_to(learn, tmp_path, monk
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
     manifest = shutil.copytree(FORMAT_1, tmp_path / "later") / "experiment.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 3'))
+    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 4'))
     with pytest.raises(ModelError, match="upgrade ofusym"):
         ofusym.read_experiment(manifest.parent)
 

@@ -2,6 +2,7 @@ import json
 import operator
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ STORED = Path(__file__).with_name("format1_fixed")
 MANIFEST = json.loads((STORED / "experiment.json").read_text())
 FIXED = MANIFEST["model"]["text"]
 EULER = FIXED.replace("clock fixed", "clock euler")
+LOG = {"x": [1, 0.5, 0.75], "u": [0, 1, -1]}
 
 
 @pytest.fixture
@@ -26,8 +28,7 @@ def folder(tmp_path):
 def learn(text, out, runs=2):
     # This strategy has no bytecode, so its fingerprint is the same on every Python.
     agents = ["ofu", Strategy("plain", operator.attrgetter("estimate"))]
-    log = {"x": [1, 0.5, 0.75], "u": [0, 1, -1]}
-    return ofusym.learn(ofusym.parse(text), 5, agents, runs=runs, log=log, workers=1, out=out)
+    return ofusym.learn(ofusym.parse(text), 5, agents, runs=runs, log=LOG, workers=1, out=out)
 
 
 def contents(folder):
@@ -52,8 +53,37 @@ def test_format_1_resumes_once_the_model_says_euler(folder, performed, bits, mon
     assert performed == [("ofu", 1), ("plain", 1), ("ofu", 2), ("plain", 2)]
     assert bits(ofusym.read_experiment(folder)) == bits(resumed)
     assert contents(STORED / "runs").items() < contents(folder / "runs").items()
-    assert json.loads((folder / "experiment.json").read_text())["version"] == 2
+    assert json.loads((folder / "experiment.json").read_text())["version"] == 3
     assert any("0.1.0 made the first runs" in warning for warning in resumed.warnings) == (release == "99")
+
+
+@pytest.mark.parametrize("name", ["format1", "format1_fixed", "format2"])
+def test_stored_runs_of_ofu_go_on_under_their_own_rule_and_say_so(name, tmp_path, bits):
+    folder = shutil.copytree(STORED.with_name(name), tmp_path / "study")
+    stored = ofusym.read_experiment(folder)
+    assert stored.rules == {"ofu": "ofu-biased"} and "ofu (as ofu-biased)" in str(stored)
+    assert stored.agents.ofu.runs[0].truth == stored.truth
+    if name == "format1":  # its log was not kept
+        return
+    model = ofusym.parse(stored.model.text, file=stored.model.file)
+    go_on = partial(ofusym.learn, model, stored.horizon, runs=2, log=stored.log and LOG, workers=1)
+    resumed, biased = go_on(out=folder), go_on("ofu-biased").agents["ofu-biased"]
+    assert bits(resumed.agents.ofu.runs[0]) == bits(stored.agents.ofu.runs[0])
+    assert bits(resumed.agents.ofu.runs[1]) == bits(biased.runs[1])
+    for result in (resumed, ofusym.read_experiment(folder)):
+        assert sum("now 'ofu-biased'" in warning for warning in result.warnings) == 1
+
+    assert not go_on(out=tmp_path / "new").rules
+    shutil.copy(tmp_path / "new/runs/ofu/1.json", folder / "runs/ofu")
+    with pytest.raises(ofusym.ModelError, match="belongs elsewhere"):
+        ofusym.read_experiment(folder)
+
+
+def test_an_old_folder_with_no_run_of_ofu_takes_today_s(tmp_path):
+    folder = shutil.copytree(STORED.with_name("format2"), tmp_path / "study")
+    shutil.rmtree(folder / "runs/ofu")
+    stored = ofusym.read_experiment(folder)
+    assert not ofusym.learn(ofusym.parse(stored.model.text), stored.horizon, out=folder).rules
 
 
 def test_an_upgraded_folder_belongs_to_the_release_that_added_to_it(folder, monkeypatch):

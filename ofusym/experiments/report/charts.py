@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ofusym.experiments.report.style import FAINT, INK, Panel, colours, label, legend, panels, plain, tame
-from ofusym.experiments.results import AgentResult, Findings, Trial
-from ofusym.experiments.trial import ORACLE
+from ofusym.experiments.results import ORACLE, AgentResult, Findings, Trial
 from ofusym.figures import Figure
 
 SHOWN_PARAMETERS, SHOWN_STATES, SHOWN_ACTIONS = 24, 4, 3
@@ -45,16 +44,22 @@ def _curves(agent: AgentResult, kind: str) -> tuple[np.ndarray, np.ndarray]:
     return runs[0].curve.times, tame([getattr(run.curve, kind) for run in runs])
 
 
+def band(panel: Panel, times: np.ndarray, curves: np.ndarray, colour: str, floor: float = -np.inf) -> Any:
+    """The mean of the curves, within two standard errors. Returns its line."""
+    mean = curves.mean(axis=0)
+    if len(curves) > 1:
+        reach = 2 * curves.std(axis=0, ddof=1) / math.sqrt(len(curves))
+        low = np.maximum(mean - reach, floor)
+        panel.fill_between(times, low, mean + reach, color=colour, alpha=0.16, linewidth=0)
+    return panel.plot(times, mean, color=colour, linewidth=1.6)[0]
+
+
 def _means(panel: Panel, result: Findings, kind: str) -> dict[str, Any]:
     handles, has_band = {}, False
+    floor = 0 if kind == "expected_regret" and not result.paired else -np.inf
     for name, colour in colours(result.agents).items():
         times, curves = _curves(result.agents[name], kind)
-        mean = curves.mean(axis=0)
-        [handles[name]] = panel.plot(times, mean, color=colour, linewidth=1.6)
-        if len(curves) > 1:
-            reach, has_band = 2 * curves.std(axis=0, ddof=1) / math.sqrt(len(curves)), True
-            low = np.maximum(mean - reach, 0 if kind == "expected_regret" else -np.inf)
-            panel.fill_between(times, low, mean + reach, color=colour, alpha=0.16, linewidth=0)
+        handles[name], has_band = band(panel, times, curves, colour, floor), has_band or len(curves) > 1
     title = "Expected regret" if kind == "expected_regret" else "Realised regret"
     label(panel, f"{title}, mean ± 2 s.e." if has_band else title, "time")
     panel.locator_params(axis="x", nbins=4)
@@ -107,7 +112,8 @@ def draw_intervals(figure: Figure, result: Findings) -> None:
 def _intervals(found: list[Panel], result: Findings, agents: list[str]) -> dict[str, Any]:
     """The first agent's interval and estimate, and the ends of the others' intervals."""
     handles: dict[str, Any] = {}
-    for index, (panel, (parameter, truth)) in enumerate(zip(found, result.truth.items(), strict=False)):
+    truths = result.agents[agents[0]].runs[0].truth
+    for index, (panel, (parameter, truth)) in enumerate(zip(found, truths.items(), strict=False)):
         for name in agents:
             run, colour = result.agents[name].runs[0], colours(result.agents)[name]
             episodes = run.episodes
@@ -115,9 +121,9 @@ def _intervals(found: list[Panel], result: Findings, agents: list[str]) -> dict[
             times = np.maximum(episodes.times, result.horizon / max(1, run.events) / 2)
             ends = episodes.lows[:, index], episodes.highs[:, index]
             if name == agents[0]:
-                band = panel.fill_between(times, *ends, step="post", color=colour, alpha=0.2, linewidth=0)
+                area = panel.fill_between(times, *ends, step="post", color=colour, alpha=0.2, linewidth=0)
                 [line] = panel.step(times, episodes.estimates[:, index], where="post", color=colour, lw=1.4)
-                handles[name] = band, line
+                handles[name] = area, line
             else:
                 handles[name] = panel.step(times, np.transpose(ends), where="post", color=colour, lw=0.7)[0]
         handles["truth"] = panel.axhline(truth, color=INK, linestyle=":", linewidth=1.2)
@@ -143,6 +149,6 @@ def draw_trajectory(figure: Figure, result: Findings) -> None:
     top, replans = found[0], run.episodes.times[:-1]
     edge = top.get_xaxis_transform()
     top.plot(replans, np.ones_like(replans), "v", color=FAINT, markersize=4, transform=edge, clip_on=False)
-    found[-1].axhline(result.gain, color=INK, linestyle=":", linewidth=1.2)
+    found[-1].axhline(run.gain, color=INK, linestyle=":", linewidth=1.2)
     found[-1].set_xlabel("time", fontsize=9)
     figure.align_ylabels()

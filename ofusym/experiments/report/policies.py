@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.codegen import compile_model
+from ofusym.experiments.experiment import Experiment
 from ofusym.experiments.report.charts import SHOWN_ACTIONS, SHOWN_STATES, featured
 from ofusym.experiments.report.style import FAINT, INK, Panel, colours, label, legend, panels, plain, tame
-from ofusym.experiments.results import Findings
-from ofusym.experiments.trial import ORACLE, Experiment
+from ofusym.experiments.results import ORACLE, Findings
 from ofusym.figures import Figure
 from ofusym.runtime.tiles import Controller, doubles
 
@@ -19,16 +18,16 @@ class Comparison:
     """It is shown where the featured agent's first run went: elsewhere a policy's errors cost nothing."""
 
     def __init__(self, result: Findings, experiment: Experiment) -> None:
-        self._result, self._system, self._agent = result, compile_model(experiment.model), featured(result)
-        self._optimal = _on_states(experiment.optimum.controller)
+        self._result, self._system, self._agent = result, experiment.system, featured(result)
+        first = result.agents[self._agent].runs[0]
+        self._optimal = _on_states(experiment.truth(first.run).optimum.controller)
         self._learned: dict[str, Controller] = {}
         for name, agent in result.agents.items():
             theta = agent.runs[0].episodes.played[-1]
             is_shown = name != ORACLE or name == self._agent
             if is_shown and np.isfinite(theta).all() and (plan := experiment.planner.solve(theta)):
                 self._learned[name] = _on_states(plan.controller)
-        trajectory = result.agents[self._agent].runs[0].trajectory
-        self._visited = tame(trajectory.states) if trajectory else np.empty((0, 0))
+        self._visited = tame(first.trajectory.states) if first.trajectory else np.empty((0, 0))
         self.is_possible = bool(self._system.actions and self._visited.size and self._agent in self._learned)
 
     def draw(self, figure: Figure) -> str:

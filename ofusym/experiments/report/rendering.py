@@ -31,10 +31,11 @@ class Picture(NamedTuple):
 
 
 def notebook_view(result: Findings) -> str:
-    return render("notebook.html", result, overview=picture(charts.draw_overview, result))
+    overview = picture(charts.draw_overview, result)
+    return render("notebook.html", result, overview=overview, featured=charts.featured(result))
 
 
-def render(template: str, result: Findings, **parts: Any) -> str:
+def render(template: str, result: object, **parts: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -42,7 +43,7 @@ def render(template: str, result: Findings, **parts: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    parts |= {"summary": summary, "charts": charts, "featured": charts.featured(result)}
+    parts |= {"summary": summary, "charts": charts}
     return templates.get_template(template).render(result=result, **parts)
 
 

@@ -1,6 +1,5 @@
 """The folder itself. `experiment.json` and `runs/` are the record; every other file is made from them."""
 
-import json
 import os
 import re
 import tempfile
@@ -12,34 +11,45 @@ from pathlib import Path
 import ofusym
 from ofusym.agents.strategy import Strategy
 from ofusym.errors import ModelError, Place
-from ofusym.experiments.job import Task
 from ofusym.experiments.learning import Learning
-from ofusym.experiments.results import Trial
-from ofusym.experiments.storage import tables
+from ofusym.experiments.results import Outcome, Task
+from ofusym.experiments.storage import disk, tables
+from ofusym.experiments.storage.disk import ELSEWHERE, MANIFEST, REPORT, RESULTS, SWEEP_MANIFEST
 from ofusym.experiments.storage.fingerprint import fingerprint, format_1_fingerprint
-from ofusym.experiments.storage.identity import digest, from_format_1, identity, stamp, with_euler_text
-from ofusym.experiments.storage.records import FORMAT, VERSION, Record, record_of, setting_from, trial_from
-from ofusym.files import PathLike, replacing
-from ofusym.results import as_json
-
-_MANIFEST, _RUNS, _RESULTS, _REPORT, _LOCK = (
-    "experiment.json",
-    "runs",
-    "results.json",
-    "report.html",
-    ".ofusym.lock",
+from ofusym.experiments.storage.identity import (
+    digest,
+    from_format_1,
+    from_format_2,
+    identity,
+    require_same,
+    stamp,
+    stamps,
+    with_euler_text,
 )
-_ELSEWHERE = "give --out another folder"
+from ofusym.experiments.storage.records import FORMAT, VERSION, Record, outcome_from, record_of, setting_from
+from ofusym.files import PathLike
+from ofusym.results import ByName, as_json
+
+_RUNS = "runs"
 
 
 def read_experiment(path: PathLike) -> Learning:
     """Every finished run in a folder that `learn` wrote, in this release or an earlier one."""
-    root = Path(path)
+    _require_no_sweep(Path(path), "open it with ofusym.read_sweep")
+    if (found := stored_experiment(Path(path))) is None:
+        raise ModelError("no run has finished yet", Place(str(path)))
+    return found
+
+
+def stored_experiment(root: Path) -> Learning | None:
     manifest = _manifest(root)
     runs = _stored_runs(root, manifest)
-    if not runs:
-        raise ModelError("no run has finished yet", Place(str(root)))
-    return setting_from(manifest).with_runs(runs)
+    return setting_from(manifest).with_runs(runs) if runs else None
+
+
+def _require_no_sweep(root: Path, cure: str) -> None:
+    if os.path.lexists(root / SWEEP_MANIFEST):
+        raise ModelError("this folder holds a sweep", Place(str(root)), cure)
 
 
 class Folder:
@@ -50,56 +60,34 @@ class Folder:
         self._agents = {name: fingerprint(agent) for name, agent in agents.items()}
         self._format_1_agents = {name: format_1_fingerprint(agent) for name, agent in agents.items()}
         self._manifest: Record = {}
-        self.runs: dict[Task, Trial] = {}
+        self.runs: dict[Task, Outcome] = {}
 
     @contextmanager
     def claimed(self) -> Iterator["Folder"]:
-        from filelock import FileLock, Timeout
-
-        place, lock = Place(str(self._root)), FileLock(self._root / _LOCK)
         self._inspect()  # first without the lock, so as to leave nothing in a folder that is refused
-        try:
-            self._root.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except Timeout:
-            cure = f"wait for it to end, or {_ELSEWHERE}"
-            raise ModelError("another command is writing to this folder", place, cure) from None
-        except OSError as error:
-            raise ModelError(f"cannot use this as a folder: {error.strerror or error}", place) from None
-        try:
+        with disk.locked(self._root):
             self._inspect()
             self.runs = _stored_runs(self._root, self._manifest) if self._manifest else {}
             yield self
-        finally:
-            lock.release()
 
     def _inspect(self) -> None:
-        place = Place(str(self._root))
-        # A racing command writes its manifest first, so that is looked for last.
-        names = (_RUNS, _RESULTS, _REPORT, *tables.TABLES)
-        present = [name for name in names if os.path.lexists(self._root / name)]
-        if not os.path.lexists(self._root / _MANIFEST):
-            if present:
-                message = f"this folder holds no experiment, and its {', '.join(present)} would be replaced"
-                raise ModelError(message, place, _ELSEWHERE)
+        _require_no_sweep(self._root, ELSEWHERE)
+        if not disk.holds(
+            self._root, MANIFEST, "experiment", (_RUNS, RESULTS, REPORT, *tables.OF_AN_EXPERIMENT)
+        ):
             return
-        self._manifest = _manifest(self._root)
-        held = identity(self._manifest)
-        for what in held | self._identity:
-            stored, asked = held.get(what), self._identity.get(what, "")
-            if stored != asked:
-                if what == "model text" and self._format_1 and stored == with_euler_text(asked):
-                    message = "these runs were made when `clock fixed` meant what `clock euler` means now"
-                    cure = f"to resume, change `fixed` to `euler` in the model; otherwise {_ELSEWHERE}"
-                    raise ModelError(message, place, cure)
-                detail = (
-                    "differs"
-                    if what in ("model text", "log", "log of inputs")
-                    else f"is {stored}, not {asked}"
-                )
-                raise ModelError(
-                    f"this folder holds another experiment: its {what} {detail}", place, _ELSEWHERE
-                )
+        self._manifest, place = _manifest(self._root), Place(str(self._root))
+        stored, asked = self._manifest["model"]["text"], self._identity["model text"]
+        if self._format_1 and asked != stored == with_euler_text(asked):
+            message = "these runs were made when `clock fixed` meant what `clock euler` means now"
+            cure = f"to resume, change `fixed` to `euler` in the model; otherwise {ELSEWHERE}"
+            raise ModelError(message, place, cure)
+        require_same(identity(self._manifest), self._identity, "experiment", place)
+
+    @property
+    def rules(self) -> Mapping[str, str]:
+        """The built-in agent that made a name's stored runs, where the name now means another."""
+        return self._manifest.get("rules", {})
 
     def require_room_for(self, tasks: list[Task]) -> None:
         """New runs may join stored ones only if the same code made both."""
@@ -107,10 +95,10 @@ class Folder:
         for name in {task.agent for task in self.runs} & set(self._agents):
             if self._manifest["agents"][name] not in (self._agents[name], self._format_1_agents[name]):
                 message = f"this folder holds runs of another agent named {name!r}: its code or values differ"
-                raise ModelError(message, place, f"rename the strategy, or {_ELSEWHERE}")
+                raise ModelError(message, place, f"rename the strategy, or {ELSEWHERE}")
         if tasks and self.is_from_another_release and not self._has_only_format_1:
             message = f"ofusym {version} made these runs, so ofusym {ofusym.__version__} cannot add to them"
-            raise ModelError(message, place, f"{_ELSEWHERE}; ofusym.read_experiment still opens this one")
+            raise ModelError(message, place, f"{ELSEWHERE}; ofusym.read_experiment still opens this one")
 
     @property
     def is_from_another_release(self) -> bool:
@@ -130,10 +118,11 @@ class Folder:
         if self.runs and self._format_1 and (first := self._format_1["ofusym"]) != setting.ofusym:
             warning = f"ofusym {first} made the first runs here, and its plans may differ slightly"
             setting = replace(setting, warnings=(*setting.warnings, warning))
+        setting = replace(setting, rules=ByName(self.rules))
         agents = {**self._manifest.get("agents", {}), **self._agents}
         header = {"format": FORMAT, "version": VERSION}
         self._manifest = {**header, **self._manifest, **record_of(setting), "agents": agents}
-        _write(self._root / _MANIFEST, _json(self._manifest, indent=2))
+        disk.write_json(self._root / MANIFEST, self._manifest, indent=2)
         for name in self._agents:
             home = _home(self._root, name)
             try:
@@ -143,10 +132,10 @@ class Folder:
                 raise ModelError(f"cannot write here: {error.strerror}", Place(str(home))) from None
         return setting
 
-    def store(self, task: Task, run: Trial) -> None:
-        record = {"experiment": stamp(self._manifest), "agent": task.agent, **record_of(run)}
-        _write(_home(self._root, task.agent) / f"{task.run}.json", _json(record))
-        self.runs[task] = run
+    def store(self, task: Task, outcome: Outcome) -> None:
+        record = {"experiment": stamp(self._manifest), "agent": task.agent, **record_of(outcome)}
+        disk.write_json(_home(self._root, task.agent) / f"{task.run}.json", record)
+        self.runs[task] = outcome
 
     def setting(self) -> Learning:
         return setting_from(self._manifest)
@@ -160,11 +149,11 @@ class Folder:
         header = {
             key: self._manifest[key] for key in ("format", "version", "ofusym", "model", "log", "verdicts")
         }
-        _write(self._root / _RESULTS, _json({**header, **as_json(result)}, indent=2))
-        tables.write_all(self._root, result)
+        disk.write_json(self._root / RESULTS, {**header, **as_json(result)}, indent=2)
+        tables.write_all(self._root, tables.OF_AN_EXPERIMENT, result)
 
     def write_report(self, page: str) -> None:
-        _write(self._root / _REPORT, page)
+        disk.write_text(self._root / REPORT, page)
 
 
 def _home(root: Path, agent: str) -> Path:
@@ -174,55 +163,29 @@ def _home(root: Path, agent: str) -> Path:
 
 
 def _manifest(root: Path) -> Record:
-    path = root / _MANIFEST
-    with _reading(path, "an ofusym experiment", _ELSEWHERE) as record:
-        if record["format"] != FORMAT:
-            raise ValueError("it holds something else")
-        if record["version"] > VERSION:
-            message = f"this experiment has format {record['version']}, and this ofusym reads up to {VERSION}"
-            raise ModelError(message, Place(str(path)), "upgrade ofusym")
+    path = root / MANIFEST
+    with disk.reading(path, "an ofusym experiment", ELSEWHERE) as record:
+        disk.require_format(record, FORMAT, VERSION, path)
         if record["version"] == 1:
             record = from_format_1(record)
+        if record["version"] == 2:
+            record = from_format_2(record, [name for name in record["agents"] if _files(root, name)])
         setting_from(record)
-        _stamps(record)
+        stamps(record)
         return {**record, "agents": dict(record["agents"])}
 
 
-def _stamps(manifest: Record) -> list[str]:
-    earlier = manifest.get("format1")
-    return [stamp(manifest), earlier["experiment"]] if earlier else [stamp(manifest)]
+def _files(root: Path, agent: str) -> dict[int, Path]:
+    paths = _home(root, agent).glob("*.json")
+    return {int(path.stem): path for path in paths if re.fullmatch(r"0|[1-9][0-9]*", path.stem)}
 
 
-def _stored_runs(root: Path, manifest: Record) -> dict[Task, Trial]:
-    runs, model, stamps = {}, setting_from(manifest).model, _stamps(manifest)
+def _stored_runs(root: Path, manifest: Record) -> dict[Task, Outcome]:
+    runs, setting, known = {}, setting_from(manifest), stamps(manifest)
     for agent in manifest["agents"]:
-        for path in _home(root, agent).glob("*.json"):
-            if re.fullmatch(r"0|[1-9][0-9]*", path.stem):
-                task = Task(agent, int(path.stem))
-                with _reading(path, "a stored run", "move it away, and learn will run it again") as record:
-                    if record["experiment"] not in stamps or Task(record["agent"], record["run"]) != task:
-                        raise ValueError("it belongs elsewhere")
-                    runs[task] = trial_from(record, model)
+        for run, path in _files(root, agent).items():
+            with disk.reading(path, "a stored run", "move it away, and learn will run it again") as record:
+                if record["experiment"] not in known or (record["agent"], record["run"]) != (agent, run):
+                    raise ValueError("it belongs elsewhere")
+                runs[Task(agent, run)] = outcome_from(record, setting)
     return runs
-
-
-@contextmanager
-def _reading(path: Path, what: str, cure: str) -> Iterator[Record]:
-    """Whatever is missing or malformed in the record is blamed on the file."""
-    try:
-        yield json.loads(path.read_bytes())
-    except ModelError:
-        raise
-    except OSError as error:
-        raise ModelError(f"cannot read {what}: {error.strerror}", Place(str(path))) from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise ModelError(f"not {what}, or a damaged one ({error})", Place(str(path)), cure) from None
-
-
-def _json(record: Record, indent: int | None = None) -> str:
-    return json.dumps(record, indent=indent, allow_nan=False) + "\n"
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="replace", newline="")

@@ -14,9 +14,9 @@ from typing import Any, get_args, get_origin
 import numpy as np
 
 from ofusym.experiments.learning import Learning
-from ofusym.experiments.results import ModelRecord, Trial
+from ofusym.experiments.results import LeftOut, Outcome, Trial
 
-FORMAT, VERSION = "ofusym experiment", 2
+FORMAT, VERSION = "ofusym experiment", 3
 Record = Mapping[str, Any]
 
 
@@ -54,8 +54,12 @@ def setting_from(manifest: Record) -> Learning:
     return from_record(Learning, {**manifest, "agents": {}})
 
 
-def trial_from(record: Record, model: ModelRecord) -> Trial:
-    trial: Trial = from_record(Trial, record)
+def outcome_from(record: Record, setting: Learning) -> Outcome:
+    if "reason" in record and "regret" not in record:
+        return from_record(LeftOut, record)
+    # Up to format 2, these were kept only for the whole experiment.
+    shared = {"truth": setting.truth, "gain": setting.gain, "gain_error": setting.gain_error}
+    trial, model = from_record(Trial, {**shared, **record}), setting.model
     if (path := trial.trajectory) and not len(path.times):  # an empty list does not show its columns
         states, actions = np.empty((0, len(model.states))), np.empty((0, len(model.actions)))
         return dataclasses.replace(
