@@ -6,7 +6,7 @@ from functools import partial, reduce
 import sympy as sp
 
 from ofusym.codegen.quantities import nodes
-from ofusym.language.calculus import value_of
+from ofusym.language.calculus import Walk, value_of
 from ofusym.language.functions import Elementary
 from ofusym.runtime.tape import DOT, FIRST_FUNCTION, FUNCTIONS, LOAD, OVER, SPREAD, STORE, SUM, TIMES, Tape
 from ofusym.runtime.tiles import LANES
@@ -32,7 +32,7 @@ def is_too_long(expressions: Sequence[sp.Expr], lenience: int = 1) -> bool:
     return operations(expressions, most := lenience * MOST_COMPILED_OPERATIONS) > most
 
 
-class Recorder:
+class Recorder(Walk[int]):
     """A value is named by an integer: its slot if it is steady, and a negative number if it needs a row."""
 
     def __init__(
@@ -50,13 +50,8 @@ class Recorder:
         self._preamble: list[_Instruction] = []
         self._program: list[_Instruction] = []
 
-    def value(self, node: sp.Expr) -> int:
-        if node not in self._known:
-            self._known[node] = self._compute(node)
-        return self._known[node]
-
     def define(self, symbol: sp.Symbol, expression: sp.Expr) -> None:
-        self._known[symbol] = self.value(expression)
+        self._known[symbol] = self(expression)
 
     def store(self, row: int, value: int) -> None:
         value = self._spread(value)
@@ -70,7 +65,7 @@ class Recorder:
         if node.is_Symbol:
             return self._record(LOAD, (self._rows[node],), is_steady=False)
         if isinstance(node, Elementary):
-            return self._operate(FIRST_FUNCTION + FUNCTIONS.index(node.label), *map(self.value, node.args))
+            return self._operate(FIRST_FUNCTION + FUNCTIONS.index(node.label), *map(self, node.args))
         if not (node.is_Add or node.is_Mul or node.is_Pow):
             raise TypeError(f"cannot generate code for {type(node).__name__}")
         terms = sp.Add.make_args(node)
@@ -78,7 +73,7 @@ class Recorder:
             products = []
         pairs = [self._factors(term) for term in terms if term not in products]
         if products:
-            factors = tuple(self.value(factor) for term in products for factor in term.args)
+            factors = tuple(self(factor) for term in products for factor in term.args)
             pairs.append((self._one, self._record(DOT, factors, is_steady=False)))
         if len(pairs) == 1 and self._one in pairs[0]:
             return self._product([*pairs[0]])
@@ -91,7 +86,7 @@ class Recorder:
     def _is_plain_product(self, term: sp.Expr) -> bool:
         """Of two symbols that vary by lane."""
         is_pair = term.is_Mul and len(term.args) == 2
-        return is_pair and all(factor.is_Symbol and self.value(factor) < 0 for factor in term.args)
+        return is_pair and all(factor.is_Symbol and self(factor) < 0 for factor in term.args)
 
     def _factors(self, term: sp.Expr) -> tuple[int, int]:
         """A steady value, and another that it multiplies to give the term."""
@@ -99,7 +94,7 @@ class Recorder:
         below: list[int] = []
         for factor in sp.Mul.make_args(term):
             base, exponent = factor.args if factor.is_Pow else (factor, 1)
-            (above if exponent > 0 else below).append(self._power(self.value(base), abs(int(exponent))))
+            (above if exponent > 0 else below).append(self._power(self(base), abs(int(exponent))))
         if below:
             return self._one, self._operate(OVER, self._product(above), self._product(below))
         return self._product([v for v in above if v >= 0]), self._product([v for v in above if v < 0])

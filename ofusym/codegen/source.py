@@ -124,12 +124,12 @@ class Writer:
         for symbol, expression in program.values.items():
             recorder.define(symbol, expression)
         for symbol, expression in program.defined.items():
-            recorder.store(program.inputs[symbol], recorder.value(expression))
+            recorder.store(program.inputs[symbol], recorder(expression))
         if program.values:  # its outputs may replace its inputs, so none is stored until all are read
             for output in program.checked:
-                recorder.value(output.expression)
+                recorder(output.expression)
         for row, expression, _ in program.checked:
-            recorder.store(row, recorder.value(expression))
+            recorder.store(row, recorder(expression))
         if program.carried:
             return recorder.tape((len(program.carried), program.outputs[0].row), not program.defined)
         return recorder.tape()

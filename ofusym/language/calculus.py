@@ -19,7 +19,9 @@ Gradient = dict[sp.Symbol, sp.Expr]
 Partials = Callable[..., tuple[sp.Expr | int, ...]]
 
 
-class _Walk(Generic[T]):
+class Walk(Generic[T]):
+    """A function of an expression, which `_compute` finds once for each node."""
+
     _known: dict[sp.Expr, T]
     _compute: Callable[..., T]
 
@@ -32,7 +34,7 @@ class _Walk(Generic[T]):
         return self._known[expression]
 
 
-class Evaluator(_Walk[float]):
+class Evaluator(Walk[float]):
     """Plain floating-point values at one point; NaN where an expression is undefined."""
 
     def __init__(self, point: Mapping[sp.Symbol, float] | None = None) -> None:
@@ -59,7 +61,7 @@ def value_of(constant: sp.Expr) -> float:
     return Evaluator()(constant)
 
 
-class Differentiator(_Walk[Gradient]):
+class Differentiator(Walk[Gradient]):
     """All the non-zero derivatives of an expression in the given variables, where they exist.
 
     `rules` replaces the partial derivatives of chosen functions.
@@ -96,7 +98,7 @@ class Differentiator(_Walk[Gradient]):
         return sp.S(self._rules.get(type(node), type(node).partials)(*node.args)[position])
 
 
-class Degree(_Walk[float]):
+class Degree(Walk[float]):
     """An upper bound on the polynomial degree in the given variables; infinite for a non-polynomial."""
 
     def __init__(self, variables: Collection[sp.Symbol]) -> None:
@@ -115,7 +117,7 @@ class Degree(_Walk[float]):
         return max(degrees)
 
 
-class Substitution(_Walk[sp.Expr]):
+class Substitution(Walk[sp.Expr]):
     """Replaces symbols, and rebuilds only the nodes that change."""
 
     def __init__(self, replacements: Mapping[sp.Symbol, sp.Expr]) -> None:

@@ -14,7 +14,7 @@ import sympy as sp
 
 from ofusym.errors import ModelError
 from ofusym.language import functions as fn
-from ofusym.language.calculus import Degree
+from ofusym.language.calculus import Degree, Walk
 from ofusym.language.model import Model, State
 from ofusym.language.outcomes import LAWS
 
@@ -87,14 +87,9 @@ def _power(base: Progression | None, exponent: int) -> Progression | None:
     return _power(_single(1 / sp.Rational(base.offset)), -exponent)
 
 
-class _Values:
+class _Values(Walk[Progression | None]):
     def __init__(self, variables: Mapping[sp.Symbol, Progression | None]) -> None:
-        self._known: dict[sp.Expr, Progression | None] = dict(variables)
-
-    def __call__(self, node: sp.Expr) -> Progression | None:
-        if node not in self._known:
-            self._known[node] = self._compute(node)
-        return self._known[node]
+        self._known = dict(variables)
 
     def _compute(self, node: sp.Expr) -> Progression | None:
         if isinstance(node, fn.Where):
