@@ -7,7 +7,7 @@ from itertools import combinations
 
 from ofusym.experiments.results import ORACLE, AgentResult, Difference, Mean, Trial
 
-_CLEAR = 2  # standard errors by which a mean must be positive before anything is divided by it
+_CLEAR = 2  # standard errors; a divisor that is nearer to zero leaves the ratio's error unbounded
 
 
 def paired_runs(own: AgentResult, other: AgentResult) -> list[tuple[Trial, Trial]]:
@@ -34,8 +34,9 @@ def differences(agents: Mapping[str, AgentResult]) -> Iterator[Difference]:
 def _ratio(pairs: Sequence[tuple[float, float]]) -> Mean | None:
     """Of the two means. Its error is by the delta method: that of own - ratio*theirs, over their mean."""
     above, below = (Mean.of(values) for values in zip(*pairs, strict=True))
-    if not (math.isfinite(above.mean) and _CLEAR * (below.standard_error or 0.0) < below.mean < math.inf):
+    if not (math.isfinite(above.mean) and 0 < below.mean < math.inf):
         return None
     ratio = above.mean / below.mean
     error = Mean.of([own - ratio * theirs for own, theirs in pairs]).standard_error
-    return Mean(ratio, None if error is None else error / below.mean)
+    is_clear = below.mean > _CLEAR * (below.standard_error or 0.0)
+    return Mean(ratio, error / below.mean if error is not None and is_clear else None)

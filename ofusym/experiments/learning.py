@@ -14,7 +14,7 @@ from ofusym.results import ByName
 
 _TROUBLES = {"failure": "diverged", "contradiction": "had data that contradict every theta"}
 _NOTABLE = 0.1  # of the least mean regret: a doubt from the optimal gains that is worth a warning
-_NAMED_VALUES = 6
+_NAMED_VALUES = 6  # of a truth, in one line of a warning
 
 
 class Learning(Findings):

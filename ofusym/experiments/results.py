@@ -142,7 +142,7 @@ class Difference:
     runs: int  # that both have
     expected_regret: Mean
     regret: Mean
-    ratio: Mean | None  # of their mean expected regrets, if the divisor is clearly positive
+    ratio: Mean | None  # of their mean expected regrets, if the divisor is positive
     wins: float  # the share of runs in which the agent's expected regret was the lower
 
 

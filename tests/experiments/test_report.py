@@ -38,9 +38,12 @@ def report_of(model, folder, **options):
 
 def test_the_report_has_every_part_and_keeps_text_as_text(room, tmp_path):
     model = ofusym.parse(f"# {HOSTILE}\n{room.source.text}", file="<script>.ofu")
-    page = report_of(model, tmp_path, agent=[Strategy(HOSTILE, lambda s: s.estimate), "oracle"], runs=2)
-    assert page.tags.count("svg") == 4 and "math" in page.tags
+    agents = [Strategy(HOSTILE, lambda s: s.estimate), "thompson", "oracle"]
+    page = report_of(model, tmp_path, agent=agents, runs=2, truths="random")
+    assert page.tags.count("svg") == 6 and "math" in page.tags
     for part in (
+        "ratio of means",
+        "true power",
         "theorem's shape",
         "optimal policy",
         "eluder dimension",
@@ -50,6 +53,16 @@ def test_the_report_has_every_part_and_keeps_text_as_text(room, tmp_path):
     ):
         assert part in page.text
     assert page.text.count(HOSTILE) > 5
+
+
+def test_a_sweep_s_report_has_its_chart_and_links_to_each_value(room, tmp_path, no_report):
+    agents = [Strategy(HOSTILE, lambda s: s.estimate), "thompson"]
+    swept = ofusym.sweep(room, "loss", [0.2, 0.4], 1, agent=agents, runs=2, workers=1, out=tmp_path)
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    links = [link for link in page.links if not link.startswith("#")]
+    assert len(links) == 2 and all((tmp_path / link).is_file() for link in links)
+    for shown in (page, Page(swept._repr_html_())):
+        assert shown.tags.count("svg") == 1 and "script" not in shown.tags and HOSTILE in shown.text
 
 
 def test_the_policy_of_two_states_is_a_map(tmp_path):
