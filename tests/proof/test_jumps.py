@@ -37,6 +37,13 @@ def test_a_held_action_is_not_judged_as_if_it_followed_the_state():
     assert found.limit_drift.is_proved and found.drift.status == "undecided"
 
 
+@pytest.mark.parametrize(("restart", "status"), [("z^2", "proved"), ("exp(2*z)", "undecided")])
+def test_a_rise_with_no_finite_mean_is_not_proved_stable(restart, status):
+    text = "state x in [0, inf] clipped = 0\nrandom z ~ exponential(1)\n"
+    text += f"next(x) = where(x < 1, {restart}, x - 1)"
+    assert ofusym.check(ofusym.parse(text)).conditions.drift.status == status
+
+
 def test_bad_rates_and_probabilities_have_witnesses():
     assert verdicts("word_of_mouth", None, "exp(-price)", "(2 - price)").rates.witness.point.price > 2
     assert verdicts("word_of_mouth", None, "+ boost*sale", "- boost*sale").rates.witness.point.buzz < 0

@@ -1,11 +1,13 @@
 """Foster's condition: V -> ∞, and outside some ball V falls by at least a constant in unit time.
 
-Then events cannot explode, and the state returns to that ball in a finite mean time.
+Its mean rise inside the ball must be finite, which a draw with a long tail could prevent. Then events cannot
+explode, and the state returns to that ball in a finite mean time.
 
 No V works if, for some parameters and actions, a linear U does not fall on average wherever it is large,
 while the variance that it gains in unit time is at most K*(1 + U). From a height h, U then takes a time of
-order h to come down. So a finite mean time of return would give its peak a finite mean, and by optional
-stopping U could not come down at all.
+order h to come down, with a chance that does not depend on h. So a finite mean time of return would give
+its peak a finite mean. That peak dominates the stopped submartingale, so by optional stopping U could not
+come down at all.
 """
 
 from collections.abc import Iterator
@@ -14,7 +16,8 @@ from itertools import combinations
 import numpy as np
 import sympy as sp
 
-from ofusym.language.calculus import Degree
+from ofusym.language import functions as fn
+from ofusym.language.calculus import Degree, Walk
 from ofusym.proof import verdicts
 from ofusym.proof.arithmetic import algebra
 from ofusym.proof.arithmetic.algebra import Rewrite, symbols
@@ -26,7 +29,7 @@ from ofusym.proof.budget import GaveUp, optional
 from ofusym.proof.conditions import cones
 from ofusym.proof.jumps import search
 from ofusym.proof.jumps.changes import Changes
-from ofusym.proof.jumps.process import is_nonnegative
+from ofusym.proof.jumps.process import Process, is_nonnegative
 from ofusym.proof.jumps.rates import faces, on_face
 from ofusym.proof.lazy import lazy
 from ofusym.proof.regularity import Domain
@@ -34,6 +37,7 @@ from ofusym.proof.verdicts import Verdict, proved, refuted
 
 _MOST_QUADRATIC = 5  # unbounded states, as for the cones
 _FAR = 2**30
+_TAME = fn.Where, fn.Min, fn.Max, fn.Abs, fn.Sqrt
 
 
 class Foster:
@@ -48,7 +52,7 @@ class Foster:
         # Each state's distance from its one end, or else the state itself.
         self._sizes = {x: x for x in self._unbounded}
         for x in self._half_lines:
-            self._sizes[x] = x - axes[x].low if axes[x].open_sides == [1] else axes[x].high - x
+            self._sizes[x] = axes[x].open_sides[0] * (x - _end(axes[x]))
 
     @lazy
     def _unwalled(self) -> set[sp.Symbol]:
@@ -73,7 +77,8 @@ class Foster:
     def proof(self) -> Verdict | None:
         self._require_plain_steps()
         for function in self._functions():
-            if self._falls(self._changes.of(function)):
+            change = self._changes.of(function)
+            if _HasMoments(self._process)(change) and self._falls(change):
                 text = str(function.replace(lambda n: n.is_Rational, _shown)).replace("**", "^")
                 return proved(f"far out, V = {text} falls by at least a constant")
         return None
@@ -142,7 +147,7 @@ class Foster:
             return False
         domain, slopes = self._process.domain, Slopes(self._unbounded)(change)
         outward = (self._space.axes[x].open_sides[0] * slopes.get(x, sp.S.Zero) for x in self._unbounded)
-        rest = Rewrite(dict.fromkeys(self._unbounded, sp.S.Zero))(change)
+        rest = Rewrite({x: _end(self._space.axes[x]) for x in self._unbounded})(change)
         return all(domain.supremum(slope) < 0 for slope in outward) and domain.range(rest).is_finite
 
     def refutation(self, free: list[sp.Symbol]) -> Verdict | None:
@@ -199,6 +204,25 @@ class Foster:
             return bounds(term / factors[0] if factors else term).is_finite
 
         return all(map(is_linear, variance))
+
+
+class _HasMoments(Walk[bool]):
+    """Whether an expression grows at most as a power of the outcomes. Every law has all its moments."""
+
+    def __init__(self, process: Process) -> None:
+        self._domain, self._known = process.domain, dict.fromkeys(process.outcomes, True)
+        self._is_drawn = Degree(process.outcomes)
+
+    def _compute(self, node: sp.Expr) -> bool:
+        if not self._is_drawn(node):
+            return True
+        is_tame = node.is_Add or node.is_Mul or (node.is_Pow and node.exp > 0) or isinstance(node, _TAME)
+        parts = node.args[isinstance(node, fn.Where) :]
+        return (is_tame and all(map(self, parts))) or self._domain.range(node).is_finite
+
+
+def _end(half_line: Axis) -> sp.Expr:
+    return half_line.low if half_line.open_sides == [1] else half_line.high
 
 
 def _shown(number: sp.Expr) -> sp.Expr:
