@@ -42,7 +42,9 @@ class _Outcomes(Pairing):
             self._drop(clock.gaps(system, self._waits, has_unit, self._warnings), "across a gap in time")
         self._drop_incomplete()
         self._keep_to_ranges()
-        self._drop(np.isnan(outcomes[system.outcomes.events]).any(axis=0), "with no count of an event")
+        self._drop(
+            np.isnan(outcomes[system.outcomes.events.start :]).any(axis=0), "with no count of an event"
+        )
         if not self._is_kept.any():
             reasons = "\n".join(self._warnings) or "each run needs at least two rows"
             raise ModelError("the log has no usable transition", Place(self._origin.file), reasons)
@@ -90,7 +92,7 @@ class _Outcomes(Pairing):
                 self._require_possible(j, values := np.where(np.isfinite(values), values, np.nan))
                 found[j] = values[1:] if is_event_driven else values[:-1]
         if is_event_driven:
-            found[box.events] = self._kinds()[1:] == np.arange(len(box.events))[:, None]
+            found[box.events.start :] = self._kinds() == np.arange(len(box.events))[:, None]
         return found
 
     def _require_possible(self, j: int, values: np.ndarray) -> None:
@@ -101,9 +103,9 @@ class _Outcomes(Pairing):
             raise self._origin.error(int(self._rows[row]), message)
 
     def _kinds(self) -> np.ndarray:
-        """The event of each row, or -1."""
+        """The event of each row but the first, or -1."""
         if (codes := self._values.pop(EVENT, None)) is None:
-            return np.zeros(len(self._rows))
+            return np.zeros(1)
         names = list(self._system.outcomes.names[self._system.outcomes.events.start :])
         kinds = {"": -1} | {f"{k}{tail}": k for k in range(len(names)) for tail in ("", ".0")}
         kinds |= {name.casefold(): k for k, name in enumerate(names)}
@@ -121,4 +123,4 @@ class _Outcomes(Pairing):
                 or f"the events are: {listed(names)}; leave the cell empty for none"
             )
             raise self._origin.error(int(self._rows[row]), f"the model has no event {label!r}", cure)
-        return found
+        return found[1:]

@@ -57,11 +57,9 @@ def faults(
 ) -> Iterator[str]:
     """Each of these makes the intervals invalid."""
     uses, size = likelihood.steps.uses, records.size
-    rows = (
-        np.arange(size)
-        if size <= _SAMPLED_ROWS
-        else np.sort(np.random.default_rng(0).choice(size, _SAMPLED_ROWS, replace=False))
-    )
+    count = min(size, _SAMPLED_ROWS)  # one from each of so many even spans
+    starts = np.arange(count + 1) * size // max(count, 1)
+    rows = np.random.default_rng(0).integers(starts[:-1], starts[1:])
     inputs = (*likelihood.system.visible.names, *likelihood.system.actions.names)
     shapes = _shapes(records.table[: len(inputs)].take(rows, axis=1))
     first = likelihood.system.visible.inputs.start  # the inputs, and then the actions
@@ -92,7 +90,7 @@ def faults(
 
 def _misshapen(residuals: Residuals, standard: Standard) -> str | None:
     """Kolmogorov and Smirnov's test of the ranks. Fitted parameters only make it more cautious."""
-    scores = residuals.scores[residuals.scores != 0]
+    scores = residuals.scored
     if not len(ranks := np.sort(ndtr(scores[:: 1 + len(scores) // _SAMPLED_ROWS]))):
         return None
     distance = np.abs(ranks - (np.arange(len(ranks)) + 0.5) / len(ranks)).max() + 0.5 / len(ranks)
@@ -159,7 +157,7 @@ def _delayed(
 
 
 def _correlated_in_time(residuals: Residuals, standard: Standard, cause: str | None = None) -> str | None:
-    scores, count = residuals.scores[residuals.scores != 0], residuals.count  # a sensor may skip rows
+    scores, count = residuals.scored, residuals.count  # a sensor may skip rows
     correlations = autocorrelation(scores, _LAGS)
     limit = standard.limit(_CORRELATION, len(_LAGS), count)
     usual = "the model may lack a state, such as a sensor's lag, or the readings may be noisy or rounded"

@@ -24,13 +24,16 @@ def _normal(ranks: np.ndarray) -> np.ndarray:
 def of_event(predicted: Predicted) -> np.ndarray:
     """At each record that it ends, and 0 elsewhere. What a run leaves over counts towards the next."""
     term, counts, a, b = predicted
-    occurred, scores = counts > 0, np.cumsum(a if term.kind == MOVING else a * b)
-    negated = scores[occurred]
-    negated[1:] -= negated[:-1]
-    negated *= -1
-    scores[:] = 0.0
-    scores[occurred] = _normal(np.exp(negated, out=negated))
-    return np.negative(scores, out=scores)
+    hazards, occurred = a if term.kind == MOVING else a * b, counts > 0
+    if not (is_every := occurred.all()):
+        hazards = np.diff(np.cumsum(hazards)[occurred], prepend=0.0)
+    own = np.negative(hazards)
+    np.negative(_normal(np.exp(own, out=own)), out=own)
+    if is_every:
+        return own
+    scores = np.zeros(len(counts))
+    scores[occurred] = own
+    return scores
 
 
 def of_draw(predicted: Predicted, rng: np.random.Generator) -> np.ndarray:

@@ -43,6 +43,11 @@ class Residuals:
         None  # of the errors, for a draw or an event; `state` is then its record's row
     )
 
+    @property
+    def scored(self) -> np.ndarray:
+        """The scores of the transitions that have one."""
+        return self.scores if self.count == len(self.scores) else self.scores[self.scores != 0]
+
 
 def residuals(
     likelihood: Likelihood, records: Records, theta: np.ndarray, carry: np.ndarray | None = None

@@ -12,7 +12,7 @@ import numpy as np
 
 from ofusym.estimation.likelihood.coordinates import SQUARE
 from ofusym.estimation.loss import Loss, Sample
-from ofusym.estimation.optimise.descent import Minimum, descend
+from ofusym.estimation.optimise.descent import Minimum, descend, newton_step
 from ofusym.estimation.optimise.search import Effort, distinct, spread_over
 from ofusym.estimation.quadratic import Expansion
 from ofusym.runtime.tiles import LANES
@@ -20,6 +20,7 @@ from ofusym.runtime.tiles import LANES
 # The search ends after `descents` starts in a row that find nothing better.
 STAGED = Effort(screened=256, descents=6, tolerance=1e-6, most_steps=200, reweighings=20, steadiness=1.001)
 _MOST_STARTS, _ROUGH_TOLERANCE, _ROUGH_STEPS = 40, 1e-2, 60
+_LAST_STEP = 1e-3  # in the loss, which is a twentieth of a standard error
 _FEWEST_RECORDS, _GROWTH = 700, 8
 _SCREENED_RECORDS = 4 * 10**6  # over all the points of a screen
 # New records lower the loss by about half a unit for each parameter and each multiple of the old ones,
@@ -48,7 +49,10 @@ def minima(loss: Loss, known: Sequence[np.ndarray], is_free: np.ndarray) -> list
         found, is_surprised = [], True
         for rank, basin in enumerate(basins):
             at = part(basin.theta)
-            found.append(_polished(part, basin.theta, is_free, tolerance, at))
+            if size == whole and loss.likelihood.outcomes:  # an exact recursion is smooth, unlike a filter
+                found.append(_nudged(_polished(part, basin.theta, is_free, _LAST_STEP, at), loss))
+            else:
+                found.append(_polished(part, basin.theta, is_free, tolerance, at))
             if rank == 0:
                 is_surprised = _is_surprise(basin, at, found[0])
         if not is_free.any():
@@ -84,6 +88,15 @@ def _polished(
     return descend(
         lambda theta: held(loss(theta)), start, low, high, tolerance, STAGED.most_steps, at and held(at)
     )
+
+
+def _nudged(near: Minimum, loss: Loss) -> Minimum:
+    """After one more of Newton's steps, which is too short to be worth a pass over a long log."""
+    if not (near.converged and near.at.loss < np.inf):
+        return near
+    low, high = loss.likelihood.low, loss.likelihood.high
+    step = newton_step(near.at, low - near.theta, high - near.theta)
+    return Minimum(np.clip(near.theta + step, low, high), near.at.moved(step), True)
 
 
 class _Search:

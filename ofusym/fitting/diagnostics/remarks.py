@@ -15,7 +15,7 @@ from ofusym.runtime.walls import CLIPPED, MIRRORED
 
 def summary(residuals: Residuals) -> ResidualSummary:
     scores, has_noise = (
-        residuals.scores[residuals.scores != 0],
+        residuals.scored,
         residuals.count and residuals.stated_noise != 0,
     )
     size = math.sqrt(scores @ scores / residuals.count) if has_noise else math.nan
