@@ -20,7 +20,7 @@ from ofusym.codegen.source import Program, imports_for
 from ofusym.errors import ModelError, Place
 from ofusym.language import Model
 from ofusym.language.calculus import value_of
-from ofusym.language.effects import conditioned, standing
+from ofusym.language.effects import conditioned, shortened, standing
 from ofusym.language.model import State, Variable
 from ofusym.language.outcomes import LAWS
 from ofusym.language.pinning import pinned
@@ -87,6 +87,7 @@ def _with_outcomes(model: Model) -> System:
         formula=_formula(model, own) if needs_formula else None,
         _find_event_step=event_code if model.clock == "events" else None,
         _find_terms=partial(terms_of, given_model),
+        _shorten=lambda length: _with_outcomes(shortened(model, length)),
         _find_linear_quadratic_form=lambda: None,
         _pin=lambda start, held: _with_outcomes(pinned(model, start.tolist(), held)),
     )

@@ -93,6 +93,33 @@ def conditioned(model: Model) -> Model:
     return replace(given, equations=equations, reward=reward)
 
 
+def shortened(model: Model, length: float) -> Model:
+    """With Euler's steps of this length, in which each event has the rate and the effect that it had."""
+    step, found, counts = sp.Symbol("short step"), effects(model), [event.symbol for event in model.events]
+    quiet, equations, events, reward = Substitution(dict.fromkeys(counts, sp.S.Zero)), [], [], model.reward
+    for i, (state, equation) in enumerate(zip(model.states, model.equations, strict=True)):
+        drift = quiet(equation.drift)
+        jump = equation.jump + model.eps * (equation.drift - drift)
+        if model.clock == "events":
+            jump = sp.Add(*(n * effect.changes.get(i, 0) for n, effect in zip(counts, found, strict=True)))
+        equations.append(replace(equation, drift=drift, jump=jump, mean=state.symbol + step * drift + jump))
+    for event, effect in zip(model.events, found, strict=True):
+        rate, pays = (replace(event.rate, expression=part) for part in (effect.rate, effect.pays))
+        events.append(replace(event, rate=rate, pays=pays))
+    if reward:  # what it pays for a count is a lump too
+        steady = quiet(reward.expression)
+        reward = replace(reward, expression=steady + model.eps / step * (reward.expression - steady))
+    numbers = {**model.numbers, step: sp.Rational(length)}
+    return model.derived(
+        clock="euler",
+        eps=step,
+        numbers=numbers,
+        equations=tuple(equations),
+        events=tuple(events),
+        reward=reward,
+    )
+
+
 def standing(model: Model) -> Model:
     """With nothing that moves or pays: all that its policy and its limits need."""
     still = tuple(Equation(False, sp.S.Zero, s.symbol, {}, (), (), s.place) for s in model.states)

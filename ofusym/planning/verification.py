@@ -136,7 +136,7 @@ def verify(
 
 def _forgone(claim: Claim, system: System, visited: np.ndarray, rng: np.random.Generator) -> Mean:
     """What better actions would add to the gain, to first order."""
-    if not (len(system.actions) and visited.size):
+    if not (len(system.actions) and visited.shape[1]):
         return Mean(0.0, 0.0)
     count = _DOUBTED_CHALLENGED if claim.is_doubted else _CHALLENGED
     states = np.ascontiguousarray(visited[:, rng.integers(visited.shape[1], size=count)])

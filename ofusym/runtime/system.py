@@ -44,6 +44,7 @@ class System:
     given: "System | None" = None
     _find_event_step: Callable[[], EventStep] | None = None
     _find_terms: Callable[[Rows], Terms] | None = None
+    _shorten: Callable[[float], "System"] | None = None
     constraints: Constraints | None = None
     sensors: tuple[str, ...] = ()
     formula: Formula | None = None  # the model's own policy, if it has to wait for the sensors
@@ -63,6 +64,11 @@ class System:
         """Of the likelihood of its outcomes."""
         assert self._find_terms
         return self._find_terms(self.rows)
+
+    def shortened(self, length: float) -> "System":
+        """Of one with outcomes: by Euler's steps of this length, on the way to the diffusive limit."""
+        assert self._shorten
+        return self._shorten(length)
 
     @property
     def has_random_times(self) -> bool:

@@ -6,7 +6,7 @@ from ofusym.runtime.jit import compiled
 from ofusym.runtime.records import Rows
 from ofusym.runtime.step import Sampler
 from ofusym.runtime.system import System
-from ofusym.runtime.tiles import LANES, Controller, call, load, store
+from ofusym.runtime.tiles import LANES, Controller, call, doubles, load, store
 from ofusym.simulation.loops import advance_many, fill_with_normals, pay
 from ofusym.simulation.wiring import Wiring
 
@@ -35,7 +35,7 @@ class Ensemble:
             self._sampler = self._sampler._replace(reward=0)
         self._tile = self._rows.tile()
         self._tile[: self._rows.actions] = starts
-        self.work = self._sampler.work
+        self.work, self.draws = self._sampler.work, self._rows.end - self._rows.draws
 
     @property
     def states(self) -> np.ndarray:
@@ -53,23 +53,36 @@ class Ensemble:
         return totals
 
     def step_from(
-        self, states: np.ndarray, actions: np.ndarray, draws: np.ndarray
+        self, states: np.ndarray, actions: np.ndarray | None, draws: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The next states and the rewards of single steps, one a column. The runs do not move."""
+        """The next states and the rewards of single steps, one a column. The runs do not move.
+
+        With no `actions`, the controller chooses them, and any outcomes are drawn.
+        """
         outcomes = np.empty((len(states) + 1, states.shape[1]))
-        points, draws = np.ascontiguousarray(np.vstack([states, actions])), np.ascontiguousarray(draws)
-        _single_steps(self._sampler, self._rows, self._rows.tile(), points, draws, outcomes)
+        points, (law, data) = doubles(states if actions is None else np.vstack([states, actions])), self._law
+        code = self._sampler, self._rows, self._rows.tile(), law if actions is None else 0, data
+        _single_steps(*code, points, doubles(draws), outcomes)
         return outcomes[:-1], outcomes[-1]
 
 
 @compiled
 def _single_steps(
-    sampler: Sampler, rows: Rows, tile: np.ndarray, points: np.ndarray, draws: np.ndarray, out: np.ndarray
+    sampler: Sampler,
+    rows: Rows,
+    tile: np.ndarray,
+    law: int,
+    law_data: np.ndarray,
+    points: np.ndarray,
+    draws: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     for first in range(0, points.shape[1], LANES):
         count = min(LANES, points.shape[1] - first)
         load(tile, 0, points, first, count)
         load(tile, rows.draws, draws, first, count)
+        if law:
+            call(law, count, tile, law_data)
         call(sampler.move, count, tile, sampler.theta, sampler.move_numbers)
         pay(sampler, rows, tile, count)
         store(tile, rows.next_states, out[:-1], first, count)

@@ -11,6 +11,7 @@ from scipy import linalg, stats
 import ofusym
 from ofusym.codegen import compile_model
 from ofusym.planning import planner_for
+from ofusym.planning.chains.dynamics import Dynamics
 
 MODELS = Path(__file__).parents[2] / "models"
 SHOCKS = """
@@ -26,6 +27,15 @@ action order in [0, 40]
 const  spread = 0.5
 random demand ~ lognormal(2, spread)
 reward = 5*min(order, demand) - 2*order
+"""
+WEAR = """
+state  age = 0
+action care in [0, 3]
+clock  events
+event  fail(rate=0.5*age^2, pays=-10)
+event  service(rate=care, pays=-1)
+d(age) = dt - age*fail - age*service
+cost = care^2
 """
 THREE_STATIONS = """
 state  a in {0..inf} = 0
@@ -123,6 +133,29 @@ def test_a_model_with_no_state_finds_the_critical_fractile():
 
 def test_a_network_too_large_to_factor_has_jacksons_mean():
     assert_gain(ofusym.solve(ofusym.parse(THREE_STATIONS)), -(1 + 1 / 2 + 1 / 3), rounding=1e-6)
+
+
+def test_an_age_that_every_event_resets_gets_the_best_rate_of_service():
+    """The figure is from the renewal-reward theorem, by quadrature."""
+    assert_gain(plan := ofusym.solve(ofusym.parse(WEAR)), -4.933638038)
+    assert plan.box.age[1] > 3
+
+
+def test_the_check_finds_a_narrow_hill_and_a_finer_search_takes_it():
+    text = NEWSVENDOR.replace("5*min(order, demand) - 2*order", "2*exp(-(order - 29.5)^2/0.01) - order/40")
+    assert_gain(plan := ofusym.solve(ofusym.parse(text)), 2 - 29.5 / 40, rounding=1e-6)
+    assert plan.repair == "a finer search for actions"
+
+
+def test_single_steps_of_the_simulator_expose_wrong_branches(monkeypatch):
+    """They are wrong by too little for the mean reward of the runs to show."""
+    right = Dynamics.branches
+
+    def wrong(*arguments):
+        return (found := right(*arguments))._replace(reward=1.01 * found.reward)
+
+    monkeypatch.setattr(Dynamics, "branches", wrong)
+    assert "by single steps" in ofusym.solve(shipped("admission")).reason
 
 
 def test_what_has_no_plan_is_refused_with_its_cause():

@@ -70,17 +70,14 @@ class Survey:
         states, actions = states.repeat(actions.shape[1], axis=1), np.tile(actions, states.shape[1])
         points = np.vstack([states, limits.nearest(states, actions) if limits else actions])
         found = self._dynamics.branches(self._theta, mesh, points)
-        kept = np.isfinite(found.reward)[found.owners]
-        found = Branches(
-            found.reward, found.owners[kept], found.rates[kept], found.targets[:, kept], found.lumps
-        )
+        found = found.only(np.isfinite(found.reward)[found.owners])
         return states[:, found.owners], found
 
     def _reach(self, mesh: Mesh, chance: float = 0.0) -> np.ndarray:
         """The box, with all that one step from it reaches with more than this chance."""
         _, found = self._probe(mesh)
-        targets = found.targets[:, found.rates > chance * found.total(1.0)[found.owners]]
-        targets = np.hstack([mesh.box, targets])
+        found = found.only(found.rates > chance * found.total(1.0)[found.owners])
+        targets = np.hstack([mesh.box, found.targets, mesh.box if found.sources is None else found.sources])
         return np.column_stack([targets.min(axis=1), targets.max(axis=1)])
 
     def mesh(self, box: np.ndarray, step: np.ndarray | None = None) -> Mesh:
@@ -209,7 +206,9 @@ def settle(
     while field.is_solved and (mesh := survey.trimmed(field)):
         if not (closer := solve(mesh, field)).is_solved:
             break
-        field = closer
+        field, change = closer, abs(closer.gain - field.gain)
+        if change <= tol * field.scale / 8:  # or else a state that keeps to one point would never be done
+            break
     stuck, change, narrower = 0, np.inf, field
     while field.is_solved:
         ends = survey.open_ends(field.mesh) & survey.is_free[:, None]

@@ -30,6 +30,10 @@ class Branches(NamedTuple):
         """For each point, the sum over its branches of the rate times a value."""
         return np.bincount(self.owners, self.rates * values, len(self.reward))
 
+    def only(self, is_kept: np.ndarray) -> "Branches":
+        parts = (part[..., is_kept] for part in self[1:] if part is not None)
+        return Branches(self.reward, *parts)
+
 
 class Dynamics:
     """A higher `level` has finer rules, and outcomes rarer than `floor` are left out."""
@@ -38,7 +42,9 @@ class Dynamics:
         self.system, self.equation, self.level, self.floor = system, equation, level, floor
         self._rule, self._size = Rule(system, level, floor), len(system.states)
         self._levels = {level: self}
-        self.flows = system.is_event_driven and bool(system.event_step.flowing)
+        is_chain = system.is_event_driven and not system.event_step.flowing  # which is its own limit
+        self.is_limit = equation == "diffusion" and not is_chain
+        self.flows = system.is_event_driven and not (is_chain or self.is_limit)
         self.is_stepped = equation == "jump" and not system.is_event_driven
         self.is_smooth = not (self._rule.is_rough or system.constraints)
         self._fanout = _BATCH / 4  # branches of a point, as last seen; it only sizes the batches
@@ -71,10 +77,10 @@ class Dynamics:
         cases, count = self._rule.over_outcomes(theta, points, self.is_stepped), points.shape[1]
         if self.is_stepped:
             found = self._steps(theta, cases, count)
-        elif self.equation == "diffusion":
+        elif self.is_limit:
             found = self._limit(theta, mesh, cases, count)
         elif self.flows:
-            found = self._waits(theta, mesh, cases, count)
+            found = self._events(theta, self._waits(theta, mesh, cases), count)
         else:
             found = self._events(theta, cases, count)
         if not np.isfinite(found.targets.sum() + found.rates.sum() + points.sum()):
@@ -133,16 +139,16 @@ class Dynamics:
         )
         return found._replace(reward=found.reward + found.total(found.lumps))
 
-    def _waits(self, theta: np.ndarray, mesh: Mesh, cases: Cases, count: int) -> Branches:
-        """The semi-Markov equation, divided by the expected wait."""
+    def _waits(self, theta: np.ndarray, mesh: Mesh, cases: Cases) -> Cases:
+        """By the share of the expected wait, so the semi-Markov equation is divided by that."""
         case, times, states = stations(self.system, theta, cases.points, mesh.width, mesh.pace, self.level)
-        owners, times, points = (
-            cases.owners[case],
-            times * cases.chances[case],
-            cases.points.take(case, axis=1),
-        )
-        points[: self._size] = states
-        return self._events(theta, Cases(owners, times / np.bincount(owners, times)[owners], points), count)
+        owners, times = cases.owners[case], times * cases.chances[case]
+        points = np.vstack([states, cases.points[self._size :].take(case, axis=1)])
+        return Cases(owners, times / np.bincount(owners, times)[owners], points)
+
+    def stays(self, theta: np.ndarray, mesh: Mesh, points: np.ndarray) -> Cases:
+        """Where a state that flows spends the waits that begin at some points."""
+        return self._waits(theta, mesh, self._rule.over_outcomes(theta, points, False))
 
     def _limit(self, theta: np.ndarray, mesh: Mesh, cases: Cases, count: int) -> Branches:
         """The events keep their jumps. The drift and the noise become differences on the mesh."""
@@ -173,7 +179,7 @@ def _joined(found: Branches, owners: np.ndarray, rates: np.ndarray, targets: np.
 def _forfeited(found: Branches, mesh: Mesh) -> Branches:
     if (is_sound := np.isfinite(found.reward)).all():
         return found
-    kept, lost = is_sound[found.owners], np.flatnonzero(~is_sound)
+    lost = np.flatnonzero(~is_sound)
     reward = np.where(is_sound, found.reward, mesh.worst - _FORFEIT * mesh.spread)
-    found = Branches(reward, found.owners[kept], found.rates[kept], found.targets[:, kept], found.lumps[kept])
+    found = found.only(is_sound[found.owners])._replace(reward=reward)
     return _joined(found, lost, np.full(len(lost), mesh.pace), np.tile(mesh.states.start[:, None], len(lost)))

@@ -13,6 +13,7 @@ from ofusym.planning.chains.search import Search
 from ofusym.planning.grid.candidates import idle
 
 _MOST_STEPS = 60
+_MOST_LEAPS = 4  # nothing guards them, and from a good start so many are enough
 _REDUCTION = 0.05  # of the residual by an iterative solve, since the policy will change again
 _ROUNDING = 1e-14
 _LEAST_SCALE = 1e-7  # of the reward's spread over the box, for a gain of zero
@@ -40,7 +41,20 @@ class Field:
 
     @cached_property
     def marginals(self) -> list[np.ndarray]:
-        return self.mesh.marginals(self.mass)
+        """The box must hold where waits begin and where they are spent, so each counts for half."""
+        problem, mesh, (states, actions, mass) = self.problem, self.mesh, self.support
+        if not problem.dynamics.flows:
+            return mesh.marginals(self.mass)
+        stays = problem.dynamics.at_level(0).stays(problem.theta, mesh, np.vstack([states, actions]))
+        shares = np.nan_to_num(mass[stays.owners] * stays.chances)
+        along = np.bincount(mesh.nearest(np.nan_to_num(stays.points)), shares, mesh.size)
+        return mesh.marginals((self.mass + along) / 2)
+
+    @cached_property
+    def deviations(self) -> np.ndarray:
+        """Of the states. Each is at least a cell."""
+        pairs = zip(self.marginals, self.mesh.axes, strict=True)
+        return np.sqrt([abs(mass @ (x - mass @ x) ** 2) for mass, x in pairs]) + self.mesh.step
 
     @cached_property
     def support(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -58,16 +72,20 @@ def _first_guess(problem: Problem, near: Field | None) -> tuple[np.ndarray, np.n
     return near.mesh.read(near.bias, mesh.nodes), near.actions[:, near.mesh.nearest(mesh.nodes)]
 
 
-def iterate(problem: Problem, near: Field | None, tolerance: float, is_thorough: bool) -> Field:
+def iterate(problem: Problem, near: Field | None, tolerance: float, scan: int) -> Field:
     """Until the equation holds at every node, to the tolerance of the scale plus that node's regret."""
-    mesh, search = problem.mesh, Search(problem, is_thorough)
+    mesh, search = problem.mesh, Search(problem, scan)
     bias, actions = _first_guess(problem, near)
     ones, start = np.ones(mesh.size), np.zeros(mesh.size)
     start[mesh.nearest(mesh.states.start[:, None])] = 1.0
     bias, gain, defect = bias - start @ bias, near.gain if near else 0.0, 1e-3 if near else 1.0
     least = max(_LEAST_SCALE * mesh.spread, near.scale / 4 if near and near.is_solved else 0.0)
     sizes, scans = ones * (near.scale if near else mesh.spread), near is None
-    actions, worth = search.improve(bias, actions, sizes * max(tolerance, 1e-3 * defect), scans)
+    leaps = _MOST_LEAPS if near and search.polishes and problem.dynamics.is_smooth else 0
+    if leaps:
+        actions, defect = search.leap(bias, actions)[0], 1.0
+    else:
+        actions, _ = search.improve(bias, actions, sizes * max(tolerance, 1e-3 * defect), scans)
     for step in range(_MOST_STEPS):
         matrix, reward = search.chain(actions)
         equations = Equations(matrix, ones, start, mesh.shape)
@@ -82,7 +100,11 @@ def iterate(problem: Problem, near: Field | None, tolerance: float, is_thorough:
         sizes = max(abs(gain), least) + np.abs(reward - gain) + np.abs(rounding)
         # A scan is dear, so it is made when the polish seems nearly done, and now and then before.
         scans = defect < math.sqrt(tolerance) or (near is None and step < 3) or step % 4 == 3
-        actions, worth = search.improve(bias, actions, sizes * max(tolerance, 1e-3 * min(defect, 1)), scans)
+        if step + 1 < leaps and not scans:
+            actions, worth = search.leap(bias, actions)
+        else:
+            slack = sizes * max(tolerance, 1e-3 * min(defect, 1))
+            actions, worth = search.improve(bias, actions, slack, scans, is_sampled=near is not None)
         defect = float((np.abs(worth - problem.discount * bias - gain) / sizes).max())
         if defect <= tolerance and (scans or not search.polishes):
             break

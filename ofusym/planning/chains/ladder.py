@@ -14,6 +14,7 @@ from ofusym.planning.chains.mesh import LINEAR, Mesh
 from ofusym.planning.chains.policy import refined
 from ofusym.planning.chains.problem import Problem
 from ofusym.planning.chains.rules import TooManyCases
+from ofusym.planning.chains.search import CAREFUL_SCAN, QUICK_SCAN
 from ofusym.planning.interface import Request
 
 MOST_LEVEL = 10
@@ -23,15 +24,17 @@ _BETTER = 1e-3  # of the scale
 
 class Care(NamedTuple):
     is_thorough: bool
+    scan: int
     floor: float  # the chance of the rarest outcome that counts
     most_nodes: int
     most_branches: float  # of one policy, on a mesh that is refined
     reach: float  # widths of the box, within which a better place is looked for
     patience: int  # widenings of the box, with the state at its rim
+    rungs: int  # the fewest refinements of the mesh and of the rules
 
 
-CAREFUL = Care(True, 1e-13, 1_100_000, 4e6, 30, 12)
-QUICK = Care(False, 1e-9, 100_000, 3e4, 0, 6)
+CAREFUL = Care(True, CAREFUL_SCAN, 1e-13, 1_100_000, 4e6, 30, 12, 2)
+QUICK = Care(False, QUICK_SCAN, 1e-9, 100_000, 3e4, 0, 6, 1)
 
 
 class Found(NamedTuple):
@@ -54,7 +57,7 @@ class Ladder:
     @property
     def tolerance(self) -> float:
         """Of policy iteration."""
-        return max(self.request.tol / (20 if self.care.is_thorough else 100), 1e-12)
+        return max(self.request.tol / 20, 1e-12)
 
     def solve(self, mesh: Mesh, near: Field | None, level: int | None = None) -> Field:
         """Cubics can keep policy iteration from settling. Straight lines cannot, and take over for good."""
@@ -66,10 +69,10 @@ class Ladder:
         is_finite = (
             self.care.is_thorough and self.dynamics.is_exact and mesh.is_exact.all() and not mesh.is_cut.any()
         )
-        field = iterate(problem, near, self.tolerance * (5 if is_finite else 1), self.care.is_thorough)
+        field = iterate(problem, near, self.tolerance * (5 if is_finite else 1), self.care.scan)
         if not field.is_solved and mesh.order != LINEAR and not mesh.is_exact.all():
             problem = replace(problem, mesh=replace(mesh, order=LINEAR))
-            field = iterate(problem, near, self.tolerance, self.care.is_thorough)
+            field = iterate(problem, near, self.tolerance, self.care.scan)
         return field
 
     def _may_grow(self, mesh: Mesh) -> bool:
@@ -125,10 +128,10 @@ class Ladder:
 
     def _error(self, changes: list[float]) -> float:
         """They fall by 8 or more, and with kinks by about 4, but one may be small by chance."""
-        if not self.care.is_thorough:
-            return changes[-1] if changes else math.inf
-        if len(changes) < 2:
+        if len(changes) < self.care.rungs:
             return math.inf
+        if not self.care.is_thorough:
+            return changes[-1]
         return max(changes[-1], changes[-2] / (8 if self.dynamics.is_smooth else 3))
 
     def _coarsest(self, field: Field) -> Field:

@@ -118,6 +118,7 @@ class Equations:
         basis, cycled = np.empty((2, _RESTART + 1, len(right)))
         hessenberg, size = np.zeros((_RESTART + 1, _RESTART)), np.linalg.norm(right)
         basis[0] = right / size
+        normal = np.ones(_RESTART + 1)  # to the columns of the Hessenberg matrix; it gives the least residual
         for k in range(1, _RESTART + 1):
             cycled[k - 1] = self._cycle(basis[k - 1])
             vector = self._times(cycled[k - 1])
@@ -126,11 +127,11 @@ class Equations:
             hessenberg[k, k - 1] = length = np.linalg.norm(vector)
             if not math.isfinite(length):
                 return np.full(len(right), np.nan), True
-            q, r = np.linalg.qr(hessenberg[: k + 1, :k], mode="complete")
-            if is_done := abs(size * q[0, k]) <= goal:
+            normal[k] = -normal[:k] @ hessenberg[:k, k - 1] / length
+            if is_done := not size > goal * np.linalg.norm(normal[: k + 1]):
                 break
-            basis[k] = vector / length
-        return np.linalg.lstsq(r[:k], size * q[0, :k])[0] @ cycled[:k], is_done
+            np.divide(vector, length, out=basis[k])
+        return np.linalg.lstsq(hessenberg[: k + 1, :k], size * np.eye(k + 1)[0])[0] @ cycled[:k], is_done
 
     @cached_property
     def _coarse(self) -> "Equations":

@@ -1,6 +1,5 @@
-"""The plan that `solve` gives, and its check in the simulator."""
+"""The plan that `solve` gives."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,17 +9,11 @@ from ofusym.planning.chains import policy
 from ofusym.planning.chains.domain import RIM
 from ofusym.planning.chains.iteration import Field
 from ofusym.planning.chains.ladder import Ladder
-from ofusym.planning.chains.problem import Problem
-from ofusym.planning.chains.search import Search, scales_of
-from ofusym.planning.stretches import Runs
-from ofusym.planning.verification import Observer, Verdict, verify
-from ofusym.runtime.tiles import LANES, Controller
-from ofusym.simulation.ensemble import Ensemble
-from ofusym.simulation.events.ensemble import EventEnsemble
+from ofusym.planning.chains.search import QUICK_SCAN, Search, scales_of
+from ofusym.runtime.tiles import Controller
 
 _TABLE_NODES, _TABLE_BRANCHES = 8192, 1e6
 _MOST_LAYERS = 8
-_BURST = 1000  # times the events that are expected in a stretch: a run with more has exploded
 
 
 @dataclass(eq=False)
@@ -102,7 +95,7 @@ class ChainOptimum:
         if layer is self.solved:
             return self.worth(states, self.controller(states))
         nearest, slack = layer.actions[:, layer.mesh.nearest(states)], self.ladder.tolerance * self.scale
-        search = Search(layer.problem, False, states)
+        search = Search(layer.problem, QUICK_SCAN, states)
         return search.improve(layer.bias, nearest, np.full(states.shape[1], slack), True)[1]
 
     def _layer(self, depth: int) -> Field | None:
@@ -116,47 +109,3 @@ class ChainOptimum:
             ):
                 self._layers.append(wider)
         return self._layers[depth] if depth < len(self._layers) else None
-
-    def check(self, tol: float) -> Verdict:
-        """The runs share nothing with the solver. h is read between its nodes, by a finer rule."""
-        problem, system = self.solved.problem, self.ladder.dynamics.system
-        finer = Problem(problem.dynamics.at_level(problem.dynamics.level + 1), problem.theta, problem.mesh)
-
-        def h(_: Runs, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-            return finer.worth(self.solved.bias, states, self.controller(states))
-
-        def runs(starts: np.ndarray, rng: np.random.Generator) -> Runs:
-            if not system.is_event_driven:
-                return Ensemble(system, problem.theta, self.controller, starts, rng)
-            keys = rng.integers(2**63, size=LANES)
-            return _TimedRuns(EventEnsemble(system, problem.theta, self.controller, starts, keys), self._wait)
-
-        return verify(self, system, problem.theta, tol, observer=Observer(runs, h))
-
-    @cached_property
-    def _wait(self) -> float:
-        """The mean wait in the long run, unless events elsewhere would crowd it."""
-        solved, mesh = self.solved, self.solved.mesh
-        drawn = self.stationary(LANES, np.random.default_rng(0))
-        states = np.hstack([drawn, mesh.nodes[:, :: mesh.size // LANES + 1], mesh.states.start[:, None]])
-        points = np.vstack([states, self.controller(states)])
-        rates = np.nan_to_num(solved.problem.dynamics.branches(solved.problem.theta, mesh, points).total(1.0))
-        return 1 / (max(rates[:LANES].mean(), 10 * rates.max() / _BURST) or 1.0)
-
-
-class _TimedRuns:
-    """Runs under `clock events`, where a step is the mean wait. So the looks weigh states by their time."""
-
-    work = 0
-
-    def __init__(self, runs: EventEnsemble, wait: float) -> None:
-        self._runs, self._wait, self._time = runs, wait, 0.0
-
-    @property
-    def states(self) -> np.ndarray:
-        return self._runs.states.copy()
-
-    def advance(self, steps: int) -> np.ndarray:
-        before, self._time = self._runs.totals.copy(), self._time + steps * self._wait
-        self._runs.advance(_BURST * (steps + 1), self._time)
-        return np.where(self._runs.times < self._time, math.nan, (self._runs.totals - before) / self._wait)

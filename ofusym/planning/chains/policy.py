@@ -8,7 +8,7 @@ import numpy as np
 from ofusym.planning import laws
 from ofusym.planning.chains.iteration import Field
 from ofusym.planning.chains.mesh import Mesh
-from ofusym.planning.chains.search import Search, continuous
+from ofusym.planning.chains.search import QUICK_SCAN, Search, continuous
 from ofusym.planning.grid.policy import least_jump
 from ofusym.runtime.tiles import Controller
 
@@ -27,7 +27,7 @@ def controller(field: Field, factor: float, tolerance: float) -> Controller:
     if not len(limits := system.actions):
         return Controller(laws.at_nearest, np.zeros(laws.RECORDS), 0)
     if mesh is not field.mesh:
-        search = Search(field.problem, False, mesh.nodes)
+        search = Search(field.problem, QUICK_SCAN, mesh.nodes)
         scans = len(continuous(limits)) < len(limits) or not field.problem.dynamics.is_smooth
         slack = np.full(mesh.size, tolerance * field.scale)
         actions, _ = search.improve(field.bias, actions[:, field.mesh.nearest(mesh.nodes)], slack, scans)

@@ -1,7 +1,7 @@
 """Quadrature over the outcomes of a step. Whole ones are listed, and real ones get a rule."""
 
 import itertools
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,9 @@ class Cases(NamedTuple):
     owners: np.ndarray
     chances: np.ndarray
     points: np.ndarray  # the states, the actions and the outcomes
+
+
+_Parts = tuple[np.ndarray, np.ndarray, np.ndarray]  # of some cases: each part's parent, chance and value
 
 
 @cache
@@ -49,6 +52,7 @@ class Rule:
     def __init__(self, system: System, level: int, floor: float) -> None:
         self._system, self._level, self._floor = system, level, floor
         self.is_rough, self._tail = is_rough(system), -special.ndtri(floor)
+        self._table = lru_cache(maxsize=256)(self._new_table)
 
     def over_outcomes(self, theta: np.ndarray, points: np.ndarray, has_counts: bool) -> Cases:
         """`points` holds states and actions. Where a law's arguments are bad, the chances are NaN."""
@@ -58,41 +62,59 @@ class Rule:
         cases = Cases(np.arange(size), np.ones(size), points)
         for j, law in enumerate(outcomes.laws):
             a, b = code.kernel("law")(cases.points[:split], cases.points[split:], theta)[0][j]
-            cases = (self._listed if outcomes.is_whole[j] else self._integrated)(cases, first + j, law, a, b)
+            cases = self._drawn(cases, first + j, law, a, b)
         if has_counts and outcomes.events:
             (rates,) = code.kernel("rate")(points[:split], points[split:], theta)
             for j, rate in zip(outcomes.events, rates, strict=True):
                 mean = system.eps * rate[cases.owners]
-                cases = self._listed(cases, first + j, laws.POISSON, mean, np.zeros_like(mean))
+                cases = self._drawn(cases, first + j, laws.POISSON, mean, np.zeros_like(mean))
         if len(cases.owners) == size:
             return cases
         return cases._replace(chances=cases.chances / np.bincount(cases.owners, cases.chances)[cases.owners])
 
-    def over_noise(self, chances: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Splits cases by some standard normal draws. Gives each part's parent, chance and draws."""
+    def over_noise(self, chances: np.ndarray, draws: int) -> _Parts:
+        """Splits cases by some standard normal draws."""
         nodes, weights = normal_rule(self._level, self.is_rough)
         parents, values, parts = np.arange(len(chances)), np.empty((0, len(chances))), chances
         for _ in range(draws):
-            kept, node, parts = self._split(parts, weights)
+            kept, parts, node = self._split(parts, weights)
             parents, values = parents[kept], np.vstack([values[:, kept], nodes[node]])
         return parents, parts, values
 
-    def _split(self, chances: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        self._require_few(len(chances) * len(weights))
-        parts = np.outer(chances, weights)
+    def _split(self, chances: np.ndarray, weights: np.ndarray) -> _Parts:
+        """By one row of weights, or a row for each case. The values are their positions in it."""
+        self._require_few(len(chances) * weights.shape[-1])
+        parts = chances[:, None] * weights
         parents, node = np.nonzero(~(parts < self._floor))
-        return parents, node, parts[parents, node]
+        return parents, parts[parents, node], node
 
-    def _integrated(self, cases: Cases, row: int, law: int, a: np.ndarray, b: np.ndarray) -> Cases:
-        nodes, weights = normal_rule(self._level, self.is_rough or law != laws.NORMAL)
-        parents, node, chances = self._split(cases.chances, weights)
-        return _children(
-            cases, parents, chances, row, laws.quantiles(law, a[parents], b[parents], nodes[node])
-        )
+    def _drawn(self, cases: Cases, row: int, law: int, a: np.ndarray, b: np.ndarray) -> Cases:
+        """Often all the cases have one law, whose values are then found once."""
+        if (a == a[0]).all() and (b == b[0]).all():
+            _, weights, table = self._table(law, a[0], b[0])
+            parents, chances, node = self._split(cases.chances, weights)
+            values = table[node]
+        else:
+            parents, chances, values = self._parts(cases.chances, law, a, b)
+        points = cases.points.take(parents, axis=1)
+        points[row] = values
+        return Cases(cases.owners[parents], chances, points)
 
-    def _listed(self, cases: Cases, row: int, law: int, a: np.ndarray, b: np.ndarray) -> Cases:
+    def _new_table(self, law: int, a: float, b: float) -> _Parts:
+        return self._parts(np.ones(1), law, np.array([a]), np.array([b]))
+
+    def _parts(self, chances: np.ndarray, law: int, a: np.ndarray, b: np.ndarray) -> _Parts:
         if law == laws.BERNOULLI:
-            law, a, b = laws.BINOMIAL, np.ones_like(a), a
+            a = np.where((a >= 0) & (a <= 1), a, np.nan)
+            return self._split(chances, np.array([1 - a, a]).T)
+        if law in (laws.BINOMIAL, laws.POISSON):
+            return self._listed(chances, law, a, b)
+        nodes, weights = normal_rule(self._level, self.is_rough or law != laws.NORMAL)
+        parents, chances, node = self._split(chances, weights)
+        values = laws.quantiles(law, a[parents], b[parents], nodes[node])
+        return parents, np.where(np.isnan(values), np.nan, chances), values
+
+    def _listed(self, chances: np.ndarray, law: int, a: np.ndarray, b: np.ndarray) -> _Parts:
         low, high = laws.quantiles(law, a, b, np.array([[-self._tail], [self._tail]]))
         sizes = np.where(np.isnan(low), 1, high - low + 1)
         self._require_few(sizes.sum())
@@ -104,9 +126,9 @@ class Rule:
         else:
             logs = special.xlogy(k, b) + special.xlog1py(a - k, -b)
             logs += special.gammaln(a + 1) - special.gammaln(a - k + 1)
-        chances = cases.chances[parents] * np.exp(logs - special.gammaln(k + 1))
+        chances = chances[parents] * np.exp(logs - special.gammaln(k + 1))
         is_kept = ~(chances < self._floor)
-        return _children(cases, parents[is_kept], chances[is_kept], row, k[is_kept])
+        return parents[is_kept], chances[is_kept], k[is_kept]
 
     def _require_few(self, cases: float) -> None:
         if cases > _MOST_CASES:
@@ -116,9 +138,3 @@ class Rule:
 
 class TooManyCases(ModelError):
     pass
-
-
-def _children(cases: Cases, parents: np.ndarray, chances: np.ndarray, row: int, values: np.ndarray) -> Cases:
-    points = cases.points.take(parents, axis=1)
-    points[row] = values
-    return Cases(cases.owners[parents], np.where(np.isnan(values), np.nan, chances), points)

@@ -13,11 +13,14 @@ from ofusym.planning.grid.candidates import idle, one_at_a_time, spanning
 from ofusym.planning.grid.mesh import lattice
 from ofusym.runtime.system import Actions
 
+QUICK_SCAN, CAREFUL_SCAN = 12, 32  # values of a single continuous action
 _MOST_CANDIDATES = 2048
+_SAMPLED = 128  # states
 _MOST_POINTS = 2**20  # of one scan at a time
 _MOST_ENTRIES = 6e7  # of a table of all the finite actions, at 12 bytes each
 _MOST_ROUNDS, _MOST_COUPLED = 30, 4
-_FIRST_RADIUS, _LEAST_RADIUS = 0.01, 1e-10  # of an action's scale
+# Of an action's scale.
+_FIRST_RADIUS, _SMOOTH_RADIUS, _LEAST_RADIUS, _LONGEST_LEAP = 0.01, 1e-3, 1e-10, 0.1
 _FLAT = 30  # tolerances: where the neighbours are this near, even a kink between them hides little
 _NEWTON = 300  # tolerances: a step of Newton's that gains no more leaves less than one
 
@@ -34,9 +37,9 @@ def continuous(actions: Actions) -> np.ndarray:
 
 
 @lru_cache(maxsize=32)
-def _candidates(actions: Actions, is_thorough: bool) -> tuple[np.ndarray, int]:
+def _candidates(actions: Actions, scan: int) -> tuple[np.ndarray, int]:
     """One a column, where NaN keeps the present value, and how many values a continuous action gets."""
-    count = max(round((32 if is_thorough else 12) ** (1 / max(len(continuous(actions)), 1) ** 0.7)), 3) | 1
+    count = max(round(scan ** (1 / max(len(continuous(actions)), 1) ** 0.7)), 3) | 1
     values = spanning(actions, scales_of(actions), count)
     if math.prod(map(len, values)) > _MOST_CANDIDATES and len(values) > 1:
         return one_at_a_time(values).T, count
@@ -72,12 +75,17 @@ def _vertex(values: np.ndarray, is_free: np.ndarray) -> np.ndarray:
 
 
 class Search:
-    """At the mesh's nodes, or at other `states`. A thorough one also polishes the best distant candidate."""
+    """At the mesh's nodes, or at other `states`. A careful `scan` has its best distant candidate polished."""
 
-    def __init__(self, problem: Problem, is_thorough: bool, states: np.ndarray | None = None) -> None:
-        self._problem, self._limits, self._is_thorough = problem, problem.dynamics.system.actions, is_thorough
+    def __init__(self, problem: Problem, scan: int, states: np.ndarray | None = None) -> None:
+        self._problem, self._limits, self._is_thorough = (
+            problem,
+            problem.dynamics.system.actions,
+            scan > QUICK_SCAN,
+        )
+        self._scanned = scan
         self._is_at_nodes, self._states = states is None, problem.mesh.nodes if states is None else states
-        self._candidates, self._count = _candidates(self._limits, is_thorough)
+        self._candidates, self._count = _candidates(self._limits, scan)
         self._moving, self._size = continuous(self._limits), self._states.shape[1]
         self._rows = np.arange(self._size)  # of the table, for the actions last chosen
 
@@ -106,9 +114,12 @@ class Search:
         return self._problem.chain(np.arange(self._size), actions)
 
     def improve(
-        self, bias: np.ndarray, actions: np.ndarray, slack: np.ndarray, scans: bool
+        self, bias: np.ndarray, actions: np.ndarray, slack: np.ndarray, scans: bool, is_sampled: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Actions within about `slack` of the best, and their worth. Unless it `scans`, they are local."""
+        """Actions within about `slack` of the best, and their worth. Unless it `scans`, they are local.
+
+        If the scan `is_sampled`, a smooth problem's goes on to all the states only if some gain by it.
+        """
         everywhere = np.arange(self._size)
         if self._table:
             matrix, reward, listed = self._table
@@ -123,16 +134,54 @@ class Search:
         self._polish(bias, best, top, slack, everywhere)
         if not scans:
             return best, top
+        if is_sampled and self._problem.dynamics.is_smooth and self._size > 2 * _SAMPLED:
+            some = np.random.default_rng(0).choice(self._size, max(_SAMPLED, self._size // 8), replace=False)
+            sample = Search(self._problem, self._scanned, self._states[:, some])
+            if (sample._rivals(bias, best[:, some], top[some], slack[some])[1] <= (top + slack)[some]).all():
+                return best, top
+        return self._rivals(bias, best, top, slack)
+
+    def _rivals(
+        self, bias: np.ndarray, best: np.ndarray, top: np.ndarray, slack: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The better of each polished action and what a scan leads to."""
         other, worth = self._scan(bias, best)
         is_rival = worth > top
         if self._is_thorough:  # one that lies beyond a valley may lead higher
             between = best.copy()
             between[self._moving] = (best + other)[self._moving] / 2
             is_rival |= (between != (best + other) / 2).any(axis=0)
-            is_rival |= self._try(bias, everywhere, between[:, None])[1][0] < worth - slack
+            is_rival |= self._try(bias, np.arange(self._size), between[:, None])[1][0] < worth - slack
         worth[~is_rival] = -np.inf
         self._polish(bias, other, worth, slack, np.flatnonzero(is_rival))
         return np.where(worth > top, other, best), np.maximum(worth, top)
+
+    def leap(self, bias: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One step of Newton's in the continuous actions, and its worth as foreseen. It is not tried."""
+        everywhere, moving = np.arange(self._size), self._moving
+        tried, values, leap = self._around(bias, everywhere, actions, np.full(self._size, _SMOOTH_RADIUS))
+        most = _LONGEST_LEAP * self._scale(actions)
+        leap[moving] = leap[moving].clip(actions[moving] - most, actions[moving] + most)
+        size = len(moving)
+        slope = (values[1 : 1 + size] - values[1 + size : 1 + 2 * size]) / (2 * _SMOOTH_RADIUS)
+        rises = slope * (leap - actions)[moving] / 2 + slope * (actions - tried[:, 0])[moving]
+        return leap, values[0] + (rises / self._scale(actions)).sum(axis=0)
+
+    def _around(
+        self, bias: np.ndarray, where: np.ndarray, present: np.ndarray, radius: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pattern about some actions, its values, and the top of the quadratic through them."""
+        moving, pattern = self._moving, _pattern(len(self._moving))[..., None]
+        low, high = self._limits.low[moving, None], self._limits.high[moving, None]
+        step = radius * self._scale(present)
+        centre = np.minimum(np.maximum(present[moving], low + step), high - step)
+        tried = present[:, None].repeat(pattern.shape[1], axis=1)
+        tried[moving] = (centre[:, None] + step[:, None] * pattern).clip(low[:, None], high[:, None])
+        tried, values = self._try(bias, where, tried)
+        leap, is_free = present.copy(), (low < present[moving]) & (present[moving] < high)
+        move = _vertex(values, is_free)
+        leap[moving] = (centre + step * np.where(np.isnan(move), 0.0, move)).clip(low, high)
+        return tried, values, leap
 
     def _try(
         self, bias: np.ndarray, where: np.ndarray, tried: np.ndarray, problem: Problem | None = None
@@ -179,22 +228,15 @@ class Search:
         where: np.ndarray,
     ) -> None:
         """A pattern search with Newton's step as one more trial. It changes `best` and `top` in place."""
-        moving, pattern = self._moving, _pattern(len(self._moving))[..., None]
+        moving, is_smooth = self._moving, self._problem.dynamics.is_smooth
         low, high = self._limits.low[moving, None], self._limits.high[moving, None]
-        is_smooth = self._problem.dynamics.is_smooth
-        radius = np.full(len(where), _FIRST_RADIUS / (10 if is_smooth else 1))
+        radius = np.full(len(where), _SMOOTH_RADIUS if is_smooth else _FIRST_RADIUS)
         for _ in range(_MOST_ROUNDS):
             if not len(where):
                 return
             present = best[:, where]
-            scale = self._scale(present)
-            step = radius * scale
-            centre = np.minimum(np.maximum(present[moving], low + step), high - step)
-            tried = present[:, None].repeat(pattern.shape[1], axis=1)
-            tried[moving] = (centre[:, None] + step[:, None] * pattern).clip(low[:, None], high[:, None])
-            tried, values = self._try(bias, where, tried)
-            leap, is_free = present.copy(), (low < present[moving]) & (present[moving] < high)
-            leap[moving] = (centre + step * np.nan_to_num(_vertex(values, is_free))).clip(low, high)
+            scale, is_free = self._scale(present), (low < present[moving]) & (present[moving] < high)
+            tried, values, leap = self._around(bias, where, present, radius)
             first, worth = self._try(bias, where, np.stack([present, leap], axis=1))
             tried, values = np.hstack([first, tried]), np.vstack([worth, values])
             winners = values.argmax(axis=0), np.arange(len(where))

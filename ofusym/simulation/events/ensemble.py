@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ofusym.runtime.events.waits import PICK
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller, doubles
 from ofusym.simulation.events import loops
@@ -57,6 +58,27 @@ class EventEnsemble:
             self.events[live] += made
             if status == loops.NEEDS_COURSE:
                 self._waits = self._step.waits(self._theta, False, has_course=True)
+
+    @property
+    def draws(self) -> int:
+        """The random numbers of a step."""
+        return self._waits.end + self._waits.normals - self._waits.draws - PICK
+
+    def step_from(
+        self, states: np.ndarray, uniforms: np.ndarray, longest: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The next states, the pay and the waits of single steps, one a column. The runs do not move."""
+        from scipy.special import ndtri
+
+        pick, exponentials, normals = np.split(uniforms, [1, self.draws - self._waits.normals])
+        noise, out = (
+            np.vstack([pick, -np.log(exponentials), ndtri(normals)]),
+            np.empty((len(states) + 2, pick.size)),
+        )
+        given = self._tile, *self._law, doubles(states), noise, longest, out
+        while loops.single_steps(self._waits.address, *given) == loops.NEEDS_COURSE:
+            self._waits = self._step.waits(self._theta, False, has_course=True)
+        return out[:-2], out[-1], out[-2]
 
 
 def to_horizon(

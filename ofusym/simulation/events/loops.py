@@ -209,3 +209,33 @@ def advance_many(
         if has_ended:
             return step + 1, SOUND
     return steps, SOUND
+
+
+@compiled
+def single_steps(
+    address: int,
+    tile: np.ndarray,
+    law: int,
+    law_data: np.ndarray,
+    states: np.ndarray,
+    noise: np.ndarray,
+    longest: float,
+    out: np.ndarray,
+) -> int:
+    """One from each column of `states` and `noise`. `out` takes the next states, the wait and the pay."""
+    waits = _as_waits(address)
+    moved, durations = at(tile, waits.next_states * LANES), at(tile, waits.duration * LANES)
+    for first in range(0, states.shape[1], LANES):
+        count = min(LANES, states.shape[1] - first)
+        load(tile, 0, states, first, count)
+        load(tile, waits.draws + PICK, noise, first, count)
+        if law:
+            call(law, count, tile, law_data)
+        call(waits.quick, count, tile, waits.theta, waits.numbers)
+        for lane in range(count):
+            is_unusual = np.isnan(moved[lane]) or not durations[lane] < longest
+            if is_unusual and _finish(waits, at(tile, lane), longest) == NEEDS_COURSE:
+                return NEEDS_COURSE
+        store(tile, waits.next_states, out[:-1], first, count)
+        store(tile, waits.draws + PAID, out[-1:], first, count)
+    return SOUND
