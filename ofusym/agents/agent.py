@@ -166,6 +166,9 @@ class Agent:
     def state(self) -> np.ndarray:
         """The states that are seen and then the hidden ones, as they are believed to be now."""
         states = self._system.states
+        if self._system.is_tracked:
+            hidden = getattr(self._supervisor.policy(), "hidden", states.start[states.hidden])
+            return np.append(self._latest[: states.hidden.start], hidden)
         if not self._is_filtered:
             return np.array(self._supervisor.believed(self._latest)[: states.inputs.start])
         filtered = getattr(self._supervisor.policy(), "states", None)

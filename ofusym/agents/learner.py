@@ -175,12 +175,6 @@ def require_suited(strategy: Strategy, system: System) -> None:
 def require_learnable(model: Model, system: System) -> None:
     """Agents see transitions and not rewards, so a parameter must show in the dynamics or an outcome."""
     model.require_reward()
-    if model.outcomes and model.is_filtered:
-        place = (model.with_role("hidden") or model.sensors)[0].place
-        cure = "fit its parameters from a log, make those that move it 'const', and declare it a 'state'"
-        raise ModelError(
-            "agents take events and draws only if every state is seen, with no sensor", place, cure
-        )
     require_estimable(system)
     for parameter, width in zip(
         model.parameters, system.parameters.high - system.parameters.low, strict=True

@@ -75,14 +75,59 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, eq=False)
+class Tangent:
+    """The same for the exact recursion of a model with outcomes, whose carry holds its slopes."""
+
+    theta: np.ndarray
+    carried: np.ndarray
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, theta: np.ndarray, carry: np.ndarray) -> "Tangent":
+        return cls(theta, carry.copy())
+
+    def widened(self, likelihood: Likelihood, factor: float) -> "Tangent":
+        """The same at every theta."""
+        is_state = np.arange(len(self.carried)) <= len(likelihood.system.states.hidden)
+        return replace(self, carried=self.carried * is_state)
+
+    def carry(self, likelihood: Likelihood, thetas: np.ndarray, has_nudges: bool) -> np.ndarray:
+        """A state moves in proportion and keeps its sign, since it may be part of a rate."""
+        hidden, places = len(likelihood.system.states.hidden), likelihood.system.terms.carried_slopes
+        states, slopes = self.carried[1 : 1 + hidden], np.zeros((hidden, len(self.theta)))
+        slopes[*places.T] = self.carried[1 + hidden :]
+        changes, carry = (thetas - self.theta) @ slopes.T, np.tile(self.carried, (len(thetas), 1))
+        logs = _MOST_WIDENING * np.tanh(changes / (_MOST_WIDENING * np.where(states, states, 1.0)))
+        carry[:, 1 : 1 + hidden] = np.where(states, states * np.exp(logs), changes)
+        return carry
+
+    @classmethod
+    def restored(cls, arrays: Mapping[str, np.ndarray], likelihood: Likelihood) -> "Tangent":
+        theta = stored_array(arrays, "theta", (likelihood.parameters,))
+        return cls(theta, stored_array(arrays, "carried", likelihood.start(theta[None]).shape[1:]))
+
+
+def _checkpoints(likelihood: Likelihood) -> type[Checkpoint | Tangent]:
+    return Tangent if likelihood.outcomes else Checkpoint
+
+
+def _move_on(
+    likelihood: Likelihood, table: np.ndarray, thetas: np.ndarray, span: range, carry: np.ndarray
+) -> None:
+    """With its slopes, which a filter's nudged lanes give in any pass."""
+    likelihood.sums(table, thetas, span, slopes=bool(likelihood.outcomes), carry=carry)
+
+
+@dataclass(frozen=True, eq=False)
 class Stretch(Sample):
     """Consecutive records. One of weight zero moves the filter on, and has no term."""
 
-    start: Checkpoint | None = None  # without one, the filter starts as the model declares
+    start: Checkpoint | Tangent | None = None  # without one, the filter starts as the model declares
 
     def first_carry(self, likelihood: Likelihood, thetas: np.ndarray, has_nudges: bool = True) -> np.ndarray:
         if self.start:
             return self.start.carry(likelihood, thetas, has_nudges)
+        if likelihood.outcomes:
+            return likelihood.start(thetas)
         return likelihood.steps.start(thetas, None if has_nudges else 1)
 
     def sums(self, likelihood: Likelihood, thetas: np.ndarray, **options: Any) -> np.ndarray:
@@ -94,7 +139,7 @@ class Stretch(Sample):
 
     def last_carry(self, likelihood: Likelihood, thetas: np.ndarray) -> np.ndarray:
         carry = self.first_carry(likelihood, thetas)
-        likelihood.sums(self.table, thetas, range(self.size), slopes=False, carry=carry)
+        _move_on(likelihood, self.table, thetas, range(self.size), carry)
         return carry
 
     def trace(self, likelihood: Likelihood, theta: np.ndarray) -> Trace:
@@ -102,6 +147,9 @@ class Stretch(Sample):
         return likelihood.steps.trace(doubles(self.table[:, : self.size]), theta, carry)
 
     def misfit(self, likelihood: Likelihood, theta: np.ndarray) -> float:
+        if likelihood.outcomes:
+            anything, carry = np.full(likelihood.parts, np.inf), self.first_carry(likelihood, theta[None])
+            return likelihood.gauge(self.table, theta, anything, self.size, self.weights, carry).misfit
         trace = self.trace(likelihood, theta)
         return 0.5 * float(np.nansum(trace.scores[:, trace.ends] ** 2 * self.weights))
 
@@ -113,9 +161,9 @@ class Stretch(Sample):
         """Copies of some spans, in the order of their starts, each with a checkpoint at `theta`."""
         carry, done, parts = self.first_carry(likelihood, theta[None]), 0, []
         for span in spans:
-            likelihood.sums(self.table, theta[None], range(done, span.start), slopes=False, carry=carry)
-            start, done = Checkpoint.of(likelihood, theta, carry[0]) if span.start else self.start, span.start
-            columns = slice(span.start, span.stop)
+            _move_on(likelihood, self.table, theta[None], range(done, span.start), carry)
+            start = _checkpoints(likelihood).of(likelihood, theta, carry[0]) if span.start else self.start
+            columns, done = slice(span.start, span.stop), span.start
             parts.append(
                 Stretch(self.table[:, columns].copy(), (len(span),), self.weights[columns].copy(), start)
             )
@@ -127,4 +175,6 @@ class Stretch(Sample):
     @classmethod
     def restored(cls, arrays: Mapping[str, np.ndarray], likelihood: Likelihood) -> Self:
         stretch, start = super().restored(arrays, likelihood), within(arrays, "start")
-        return replace(stretch, start=Checkpoint.restored(start, likelihood)) if start else stretch
+        return (
+            replace(stretch, start=_checkpoints(likelihood).restored(start, likelihood)) if start else stretch
+        )

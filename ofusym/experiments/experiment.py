@@ -57,7 +57,7 @@ class Experiment:
     @property
     def is_paired(self) -> bool:
         """Whether regret is measured against the oracle's run on the same noise."""
-        return self.model.is_filtered or self.replay is not None
+        return (self.system.is_filtered and not self.system.is_tracked) or self.replay is not None
 
     @property
     def draws_truths(self) -> bool:

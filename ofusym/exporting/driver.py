@@ -54,6 +54,11 @@ def writing(system: System, path: PathLike) -> Iterator[Callable[[Controller, st
         )
     if not system.actions:
         raise ModelError("the model has no action, and so no controller", Place(system.file))
+    if system.is_tracked:
+        cure = "declare each with 'state', and work it out in the program that calls the controller"
+        raise ModelError(
+            "an exported controller cannot track hidden states by events", Place(system.file), cure
+        )
     if suffix == ".csv" and system.is_filtered:
         cure = "export it to a .c file; solve --out tabulates its policy on the filtered states"
         raise ModelError("this controller has a filter, which no table can hold", Place(system.file), cure)

@@ -22,8 +22,10 @@ def planner_for(
     if not system.is_filtered:
         return _fully_observed(system, equation, method, cover or {})
     if system.outcomes:
-        message = "a model with events or draws cannot be planned behind hidden states or sensors"
-        raise ModelError(message, Place(system.file), "declare each with 'state'")
+        from ofusym.planning.feedback.tracker import TrackingPlanner
+
+        _ = system.terms  # which refuses hidden states that the outcomes do not fix
+        return TrackingPlanner(system, _fully_observed(system, equation, method, cover or {}))
     if equation != "jump":
         message = "a model with hidden states or sensors is planned by the jump equation only"
         raise ModelError(message, Place(system.file))

@@ -20,7 +20,9 @@ class Pilot:
     def __init__(self, system: System) -> None:
         visible, self._system = system.visible, system
         first, size = visible.inputs.start, len(visible)
-        self.observation = Vector.of(visible, range(first), may_lack=system.is_filtered)
+        self.observation = Vector.of(
+            visible, range(first), may_lack=system.is_filtered and not system.is_tracked
+        )
         self.inputs = Vector.of(visible, visible.inputs)
         self._tile = np.zeros((size + len(system.actions), LANES))
         self._apply = for_types_of(_apply, 0, self._tile, np.empty(0))

@@ -106,6 +106,9 @@ class Plan:
 
     def start(self) -> Callable[..., np.ndarray]:
         """For one run: a function from an observation and any inputs to the action. It holds the filter."""
+        if self.system.is_tracked:
+            cure = "use an Agent, or pass the hidden states to policy()"
+            raise ModelError("this controller must be told the outcomes of each step", cure=cure)
         controller, pilot = self.controller.started(), Pilot(self.system)
 
         def act(observation: Any, inputs: Any = None) -> np.ndarray:
@@ -159,7 +162,7 @@ class Plan:
             )
         error = f" ± {self.error:.1e}" if self.error < math.inf else ""
         how = f"a grid of {' x '.join(map(str, self.nodes))} nodes" if self.nodes else _METHODS[self.method]
-        how += ", behind a filter" if self.system.is_filtered else ""
+        how += ", behind a filter" if self.system.is_filtered and not self.system.is_tracked else ""
         lines = [f"gain    {self.gain:.{digits}g}{error}"]
         if self.error < math.inf:
             lines.append("bounds  " + " to ".join(f"{end:.{digits}g}" for end in self.bounds))

@@ -57,6 +57,8 @@ class Drawing(Struct):
     is_chained: Integers  # for each draw, whether its arguments use earlier ones
     eps: float
     gamma_inverse: int
+    after: int  # the address of a law that hears of the outcomes, or 0
+    after_data: Doubles
 
 
 def _draw(count: int, tile: Any, drawing: Any) -> None:
@@ -80,6 +82,8 @@ def _draw(count: int, tile: Any, drawing: Any) -> None:
                 law, a, b = POISSON, drawing.eps * first[lane], 0.0
             value[lane] = quantile(law, a, b, normal[lane], drawing.gamma_inverse)
         copy(at(scratch, (drawing.first_outcome + j) * LANES), value, count)
+    if drawing.after:
+        call(drawing.after, count, tile, drawing.after_data)
 
 
 draw = Routine(_draw, INTEGER, DOUBLES, Drawing.type)

@@ -1,12 +1,14 @@
 """The control law that stands between a plant and a controller that may see only its sensors."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ofusym.runtime.jit import Routine
+from ofusym.runtime.records import Rows
 from ofusym.runtime.structs import DOUBLES, INTEGER, Doubles, Struct
-from ofusym.runtime.tiles import LANES, at, call, copy
+from ofusym.runtime.tiles import LANES, Controller, at, call, copy
 
 
 class Formula(NamedTuple):
@@ -14,6 +16,17 @@ class Formula(NamedTuple):
 
     routine: Routine
     numbers: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Listening(Controller):
+    """A controller that must hear what came of each step, which `after` is given as a record."""
+
+    after: Routine
+
+    def witness(self, steps: np.ndarray, rows: Rows) -> None:
+        """The same for past records, one a row."""
+        raise NotImplementedError
 
 
 class Sensing(Struct):
@@ -32,6 +45,9 @@ class Sensing(Struct):
     law: int  # one of these two addresses is 0
     formula: int
     data: Doubles  # the law's, or the formula's numbers
+    after: int  # the address of a listener's routine, which finds a record in `shown`
+    told: int  # the actions and the outcomes
+    duration_row: int  # in the plant's tile, or 0 if `shown` holds that of every step
 
 
 def _sense(count: int, tile: Any, sensing: Any) -> None:
@@ -57,4 +73,14 @@ def _sense(count: int, tile: Any, sensing: Any) -> None:
         copy(at(tile, (states + j) * LANES), at(shown, (visible + j) * LANES), count)
 
 
-sense = Routine(_sense, INTEGER, DOUBLES, Sensing.type)
+def _tell(count: int, tile: Any, sensing: Any) -> None:
+    """For one lane, whose visible states were the last to be shown."""
+    visible = sensing.seen + sensing.inputs
+    for j in range(sensing.told):
+        sensing.shown[(visible + j) * LANES] = tile[(visible + sensing.hidden + j) * LANES]
+    if sensing.duration_row:
+        sensing.shown[(2 * visible + sensing.told) * LANES] = tile[sensing.duration_row * LANES]
+    call(sensing.after, 1, sensing.shown, sensing.data)
+
+
+sense, tell = (Routine(function, INTEGER, DOUBLES, Sensing.type) for function in (_sense, _tell))

@@ -84,6 +84,11 @@ class System:
         """Whether what is observed differs from the states."""
         return bool(self.sensors or self.states.hidden)
 
+    @property
+    def is_tracked(self) -> bool:
+        """Whether its hidden states are to follow exactly from the outcomes, with no filter's doubt."""
+        return self.is_filtered and bool(self.outcomes)
+
     @cached_property
     def visible(self) -> States:
         """The seen states, the sensors and the inputs: the "states" of records and of a controller's tile."""
@@ -120,13 +125,15 @@ class System:
 
     @cached_property
     def is_held(self) -> np.ndarray:
-        """For each state, whether plans take it to stay as it is: an input, or a hidden one with no drift."""
+        """For each state, whether plans take it to stay: an input, or a hidden one that only wanders."""
         states, code = self.states, self.equations
         is_held = np.arange(len(states)) >= states.hidden.start
         if states.hidden:
             for group in ("states", "actions", "parameters"):
                 is_held &= ~code.mentions("drift", group).any(axis=1)
             is_held &= code.value("drift", states.start, self.idle, self.parameters.low) == 0
+        if states.hidden and self.is_event_driven:
+            is_held[code.entries("jump")[:, 1]] = False
         return is_held
 
     def pinned(self, start: np.ndarray) -> "System":

@@ -9,6 +9,7 @@ import numpy as np
 from ofusym.errors import ModelError, Place
 from ofusym.language import Model
 from ofusym.runtime.records import Records
+from ofusym.runtime.sensing import Listening
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller
 from ofusym.simulation import faults
@@ -37,6 +38,13 @@ class Stretch:
     broken_value: float = 0.0
     refusal: ModelError | None = None  # if the cause lies in the limits, a law or a rate
     ends: np.ndarray | None = None  # under `clock events`, the time at the end of each step
+
+    def remind(self, count: int) -> None:
+        """Move the controller's memory on over the first few steps."""
+        if isinstance(self.controller, Listening):
+            self.controller.witness(self.records.table[:, :count].T, self.records.rows)
+        elif self.controller and self.controller.memory:
+            self.controller.follow(self.records.states[:, :count])
 
 
 class Plant:
@@ -175,8 +183,7 @@ class Plant:
         """The controller's memory moves on only now, by what it really saw."""
         if count:
             self.state = stretch.actual.next_states[:, count - 1].copy()
-        if stretch.controller and stretch.controller.memory:
-            stretch.controller.follow(stretch.records.states[:, :count])
+        stretch.remind(count)
         self._unused_noise = self._unused_noise[count:]
         self.events += count
 

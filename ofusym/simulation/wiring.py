@@ -8,7 +8,7 @@ import numpy as np
 from ofusym.runtime.laws import gamma_inverse
 from ofusym.runtime.outcomes import Drawing, draw
 from ofusym.runtime.records import Rows
-from ofusym.runtime.sensing import Sensing, sense
+from ofusym.runtime.sensing import Listening, Sensing, sense, tell
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller, doubles
 
@@ -30,17 +30,24 @@ class Wiring:
 
         With None, the model's own formula acts. With an array, the tile already holds the actions.
         """
+        return self.laws(policy)[:2]
+
+    def laws(self, policy: Controller | np.ndarray | None) -> tuple[int, np.ndarray, int, np.ndarray]:
+        """The same, and then the one to call at the end of each wait under `clock events`."""
         system, limits = self._system, self._system.constraints
         controller = policy.started() if isinstance(policy, Controller) and policy.actions else None
+        after = 0, _NO_DATA
         if (system.is_filtered and controller) or (policy is None and system.formula):
-            controller = self._through_sensors(controller)
+            listens, controller = isinstance(controller, Listening), self._through_sensors(controller)
+            after = (tell.address, controller.data) if listens else after
             controller = limits.after(controller) if limits else controller
         elif limits and not controller:
             controller = limits.after_formula(self._theta)
         law = (controller.law.address, controller.data) if controller else (0, _NO_DATA)
         if system.outcomes.draws if system.is_event_driven else system.outcomes:
-            return draw.address, self._drawing.replaced(law=law[0], data=law[1]).as_doubles()
-        return law
+            told = {} if system.is_event_driven else {"after": after[0], "after_data": after[1]}
+            law = draw.address, self._drawing.replaced(law=law[0], data=law[1], **told).as_doubles()
+        return law[0], law[1], after[0], after[1]
 
     @cached_property
     def _drawing(self) -> Drawing:
@@ -62,6 +69,8 @@ class Wiring:
             laws=np.array(outcomes.laws, np.int64),
             is_chained=np.array(uses_draws.reshape(-1, 2).any(axis=1), np.int64),
             eps=system.eps,
+            after=0,
+            after_data=_NO_DATA,
             gamma_inverse=gamma_inverse(outcomes.laws),
         )
 
@@ -74,6 +83,15 @@ class Wiring:
         else:
             assert system.formula
             policy = {"formula": system.formula.routine.address, "data": system.formula.numbers}
+        shown = np.zeros((system.rows.draws, LANES))
+        if isinstance(controller, Listening):
+            duration_row = system.actual_rows.duration if system.is_event_driven else 0
+            policy |= {
+                "after": controller.after.address,
+                "told": len(system.idle),
+                "duration_row": duration_row,
+            }
+            shown[system.rows.duration] = system.eps
         sensing = Sensing(
             seen=states.hidden.start,
             hidden=len(states.hidden),
@@ -86,7 +104,7 @@ class Wiring:
             theta=self._theta,
             numbers=kernel.numbers,
             readings=np.zeros((kernel.rows, LANES)),
-            shown=np.zeros((len(system.visible) + actions, LANES)),
+            shown=shown,
             **policy,
         )
         return Controller(sense, sensing.as_doubles(), actions)

@@ -45,7 +45,7 @@ def terms_of(model: Model, rows: Rows) -> Terms:
 
 
 def _require_exact_filter(model: Model) -> None:
-    what = "a model with events or draws can be fitted or learned only"
+    what = "a model with events or draws can be fitted, learned, or planned behind hidden states only"
     for sensor in model.sensors:
         cure = "for a reading that no state needs, write: random y ~ normal(x, 0.1)"
         raise ModelError(f"{what} if it has no sensor", sensor.place, cure)
@@ -232,6 +232,9 @@ class _TermCode:
             self._hidden or self._drift.drifts
         )  # slopes then cost less than compiling would
 
+        hidden = list(self._carried.values())
+        places = [(hidden.index(x), self._parameters.index(p)) for x, p in self._carried_slopes.values()]
+
         @cache
         def kernel(has_slopes: bool) -> TermKernel:
             if has_one_kernel and not has_slopes:
@@ -247,6 +250,7 @@ class _TermCode:
             work=operations(everything, 10**6) * (_COURSE_WORK if self._course_values else 1),
             kernel=kernel,
             needed_draws=tuple(draw.name for draw in self._model.randoms if draw.symbol in needed),
+            carried_slopes=np.array(places, int).reshape(-1, 2),
         )
 
     def _slope(self, expression: sp.Expr, parameter: sp.Symbol) -> sp.Expr:

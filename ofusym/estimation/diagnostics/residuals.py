@@ -62,7 +62,7 @@ def residuals(
     outcomes = []
     if likelihood.outcomes:
         predicted, rng = (
-            steps.predicted(records.table, theta, likelihood.stride),
+            steps.predicted(records.table, theta, likelihood.stride, carry),
             np.random.default_rng(_RANK_SEED),
         )
         outcomes, steps = (

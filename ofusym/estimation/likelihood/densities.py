@@ -13,11 +13,10 @@ from ofusym.estimation.likelihood.channel import COUNT, DIVERGENCE, GRADIENT, LO
 from ofusym.estimation.likelihood.coordinates import LOGARITHM, Axis, natural
 from ofusym.runtime import laws
 from ofusym.runtime.elementary import log
-from ofusym.runtime.events.course import Course
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, compiled, inlined, internal
 from ofusym.runtime.structs import INTEGER, Doubles, Integers, Struct
-from ofusym.runtime.terms import EXACT, MOVING
+from ofusym.runtime.terms import EXACT, MOVING, Kernel, evaluate
 from ofusym.runtime.tiles import LANES, at, call, copy, dot, multiply
 
 # Rows of scratch: a term's loss, its slopes and its curvatures in the arguments a and b, and half its
@@ -37,21 +36,10 @@ class Observed(Struct):
     has_first: bool  # whether any slope is of the first argument
 
 
-class Kernel(Struct):
-    size: int
-    stages: Integers
-    course: Course
-    carried: int
-
-
 class Densities(Struct):
     values: Kernel
     slopes: Kernel
     tile: Doubles
-    numbers: Doubles
-    first_record_row: int
-    record_rows: int
-    next_carried: int
     size: int
     terms: list[Observed]
     parameters: int
@@ -208,26 +196,19 @@ def _add_slopes(densities: Any, term: Any, weights: Any, count: int, gradient: A
 @internal
 def _fill(densities: Any, kernel: Any, records: Any, stride: int, count: int, point: Any, carry: Any) -> None:
     """The arguments of every term. A carry holds whether its run has begun, and then the carried rows."""
-    tile, theta, first = densities.tile, densities.theta, densities.first_record_row
+    tile, theta, first = densities.tile, densities.theta, kernel.first_record_row
     for j in range(densities.parameters):
         theta[j] = natural(densities.axes[j], point[j])
         theta[densities.parameters + j] = theta[j] if densities.axes[j].kind == LOGARITHM else 1.0
-    for row in range(densities.record_rows):
+    for row in range(kernel.record_rows):
         copy(at(tile, (first + row) * LANES), at(records, row * stride), count)
     if kernel.carried and not carry[0]:
-        tile[(first + densities.record_rows - 1) * LANES] = carry[0] = 1.0
+        tile[(first + kernel.record_rows - 1) * LANES] = carry[0] = 1.0
     for i in range(kernel.carried):
         tile[i * LANES] = carry[1 + i]
-    moved = at(tile, densities.next_carried * LANES)
-    for k in range(kernel.size):
-        call(kernel.stages[k], count, tile, theta, densities.numbers, 0, theta)
-    for lane in range(0 if kernel.size else count):
-        for i in range(kernel.carried if lane else 0):
-            tile[i * LANES + lane] = moved[i * LANES + lane - 1]
-        call(kernel.course.follow, kernel.course, at(tile, lane), theta, 0)
-        call(kernel.course.end, 1, at(tile, lane), theta, densities.numbers)
+    evaluate(kernel, count, tile, theta)
     for i in range(kernel.carried):
-        carry[1 + i] = moved[i * LANES + count - 1]
+        carry[1 + i] = tile[(kernel.next_carried + i) * LANES + count - 1]
 
 
 def _add(densities: Any, batch: Any) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ofusym.estimation.likelihood import densities
 from ofusym.estimation.likelihood.coordinates import Coordinates
-from ofusym.estimation.likelihood.densities import Densities, Kernel, Observed
+from ofusym.estimation.likelihood.densities import Densities, Observed
 from ofusym.estimation.likelihood.gaussian import GaussianSteps
 from ofusym.runtime import laws
 from ofusym.runtime.jit import Routine
@@ -71,17 +71,8 @@ class OutcomeTerms:
         self.uses = np.array([*rows, *(self.gaussian.uses if self.gaussian else ())], bool)
         self.states = np.arange(len(self.uses))
         self._tile = np.zeros((terms.tile_rows + 1, LANES))  # the last row stays zero
-        kernels = [terms.kernel(has_slopes) for has_slopes in (False, True)]
-        values, slopes = (
-            Kernel(
-                size=len(own.stages),
-                stages=np.array(own.stages, np.int64),
-                course=own.course.with_own_work(),
-                carried=own.carried,
-            )
-            for own in kernels
-        )
-        self._carried = kernels[1].carried
+        values, slopes = terms.compiled(has_slopes=False), terms.compiled(has_slopes=True)
+        self._carried = slopes.carried
         self.work = 20 + terms.work + int((self.uses.sum(axis=-1) ** 2).sum())
         self.work += self.gaussian.work if self.gaussian else 0
         self.routine: Routine = densities.add
@@ -90,10 +81,6 @@ class OutcomeTerms:
             values=values,
             slopes=slopes,
             tile=self._tile,
-            numbers=terms.numbers,
-            first_record_row=terms.first_record_row,
-            record_rows=system.rows.draws,
-            next_carried=terms.next_carried,
             size=len(terms.members),
             terms=list(map(self._observed, terms.members, parts)),
             parameters=len(system.parameters),
@@ -127,8 +114,10 @@ class OutcomeTerms:
         """A carry that has been moved on without slopes must not be used with them."""
         return np.zeros((len(thetas), self._carried and 1 + self._carried))
 
-    def predicted(self, table: np.ndarray, theta: np.ndarray, stride: int) -> Iterator[Predicted]:
-        size, carry = table.shape[1], self.start(theta[None])
+    def predicted(
+        self, table: np.ndarray, theta: np.ndarray, stride: int, carry: np.ndarray | None = None
+    ) -> Iterator[Predicted]:
+        size, carry = table.shape[1], self.start(theta[None]) if carry is None else carry[None].copy()
         found = np.empty((len(self.terms.members), 2, size))
         for first in range(0, size, stride):
             last = min(first + stride, size)

@@ -210,12 +210,12 @@ class Likelihood:
         allowed: np.ndarray,
         size: int = 1,
         weights: np.ndarray = _NOTHING,
+        carry: np.ndarray | None = None,
     ) -> Gauge:
         """Over the first few records."""
         thetas, sums = doubles(theta[None]), np.zeros((1, self.parts, GRADIENT))
-        return Gauge(
-            *add_sums(self.address, table, 0, size, weights, False, thetas, self.start(thetas), sums, allowed)
-        )
+        carry = self.start(thetas) if carry is None else carry
+        return Gauge(*add_sums(self.address, table, 0, size, weights, False, thetas, carry, sums, allowed))
 
     def expansion(self, part: np.ndarray) -> Expansion:
         """Unpack one part's sums, or a weighted sum of parts. Where undefined, the loss is infinite."""

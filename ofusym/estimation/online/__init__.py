@@ -9,11 +9,12 @@ from ofusym.estimation.online.filtered import FilteredEstimator
 from ofusym.estimation.online.observed import ObservedEstimator
 from ofusym.estimation.online.outcomes import OutcomeEstimator
 from ofusym.estimation.online.review import Review
+from ofusym.estimation.online.tracked import TrackedEstimator
 
 __all__ = ["Belief", "ChangeWatch", "ConfidenceSet", "Estimator", "Review", "Watch", "estimator_for"]
 
 
 def estimator_for(likelihood: Likelihood, delta: float, seed: tuple[int, ...]) -> Estimator:
     if likelihood.outcomes:
-        return OutcomeEstimator(likelihood, delta, seed)
+        return (TrackedEstimator if likelihood.has_memory else OutcomeEstimator)(likelihood, delta, seed)
     return (FilteredEstimator if likelihood.innovations else ObservedEstimator)(likelihood, delta, seed)

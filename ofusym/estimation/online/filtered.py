@@ -17,9 +17,8 @@ from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import COUNT, LOSS
 from ofusym.estimation.loss import Loss
 from ofusym.estimation.online.estimator import Estimator
-from ofusym.estimation.online.screening import mean_density_loss, reach
+from ofusym.estimation.online.screening import mean_density_loss, reconciled
 from ofusym.estimation.optimise.descent import Minimum
-from ofusym.estimation.optimise.search import ROUTINE
 from ofusym.estimation.stretches import Stretch
 from ofusym.runtime.records import Records
 
@@ -139,20 +138,14 @@ class FilteredEstimator(Estimator):
             self._learn_from(record.table, theta, mean_density_loss(losses))
 
     def _explanation(self, whole: Loss, alone: Stretch) -> np.ndarray | None:
-        """A theta at which the last record is no surprise, and which suits the others nearly as well."""
-        likelihood, whole = self.likelihood, self._penalised(whole)
-        earlier = self._penalised(self._history.loss(np.ones(1), self.episode.basins[0]))
-        limit = earlier.values(self.episode.basins).min() + reach(likelihood.parameters)
-        for starts in (lambda: self.episode.basins, self._plausible_thetas):
-            points = starts()
-            for start in points[whole.values(points).argsort()[:2]]:
-                best = ROUTINE._replace(tolerance=0.1).descend(whole, start)
-                if best.at.loss < np.inf and earlier.value(best.theta) < limit:
-                    trace = alone.trace(likelihood, best.theta)
-                    scores = trace.scores[:, 1 + trace.ends[-2] if alone.size > 1 else 0 :]
-                    if not (0.5 * scores**2 > self._budgets.allowed[0]).any():
-                        return best.theta
-        return None
+        def is_surprised(theta: np.ndarray) -> bool:
+            trace = alone.trace(self.likelihood, theta)
+            scores = trace.scores[:, 1 + trace.ends[-2] if alone.size > 1 else 0 :]
+            return bool((0.5 * scores**2 > self._budgets.allowed[0]).any())
+
+        basins = self.episode.basins
+        earlier = self._penalised(self._history.loss(np.ones(1), basins[0]))
+        return reconciled(self._penalised(whole), earlier, basins, self._plausible_thetas, is_surprised)
 
     def _set_aside(self, record: Records) -> None:
         is_false, readings = self._surprising(record), len(self._false)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from ofusym.estimation.diagnostics.residuals import Residuals, residuals
-from ofusym.estimation.history import history_for
+from ofusym.estimation.history import History, history_for
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import LOSS
 from ofusym.estimation.loss import Sample
@@ -25,8 +25,10 @@ _FAR_CHANCE = 1e-6
 class ObservedEstimator(Estimator):
     """A step that no plausible theta explains is set aside. So is the next, which starts from its reading."""
 
-    def __init__(self, likelihood: Likelihood, delta: float, seed: tuple[int, ...]) -> None:
-        super().__init__(likelihood, delta, seed, history_for(likelihood))
+    def __init__(
+        self, likelihood: Likelihood, delta: float, seed: tuple[int, ...], history: History | None = None
+    ) -> None:
+        super().__init__(likelihood, delta, seed, history or history_for(likelihood))
 
     def successor(self) -> "ObservedEstimator":
         return ObservedEstimator(copy.copy(self.likelihood), self.delta, self._seed)  # with its own shear

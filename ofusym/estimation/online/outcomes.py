@@ -1,4 +1,4 @@
-"""The estimator of a plant with events or draws, all of whose states are seen."""
+"""The estimator of a plant with events or draws."""
 
 import copy
 import math
@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ofusym.arrays import stored_array
+from ofusym.estimation.history import History
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.likelihood.channel import LOSS
 from ofusym.estimation.online.belief import Belief
@@ -23,8 +24,10 @@ _UNFORESEEN = 1e-6
 class OutcomeEstimator(ObservedEstimator):
     """Under `clock events` an episode also ends once the time has doubled: a plan may stop all events."""
 
-    def __init__(self, likelihood: Likelihood, delta: float, seed: tuple[int, ...]) -> None:
-        super().__init__(likelihood, delta, seed)
+    def __init__(
+        self, likelihood: Likelihood, delta: float, seed: tuple[int, ...], history: History | None = None
+    ) -> None:
+        super().__init__(likelihood, delta, seed, history)
         self._time, self._last_time = 0.0, math.inf
 
     def successor(self) -> "OutcomeEstimator":
@@ -50,7 +53,8 @@ class OutcomeEstimator(ObservedEstimator):
         elif is_defined:
             self._learn_from(record.table, theta)
         else:  # the outcome itself may have made it so, and then only a small chance can have been set by
-            losses = self.likelihood.sums(record.table, self._plausible_thetas(), slopes=False)[:, 0, LOSS]
+            carry = self._history.carry(thetas := self._plausible_thetas())
+            losses = self.likelihood.sums(record.table, thetas, slopes=False, carry=carry)[:, 0, LOSS]
             if not np.isfinite(losses).any():
                 self.doubted.count()
                 return

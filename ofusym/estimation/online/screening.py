@@ -1,6 +1,6 @@
 """Steps that surprise the estimate: does another plausible theta explain them, or is a reading false?"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from ofusym.arrays import stored_array
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.loss import Loss, Sample
 from ofusym.estimation.optimise.descent import Minimum, descend
+from ofusym.estimation.optimise.search import ROUTINE
 from ofusym.estimation.quadratic import Expansion
 from ofusym.runtime.records import Records
 
@@ -108,6 +109,25 @@ def explanations(
         is_near = known.rise(theta - start) < reach(len(theta))
         if is_near and not likelihood.gauge(record, theta, allowed).is_surprised:
             yield theta
+
+
+def reconciled(
+    whole: Loss,
+    earlier: Loss,
+    basins: np.ndarray,
+    plausible: Callable[[], np.ndarray],
+    is_surprised: Callable[[np.ndarray], bool],
+) -> np.ndarray | None:
+    """For records that depend on the past: a theta that the last does not surprise, and that suits the
+    `earlier` ones nearly as well as the `basins` do."""
+    limit = earlier.values(basins).min() + reach(basins.shape[1])
+    for starts in (lambda: basins, plausible):
+        points = starts()
+        for start in points[whole.values(points).argsort()[:2]]:
+            best = ROUTINE._replace(tolerance=0.1).descend(whole, start)
+            if best.at.loss < np.inf and earlier.value(best.theta) < limit and not is_surprised(best.theta):
+                return best.theta
+    return None
 
 
 def reach(parameters: int) -> float:

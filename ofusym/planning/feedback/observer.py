@@ -1,11 +1,12 @@
 """A policy behind the model's filter. Its memory is the filter's own tile, and a few more rows."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ofusym.planning.feedback.memory import Remembering
 from ofusym.runtime import filtering
 from ofusym.runtime.filtering import Stages
 from ofusym.runtime.jit import Routine, compiled, internal
@@ -138,12 +139,8 @@ def _witness(address: int, steps: np.ndarray, rows: Rows) -> None:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Observed(Controller):
+class Observed(Remembering):
     """As a control law it assumes that its own actions are played. `choose` and `witness` do not."""
-
-    policy: Controller  # on all the states
-    first: np.ndarray  # the memory before any reading, for one lane
-    run: _Run
 
     @classmethod
     def of(cls, system: System, theta: np.ndarray, policy: Controller) -> "Observed":
@@ -163,17 +160,6 @@ class Observed(Controller):
         return cls(
             controlled, run.as_doubles(), policy.actions, len(memory), policy=policy, first=first, run=run
         )
-
-    def with_memory(self, memory: np.ndarray) -> "Observed":
-        """For a new run. One column serves every lane."""
-        run = self.run.replaced(memory=np.array(np.broadcast_to(memory, self.run.memory.shape), order="C"))
-        return replace(self, data=run.as_doubles(), run=run)
-
-    def started(self) -> "Observed":
-        return self.with_memory(self.run.memory)
-
-    def restart(self) -> None:
-        self.run.memory[:] = self.first[:, None]
 
     def resumed(self, moments: np.ndarray) -> "Observed":
         """From an estimate that has taken in the present readings."""

@@ -122,6 +122,8 @@ def advance_one(
     tile: np.ndarray,
     law: int,
     law_data: np.ndarray,
+    after: int,
+    after_data: np.ndarray,
     key: Any,
     first_step: int,
     steps: int,
@@ -131,13 +133,14 @@ def advance_one(
     """Run from the states in the tile's first lane, and leave the last there, or the step that broke.
 
     `clock` holds the deadline, the time and the total pay. A `table` that is not empty gives the actions,
-    and takes the records, each followed by its pay and by the time at its end.
+    and takes the records, each followed by its pay and by the time at its end. A law that comes `after`
+    each step makes them go one at a time, since a tile's later lanes may be worked out twice.
     """
     waits = _as_waits(address)
     keys, ends, stride = np.empty(LANES, np.uint64), np.empty(LANES), _stride(waits)
     paid, made, status = at(tile, (waits.draws + PAID) * LANES), np.int64(0), np.int64(SOUND)
     while made < steps and clock[1] < clock[0] and status == SOUND:
-        count = min(LANES, steps - int(made))
+        count = min(1 if after else LANES, steps - int(made))
         for lane in range(count):
             keys[lane] = key + stride * np.uint64(first_step + made + lane)
         _fill_noise(waits, at(tile, 0), at(keys, 0), count)
@@ -146,6 +149,8 @@ def advance_one(
         count, status = _run_tile(
             waits, at(tile, 0), law, at(law_data, 0), count, clock[0], at(ends, 0), clock[1]
         )
+        if after and count:
+            call(after, 1, tile, after_data)
         total = clock[2]
         for lane in range(count):
             total += paid[lane]

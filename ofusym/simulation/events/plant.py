@@ -77,7 +77,7 @@ class EventPlant:
         )
         while True:
             clock, self._tile[: len(self.state)] = np.array([deadline, self.time, total]), self.state[:, None]
-            code = self._waits.address, self._tile, *self._wiring.law(policy)
+            code = self._waits.address, self._tile, *self._wiring.laws(policy)
             made, status = loops.advance_one(*code, self._key, self.events, count, clock, table)
             if status != loops.NEEDS_COURSE:
                 break
@@ -107,8 +107,7 @@ class EventPlant:
         return Stretch(seen, actual, controller, table[-2], total, broken, math.nan, refusal, table[-1])
 
     def accept(self, stretch: Stretch, count: int) -> None:
-        if stretch.controller and stretch.controller.memory:
-            stretch.controller.follow(stretch.records.states[:, :count])
+        stretch.remind(count)
         if count:
             assert stretch.ends is not None
             self._reach(stretch.actual.next_states[:, count - 1], count, float(stretch.ends[count - 1]))
