@@ -1,13 +1,16 @@
-"""Numba's compiler, less the third of its work that is repeated or never used.
+"""Numba's compiler, less the half of its work that is repeated or never used.
 
 These are private methods of Numba's. If one is renamed, its override is merely never called.
 """
 
 import gc
+from functools import cache
+from types import CodeType
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import codegen, compiler
+from numba import types
+from numba.core import codegen, compiler, typed_passes, untyped_passes
 
 # Compiling makes millions of objects and little garbage, so the usual collections take a fifteenth of it.
 _ALLOCATIONS_A_COLLECTION = 100_000
@@ -36,9 +39,47 @@ class _LinkedLibrary(_Library):
         self._shared_module = shared
 
 
+class _Typing:
+    """A typing context that remembers. Inference asks about each operation again in each of its rounds."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, given: Any, named: Any) -> Any:
+        if isinstance(function, types.Dispatcher):
+            given = map(types.unliteral, given)  # or it would be compiled again for each constant
+        # Resolving any other function may choose its code, by the caller's options such as fastmath.
+        elif not (_is_operator(function) or hasattr(getattr(function, "typing_key", None), "_defn")):
+            return self._context.resolve_function_type(function, given, named)
+        return _signature(self._context, function, tuple(given), tuple(named.items()))
+
+
+def _is_operator(function: Any) -> bool:
+    return getattr(getattr(function, "typing_key", function), "__module__", None) == "_operator"
+
+
+@cache
+def _signature(context: Any, function: Any, given: tuple[Any, ...], named: tuple[Any, ...]) -> Any:
+    return context.resolve_function_type(function, given, dict(named))
+
+
 class Compiler(compiler.Compiler):
+    def define_pipelines(self) -> list[Any]:
+        """Without fusing arithmetic on whole arrays, for which our code has loops, or a search for closures."""
+        [pipeline] = super().define_pipelines()
+        unused = [typed_passes.NopythonRewrites]
+        if not any(isinstance(constant, CodeType) for constant in self.state.func_id.code.co_consts):
+            unused.append(untyped_passes.InlineClosureLikes)
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in unused]
+        pipeline.finalize()
+        return [pipeline]
+
     def compile_extra(self, function: Any) -> Any:
         state, thresholds = self.state, gc.get_threshold()
+        state.typingctx = _Typing(state.typingctx)
         is_linked = state.flags.no_cpython_wrapper and state.flags.no_cfunc_wrapper
         kind = _LinkedLibrary if is_linked else _Library
         state.library = kind(state.targetctx.codegen(), function.__qualname__)
