@@ -32,6 +32,7 @@ class Scan(Struct):
     step: Doubles
     face_count: int
     faces: Integers
+    along_faces: int  # an address, or 0 if there are none
     projection: Projection
 
 

@@ -68,7 +68,7 @@ def _signature(context: Any, function: Any, given: tuple[Any, ...], named: tuple
 
 class Compiler(compiler.Compiler):
     def define_pipelines(self) -> list[Any]:
-        """Without fusing arithmetic on whole arrays, for which our code has loops, or a search for closures."""
+        """Our code has loops in place of arithmetic on whole arrays, and hardly any closures."""
         [pipeline] = super().define_pipelines()
         unused = [typed_passes.NopythonRewrites]
         if not any(isinstance(constant, CodeType) for constant in self.state.func_id.code.co_consts):

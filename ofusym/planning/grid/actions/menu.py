@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ofusym.planning.grid.actions.faces import faces_of
+from ofusym.planning.grid.actions.search import along_faces
 from ofusym.planning.grid.candidates import each_alone, one_at_a_time, spanning
 from ofusym.planning.grid.mesh import Grid, lattice
 from ofusym.planning.grid.problem import Problem
@@ -93,6 +94,7 @@ class Menu:
             step=steps,
             face_count=len(faces),
             faces=faces,
+            along_faces=along_faces.address if len(faces) else 0,
             projection=projection,
         )
 

@@ -194,13 +194,24 @@ def _search(job: _Job, actions: Any, slack: float) -> None:
             tried[cell // count * LANES + cell % count] = actions[cell // count * points + point]
         _attempt(job, _NONE)
     _climb(job, slack)
+    if menu.face_count:
+        call(menu.along_faces, count, first, points, tile, setup, job.theta, job.table, slack)
+
+
+def _along_faces(
+    count: int, first: int, points: int, tile: Any, setup: Any, theta: Any, table: Any, slack: float
+) -> None:
     has_slid = False
-    for face in range(menu.face_count):
+    for face in range(setup.menu.face_count):
         has_slid |= _slide(
-            _Job(count, first, points, tile, setup, job.theta, job.table, menu.faces[face]), slack
+            _Job(count, first, points, tile, setup, theta, table, setup.menu.faces[face]), slack
         )
     if has_slid:  # From the best point of a ridge, the way up may lead off it.
-        _climb(job, slack)
+        _climb(_Job(count, first, points, tile, setup, theta, table, _NO_FACE), slack)
+
+
+# It is reached by address, so that only a model with faces compiles it.
+along_faces = Routine(_along_faces, *[INTEGER] * 3, DOUBLES, Setup.type, DOUBLES, DOUBLES, REAL)
 
 
 def _maximise(
