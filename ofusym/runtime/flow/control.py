@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ofusym.runtime.flow import explicit
+from ofusym.runtime.flow import explicit, packing
 from ofusym.runtime.flow.layout import Flow, Work, evaluate, rate, slope
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, internal
@@ -129,11 +129,14 @@ def _follow(flow: Any, work: Any) -> None:
     Set j + 1 of the moments has parameter j nudged. It takes the same substeps, so that their choice
     adds no noise to a difference.
     """
-    count, size, theta = work.count, flow.moments * work.count, work.theta
-    spare = at(work.moments, (1 + work.nudged) * size)
-    copy(work.share, work.remaining, count)
+    whole, theta = work.count, work.theta
+    spare = at(work.moments, (1 + work.nudged) * flow.moments * whole)
+    copy(work.share, work.remaining, whole)
     for attempt in range(_MOST_ATTEMPTS):
-        multiply(work.length, work.share, work.duration, count)
+        if work.count >= packing.VECTOR:
+            packing.pack(flow, work, whole)
+        size = flow.moments * work.count
+        multiply(work.length, work.share, work.duration, work.count)
         evaluate(flow, work, work.moments)
         _classify(flow, work)
         _attempt(flow, work, work.moments, spare)
@@ -149,8 +152,11 @@ def _follow(flow: Any, work: Any) -> None:
             theta[j] = value
         if not goes_on:
             break
-    for first in range(0, size, count):
-        for lane in range(count):
+    if work.count < whole:
+        packing.unpack(flow, work, whole)
+        return
+    for first in range(0, flow.moments * whole, whole):
+        for lane in range(whole):
             work.moments[first + lane] = select(
                 work.remaining[lane] == 0.0, work.moments[first + lane], np.nan
             )

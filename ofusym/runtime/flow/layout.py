@@ -58,25 +58,29 @@ class Work(Struct):
     errors: Doubles
     stages: Doubles
     matrices: Doubles
+    origins: Doubles  # these three are for `packing`: each lane's first place, the tile's record, and results
+    points: Doubles
+    arrived: Doubles
     moments: Doubles  # at theta, then with each parameter nudged, then room for one more set
 
 
 as_work = Work.viewer()
 MATRICES = 8
-_HEADER, _LANE_ROWS = len(Work.type.fields), 6
+_HEADER, _LANE_ROWS = len(Work.type.fields), 7
 
 
 @internal
 def work_size(flow: Any, count: int, nudged: int) -> int:
-    rows = _LANE_ROWS + flow.states * (1 + MATRICES * flow.states) + flow.moments * (4 + STAGES + nudged)
-    return _HEADER + flow.tile_rows * LANES + flow.parameters + nudged + rows * count
+    rows = _LANE_ROWS + flow.states * (1 + MATRICES * flow.states) + flow.moments * (5 + STAGES + 2 * nudged)
+    return _HEADER + (flow.tile_rows + flow.moment_row) * LANES + flow.parameters + nudged + rows * count
 
 
 @internal
 def laid_out(memory: Any, flow: Any, count: int, theta: Any, nudged: int) -> Any:
     work = as_work(memory)
     work.count, work.tile = count, at(memory, _HEADER)
-    work.theta = at(work.tile, flow.tile_rows * LANES)
+    work.points = at(work.tile, flow.tile_rows * LANES)
+    work.theta = at(work.points, flow.moment_row * LANES)
     work.nudged, work.nudges = nudged, at(work.theta, flow.parameters)
     copy(work.theta, theta, flow.parameters)
     work.duration, lanes = at(work.tile, flow.duration_row * LANES), at(work.nudges, nudged)
@@ -84,12 +88,14 @@ def laid_out(memory: Any, flow: Any, count: int, theta: Any, nudged: int) -> Any
     work.is_stiff = at(lanes, 3 * count)
     work.is_accepted = at(lanes, 4 * count)
     work.misfit = at(lanes, 5 * count)
+    work.origins = at(lanes, 6 * count)
     work.scales = at(lanes, _LANE_ROWS * count)
     work.trial = at(work.scales, flow.states * count)
     work.errors = at(work.trial, flow.moments * count)
     work.stages = at(work.errors, flow.moments * count)
     work.matrices = at(work.stages, STAGES * flow.moments * count)
-    work.moments = at(work.matrices, MATRICES * flow.states**2 * count)
+    work.arrived = at(work.matrices, MATRICES * flow.states**2 * count)
+    work.moments = at(work.arrived, (1 + nudged) * flow.moments * count)
     return work
 
 
