@@ -13,6 +13,7 @@ class Axis(Struct):
     stride: int = 0
     low_end: int = 0
     high_end: int = 0
+    add_wall: int = 0  # an address, if either end is a wall
     is_monotone: bool = False
     is_exact: bool = False  # every step ends on a node
     noise_from: int = 0  # the entries of the noise that belong to it

@@ -10,10 +10,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba import types
-from numba.core import codegen, compiler, typed_passes, untyped_passes
+from numba.core import codegen, compiler, compiler_machinery, lowering, typed_passes, untyped_passes
 
 # Compiling makes millions of objects and little garbage, so the usual collections take a fifteenth of it.
 _ALLOCATIONS_A_COLLECTION = 100_000
+_HOLDING_NOTHING = types.Number, types.Boolean, types.CPointer, types.Function, types.Dispatcher, types.Module
 
 
 class _Library(codegen.JITCodeLibrary):
@@ -66,6 +67,18 @@ def _signature(context: Any, function: Any, given: tuple[Any, ...], named: tuple
     return context.resolve_function_type(function, given, dict(named))
 
 
+class _Lower(lowering.Lower):
+    def delvar(self, name: str) -> None:
+        """Numba releases and clears every variable after its last use, even one that holds no memory."""
+        if not isinstance(self.typeof(name), _HOLDING_NOTHING):
+            super().delvar(name)
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):
+    _name, lowering_class = "ofusym_lowering", _Lower
+
+
 class Compiler(compiler.Compiler):
     def define_pipelines(self) -> list[Any]:
         """Our code has loops in place of arithmetic on whole arrays, and hardly any closures."""
@@ -73,7 +86,10 @@ class Compiler(compiler.Compiler):
         unused = [typed_passes.NopythonRewrites]
         if not any(isinstance(constant, CodeType) for constant in self.state.func_id.code.co_consts):
             unused.append(untyped_passes.InlineClosureLikes)
-        pipeline.passes = [step for step in pipeline.passes if step[0] not in unused]
+        own = {typed_passes.NativeLowering: _Lowering}
+        pipeline.passes = [
+            (own.get(step, step), name) for step, name in pipeline.passes if step not in unused
+        ]
         pipeline.finalize()
         return [pipeline]
 

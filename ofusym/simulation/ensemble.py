@@ -7,7 +7,7 @@ from ofusym.runtime.records import Rows
 from ofusym.runtime.step import Sampler
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import LANES, Controller, call, doubles, load, store
-from ofusym.simulation.loops import advance_many, fill_with_normals, pay
+from ofusym.simulation.loops import advance_many, pay
 from ofusym.simulation.wiring import Wiring
 
 _STEPS_A_CALL = 256  # so that the noise stays in cache, and Ctrl-C is seen
@@ -46,8 +46,8 @@ class Ensemble:
         rows, totals = self._rows, np.zeros(LANES)
         for first in range(0, steps, _STEPS_A_CALL):
             count = min(_STEPS_A_CALL, steps - first)
-            noise = np.empty((LANES, count * (rows.end - rows.draws) + 1))
-            fill_with_normals(self._rng, noise.reshape(-1))
+            # Our quicker loop for normals takes longer to compile than it saves in a hundred checks.
+            noise = self._rng.standard_normal((LANES, count * (rows.end - rows.draws) + 1))
             remaining = np.full(LANES, count)
             advance_many(self._sampler, rows, self._tile, *self._law, noise, count, remaining, totals)
         return totals

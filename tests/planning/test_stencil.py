@@ -20,7 +20,7 @@ def fill(address, axis, mean, variance, derivative, row):
 
 
 def weights(wall, mean, variance, is_monotone=False, derivative=0):
-    ends = {"low_end": wall, "high_end": wall, "fold": wall, "fold_high": SIZE - (wall != PERIODIC)}
+    ends = {**stencil.ends(wall, wall), "fold": wall, "fold_high": SIZE - (wall != PERIODIC)}
     axis, row = structs.Axis(size=SIZE, is_monotone=is_monotone, **ends), np.full((1, 3 * SIZE), 7.0)
     fill(stencil.fill.address, axis.address, mean, variance, derivative, row)
     first, count = structs.headers(row)[:, 0]

@@ -21,7 +21,10 @@ def room(served: Sequence[np.ndarray], explorer: Explorer, peak: Field, places: 
     """Another peak may be the best at another theta, so the box holds those that it can afford to."""
     problem, own = explorer.problem, _span(explorer, peak)
     extras = [(_span(explorer, other), problem.settings.agent_growth) for other in places.peaks]
-    if problem.dimension <= _MOST_STATES:
+    walled = problem.limits
+    if len(served) and problem.dimension == 2 and (np.diff(walled) < _FOR_OTHER_THETAS * np.diff(own)).all():
+        extras.append((walled, _FOR_OTHER_THETAS))  # it holds the mass at any theta, with no solve
+    elif problem.dimension <= _MOST_STATES:
         others = (_at(Explorer(problem, theta, {}), peak) for theta in served)
         extras += [(box, _FOR_OTHER_THETAS) for box in others if box is not None]
     if problem.dimension == 1:

@@ -18,8 +18,8 @@ import numpy as np
 from ofusym.planning.structs import Axis, Stencil
 from ofusym.runtime.intrinsics import select
 from ofusym.runtime.jit import Routine, inlined, internal
-from ofusym.runtime.structs import INTEGER, REAL, after
-from ofusym.runtime.tiles import at
+from ofusym.runtime.structs import DOUBLES, INTEGER, REAL, after
+from ofusym.runtime.tiles import at, call
 from ofusym.runtime.walls import CLIPPED, FREE, MIRRORED, PERIODIC
 
 REACH = 6.3  # standard deviations
@@ -99,7 +99,6 @@ def _hermite(u: float, precision: float, derivative: int) -> float:
     return value
 
 
-@internal
 def _add_wall(wall: int, u: float, v: float, derivative: int, weights: Any, inward: int) -> None:
     """Add the terms in the cubic at a wall u cells from the mean; `weights[0]` is the wall's node."""
     a0 = a1 = a2 = a3 = 0.0  # the means of x^n/n!
@@ -205,9 +204,9 @@ def _fill(axis: Any, mean: float, v: float, derivative: int, stencil: Any) -> No
             else:
                 _deposit(axis, stencil, cell - 2 + slot, narrow[slot])
     if at_low:
-        _add_wall(axis.low_end, t, v, derivative, weights, np.int64(1))
+        call(axis.add_wall, axis.low_end, t, v, derivative, weights, 1)
     if at_high:
-        _add_wall(axis.high_end, above, v, derivative, at(weights, count - 1), np.int64(-1))
+        call(axis.add_wall, axis.high_end, above, v, derivative, at(weights, count - 1), -1)
     if is_image and derivative & 1:
         for slot in range(count):
             weights[slot] = -weights[slot]
@@ -215,3 +214,10 @@ def _fill(axis: Any, mean: float, v: float, derivative: int, stencil: Any) -> No
 
 
 fill = Routine(_fill, Axis.type, REAL, REAL, INTEGER, Stencil.type)
+_wall_terms = Routine(_add_wall, INTEGER, REAL, REAL, INTEGER, DOUBLES, INTEGER)
+
+
+def ends(low: int, high: int) -> dict[str, int]:
+    """Those fields of an `Axis`. Only a model with a wall compiles its terms."""
+    has_wall = bool({low, high} & {CLIPPED, MIRRORED})
+    return {"low_end": low, "high_end": high, "add_wall": _wall_terms.address if has_wall else 0}
