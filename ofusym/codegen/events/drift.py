@@ -126,7 +126,7 @@ class CoursePrograms:
         outputs = [Output(row, rate, "rate") for row, rate in enumerate(changes, first + len(rates))]
         self.programs = Program("begin", inputs, begun), Program("rates", self.inputs, outputs)
 
-    def compiled(self, writer: Writer, end: Program, numbers: np.ndarray, duration_row: int) -> Course:
+    def compiled(self, writer: Writer, end: Program, numbers: np.ndarray, duration_row: int, tolerance: float) -> Course:
         begin, rates = (writer.routine(program).address for program in self.programs)
         return Course(
             begin=begin,
@@ -136,6 +136,7 @@ class CoursePrograms:
             first=self._first,
             size=self._size,
             duration_row=duration_row,
+            tolerance=tolerance,
             work=np.zeros((1 + course.STAGES, self._size)),
             follow=course.follow.address,
         )

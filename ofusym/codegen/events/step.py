@@ -25,6 +25,7 @@ from ofusym.runtime.records import Rows
 _LIMIT, _PICK, _WAIT, _HAZARD, _EARNED = (
     sp.Symbol(f"step {name}") for name in ("limit", "pick", "wait", "hazard", "earned")
 )
+_TOLERANCE = 1e-9  # far below what any number of simulated events could show
 _LEAST = sp.Rational(1, 10**300)  # a slack must be positive, and a rate may be zero
 
 
@@ -186,7 +187,7 @@ class EventCode:
     @cached_property
     def _compiled_course(self) -> Course:
         writer = self._writer(self._end.values)
-        return self._course.compiled(writer, self._end, self._code.numbers, self.rows.duration)
+        return self._course.compiled(writer, self._end, self._code.numbers, self.rows.duration, _TOLERANCE)
 
     def waits(self, theta: np.ndarray, is_sequential: bool, has_course: bool) -> Waits:
         rows, course = self.rows, self._compiled_course.with_own_work() if has_course else Course.blank()

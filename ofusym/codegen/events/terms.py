@@ -28,6 +28,7 @@ from ofusym.runtime.records import Rows
 from ofusym.runtime.terms import EXACT, MOVING, Term, TermKernel, Terms
 
 _DURATION, _BEGINS = sp.Symbol("step duration"), sp.Symbol("run begins")
+_TOLERANCE = 1e-6  # of a course; it would take 1e12 events to show
 _COURSE_WORK = 100  # evaluations of the equations in a wait, as a guess for pacing
 
 
@@ -278,7 +279,7 @@ class _TermCode:
         checked = [own._replace(expression=fn.Where(_DURATION + 1, own.expression, NAN)) for own in outputs]
         end = Program("end", course.inputs, checked)
         return TermKernel(
-            [], course.compiled(writer, end, self._code.numbers, self._inputs[_DURATION]), len(carried)
+            [], course.compiled(writer, end, self._code.numbers, self._inputs[_DURATION], _TOLERANCE), len(carried)
         )
 
 

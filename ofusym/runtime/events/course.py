@@ -26,7 +26,6 @@ _WEIGHTS = (
 )
 # fmt: on
 _ERRORS = 71 / 57600, 0.0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40
-_TOLERANCE = 1e-9  # far below what any number of simulated events could show
 _ROUNDING = 1e-15  # of the largest value: no smaller error in another means anything
 _FINEST = 1e-11  # of the time so far: how closely a switch is located
 _FIRST_SUBSTEP = 1e-3  # where no hazard gives a scale; it grows fivefold a substep
@@ -46,6 +45,7 @@ class Course(Struct):
     first: int
     size: int
     duration_row: int
+    tolerance: float  # relative, for each substep
     work: Doubles  # a row for the values, and one for each stage
     follow: int  # the address of `follow`, so that a model with a closed form does not compile it
 
@@ -86,7 +86,7 @@ def _try(course: Any, tile: Any, theta: Any, length: float) -> float:
         error = 0.0
         for j in range(STAGES):
             error += _ERRORS[j] * work[(1 + j) * size + i]
-        allowed = _TOLERANCE * max(abs(work[i]), abs(values[i * LANES])) + _ROUNDING * largest
+        allowed = course.tolerance * max(abs(work[i]), abs(values[i * LANES])) + _ROUNDING * largest
         worst = max(worst, abs(length * error) / allowed)
     return worst
 
@@ -119,7 +119,7 @@ def _elapsed(course: Any, tile: Any, theta: Any, duration: float, stops: bool) -
             switch = time + length
             continue
         hazard, rate = values[0], work[STAGES * size]
-        if stops and (abs(hazard) < 0.1 * _TOLERANCE or (hazard > 0 and length <= finest)):
+        if stops and (abs(hazard) < 0.1 * course.tolerance or (hazard > 0 and length <= finest)):
             return time + length
         if stops and hazard > 0:  # Newton's step back, or failing that the secant's
             aim = length - hazard / rate
