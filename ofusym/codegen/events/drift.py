@@ -126,7 +126,9 @@ class CoursePrograms:
         outputs = [Output(row, rate, "rate") for row, rate in enumerate(changes, first + len(rates))]
         self.programs = Program("begin", inputs, begun), Program("rates", self.inputs, outputs)
 
-    def compiled(self, writer: Writer, end: Program, numbers: np.ndarray, duration_row: int, tolerance: float) -> Course:
+    def compiled(
+        self, writer: Writer, end: Program, numbers: np.ndarray, duration_row: int, tolerance: float
+    ) -> Course:
         begin, rates = (writer.routine(program).address for program in self.programs)
         return Course(
             begin=begin,

@@ -279,7 +279,9 @@ class _TermCode:
         checked = [own._replace(expression=fn.Where(_DURATION + 1, own.expression, NAN)) for own in outputs]
         end = Program("end", course.inputs, checked)
         return TermKernel(
-            [], course.compiled(writer, end, self._code.numbers, self._inputs[_DURATION], _TOLERANCE), len(carried)
+            [],
+            course.compiled(writer, end, self._code.numbers, self._inputs[_DURATION], _TOLERANCE),
+            len(carried),
         )
 
 

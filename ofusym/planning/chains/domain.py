@@ -8,19 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.errors import ModelError, Place
+from ofusym.planning import shortfalls
 from ofusym.planning.chains.dynamics import Branches, Dynamics
 from ofusym.planning.chains.iteration import Field
 from ofusym.planning.chains.mesh import CUBIC, Mesh, limits
 from ofusym.planning.chains.search import scales_of
 from ofusym.planning.grid.candidates import sample
 from ofusym.planning.grid.mesh import hull, lattice, widened
-from ofusym.planning.interface import Pinned
+from ofusym.planning.interface import Pinned, Request
 from ofusym.runtime.system import System
 from ofusym.runtime.walls import PERIODIC
 
 MOST_REAL = 4
 RIM = 0.25  # of the width: the tolls may bend the policy this far in
-_FIRST_CELLS = 1, 16, 12, 8, 5  # along a real axis, by the number of those
+FIRST_CELLS = 1, 16, 12, 8, 5  # along a real axis, by the number of those
 _MOST_VALUES = 2000  # in the range of a state that is not declared whole; with more it is interpolated
 _MOST_WHOLE, _SHORT = (
     100_000,
@@ -47,7 +48,7 @@ class Survey:
         """Real axes get about this step, if that does not make too many cells."""
         states, is_exact = self._system.states, self._is_exact
         box = box.clip(self._limits[:, :1], self._limits[:, 1:])
-        first = _FIRST_CELLS[int((~is_exact).sum())]
+        first = FIRST_CELLS[int((~is_exact).sum())]
         cells = np.full(len(box), first) if step is None else np.rint(np.diff(box)[:, 0] / step)
         cells = np.where(cells > 4 * first, np.ceil(cells / 2), cells).clip(CUBIC, 4 * first)
         for k, own in enumerate(states.lattices):
@@ -198,11 +199,12 @@ def settle(
     survey: Survey,
     field: Field,
     solve: Callable[[Mesh, Field], Field],
-    tol: float,
+    request: Request,
     may_grow: Callable[[Mesh], bool],
     patience: int,
 ) -> Domain:
     """A state that sits at the rim of `patience` boxes in a row is taken to run off."""
+    tol, effort = request.tol, request.effort
     while field.is_solved and (mesh := survey.trimmed(field)):
         if not (closer := solve(mesh, field)).is_solved:
             break
@@ -223,17 +225,17 @@ def settle(
         mesh = survey.wider(field.mesh, is_crowded if is_crowded.any() else ends)
         name = field.mesh.states.names[masses.max(axis=1).argmax()]
         if stuck > patience or (stuck > 1 and not may_grow(mesh)):
-            return Domain(field, np.inf, f"{name} runs off without bound; give it a range", field)
+            return Domain(field, np.inf, shortfalls.runs_off(name), field)
         if not may_grow(mesh):
             error = min(change, _at_stake(field, masses.sum()))
-            reason = f"the gain still changes on a wider box along {name}"
+            reason = effort.reason if effort.is_spent else shortfalls.cut_off(is_pinned=False)
             return Domain(field, error, reason if error > tol * field.scale / 2 else None, field)
         narrower, field = field, solve(mesh, field)
         change = abs(field.gain - narrower.gain)
         if not mesh.is_exact.all():  # the change is then partly that of the cells
             is_out = ~narrower.mesh.holds(mesh.nodes, ends * RIM / 2)
             change = min(change, _at_stake(field, abs(field.mass[is_out].sum())))
-    return Domain(field, np.inf, "policy iteration did not settle", field)
+    return Domain(field, np.inf, shortfalls.UNSETTLED, field)
 
 
 def _at_stake(field: Field, mass: float) -> float:

@@ -1,13 +1,16 @@
 """From nothing to a solved field: the box, and then ever finer meshes and rules until the gain settles."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from ofusym.planning.chains.domain import Domain, Survey, settle
+from ofusym.planning import shortfalls
+from ofusym.planning.chains.domain import FIRST_CELLS, Domain, Survey, settle
 from ofusym.planning.chains.dynamics import Dynamics
 from ofusym.planning.chains.iteration import Field, iterate
 from ofusym.planning.chains.mesh import LINEAR, Mesh
@@ -18,7 +21,6 @@ from ofusym.planning.chains.search import CAREFUL_SCAN, QUICK_SCAN
 from ofusym.planning.interface import Request
 
 MOST_LEVEL = 10
-_FEWEST_CELLS = 16
 _BETTER = 1e-3  # of the scale
 
 
@@ -80,7 +82,7 @@ class Ladder:
 
     def _domain(self, start: Field | None) -> Domain:
         field = start or self.solve(self.survey.first(self.care.most_nodes), None)
-        limits = self.request.tol, self._may_grow, self.care.patience
+        limits = self.request, self._may_grow, self.care.patience
         found = settle(self.survey, field, self.solve, *limits)
         if found.reason or not (mesh := self.survey.with_prize(found.field, self.care.reach)):
             return found
@@ -109,12 +111,12 @@ class Ladder:
         if not cut_off < math.inf:
             return Found(field, math.inf, reason)
         if (pinned := self._pinned_error(field)) > self.request.tol * field.scale:
-            reason = "the gain still changes on a wider box; widen --range"
+            reason = shortfalls.cut_off(is_pinned=True)
         cut_off += pinned
         # The mesh and the rules are refined apart, since either may be far nearer its limit.
         changes: dict[str, list[float]] = {} if self.dynamics.is_exact else {"rules": []}
         if not field.mesh.is_exact.all():
-            field, changes["mesh"] = field if self.care.is_thorough else self._coarsest(field), []
+            field, changes["mesh"] = self._from_coarser(field)
         while True:
             errors = {part: self._error(own) for part, own in changes.items()}
             error, allowed = sum(errors.values()) + field.error, self.request.tol * field.scale
@@ -122,7 +124,9 @@ class Ladder:
                 return Found(field, error + cut_off, reason)
             part = max(errors, key=errors.__getitem__)
             if (finer := self._finer(field, part, errors[part] == math.inf)) is None or not finer.is_solved:
-                return Found(field, error + cut_off, reason or self._shortfall(finer, error + cut_off))
+                return Found(
+                    field, error + cut_off, reason or self._shortfall(finer, (error + cut_off) / field.scale)
+                )
             changes[part].append(change := abs(finer.gain - field.gain))
             field = finer if self.care.is_thorough or change > allowed / 2 else field
 
@@ -134,21 +138,32 @@ class Ladder:
             return changes[-1]
         return max(changes[-1], changes[-2] / (8 if self.dynamics.is_smooth else 3))
 
-    def _coarsest(self, field: Field) -> Field:
-        """Widening keeps the size of the cells, which the wider box may not need."""
-        gain, mesh = field.gain, field.mesh
-        while (mesh.cells[~mesh.is_exact] >= 2 * _FEWEST_CELLS).all():
-            coarser = self.solve(mesh := refined(mesh, 0.5), field)
-            if not (coarser.is_solved and abs(coarser.gain - gain) < self.request.tol * field.scale / 4):
-                break
-            field = coarser
-        return field
+    def _from_coarser(self, field: Field) -> tuple[Field, list[float]]:
+        """Widening keeps the size of the cells, which the wider box may not need.
+
+        So a careful ladder takes its first rungs from below, and a quick one starts as low as will serve.
+        """
+        if self.care.is_thorough:
+            gains = [field.gain, *(own.gain for own in islice(self._coarser(field), self.care.rungs))]
+            return field, np.abs(np.diff(gains[::-1])).tolist()
+        gain, allowed = field.gain, self.request.tol * field.scale / 4
+        return [field, *takewhile(lambda own: abs(own.gain - gain) < allowed, self._coarser(field))][-1], []
+
+    def _coarser(self, field: Field) -> Iterator[Field]:
+        """Down to about the cells of a first box."""
+        is_real = ~field.mesh.is_exact
+        while (mesh := refined(field.mesh, 1 / _ratio(field.mesh))).cells[is_real].min() >= FIRST_CELLS[
+            is_real.sum()
+        ] - 1:
+            if not (field := self.solve(mesh, field)).is_solved:
+                return
+            yield field
 
     def _finer(self, field: Field, part: str, is_needed: bool) -> Field | None:
         """None if that would cost too much. What an error estimate needs may cost more."""
         mesh, level = field.mesh, field.problem.dynamics.level + (part == "rules")
         if part == "mesh":
-            mesh = refined(mesh, 2 if (~mesh.is_exact).sum() < 3 else 1.5)
+            mesh = refined(mesh, _ratio(mesh))
         if level > MOST_LEVEL or not self._may_grow(mesh):
             return None
         try:
@@ -160,9 +175,12 @@ class Ladder:
         except TooManyCases:
             return None
 
-    def _shortfall(self, failed: Field | None, error: float) -> str:
+    def _shortfall(self, failed: Field | None, relative_error: float) -> str:
         if self.request.effort.is_spent:
             return self.request.effort.reason
-        if failed:
-            return "policy iteration did not settle"
-        return f"the largest grid allowed has an error of {error:.1e}; raise the tolerance"
+        return shortfalls.UNSETTLED if failed else shortfalls.too_coarse(relative_error)
+
+
+def _ratio(mesh: Mesh) -> float:
+    """Of the cells along each real axis, from one rung to the next."""
+    return 2 if (~mesh.is_exact).sum() < 3 else 1.5

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.errors import ModelError, Place
+from ofusym.planning import shortfalls
 from ofusym.planning.chains.checking import check
 from ofusym.planning.chains.domain import RIM, STUCK, Survey, rim_mass
 from ofusym.planning.chains.dynamics import Dynamics
@@ -81,12 +82,15 @@ class ChainPlanner:
         if (point := _undefined(field)) is not None:
             reason, error = self._cause(ladder.theta, point), math.inf
         elif len(runaway := np.flatnonzero((np.abs(field.actions) > _RUNAWAY).any(axis=1))):
-            reason, error = f"ever larger {self._system.actions.names[runaway[0]]} pays more", math.inf
+            reason, error = shortfalls.ever_larger(self._system.actions.names[runaway[0]]), math.inf
         elif tol > ladder.request.tol and error <= tol * field.scale:  # a repair aims at more than is asked
             reason = None
         found = Outcome(field.gain, error, reason, field.mesh.box, field.mesh.shape)
-        is_on_its_way_out = rim_mass(field).max(initial=0) > STUCK and error == math.inf
-        if not field.is_solved or point is not None or is_on_its_way_out:
+        if (
+            not field.is_solved
+            or point is not None
+            or (error == math.inf and _is_leaving(field, ladder.survey))
+        ):
             return found._replace(gain=math.nan), None
         plan = ChainOptimum(ladder, field, field.gain, error, field.scale)
         if error == math.inf:
@@ -107,8 +111,7 @@ class ChainPlanner:
             system, state, given, theta
         ):
             raise error
-        place = ", ".join(f"{name} = {x:.4g}" for name, x in zip(system.states.names, state, strict=True))
-        return f"the model is not finite at {place or 'any action'}"
+        return shortfalls.not_finite(system.states.names, state)
 
     @np.errstate(all="ignore")
     def solve(
@@ -130,6 +133,10 @@ class ChainPlanner:
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> ChainSolution:
         return restored(self._quick, arrays)
+
+
+def _is_leaving(field: Field, survey: Survey) -> bool:
+    return bool((rim_mass(field) * survey.open_ends(field.mesh) > STUCK).any())
 
 
 def _is_resolved(field: Field, near: ChainSolution) -> bool:

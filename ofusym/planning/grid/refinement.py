@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ofusym.planning import shortfalls
 from ofusym.planning.grid.costs import fits_memory, is_dear, is_quick
 from ofusym.planning.grid.domain.approach import approach
 from ofusym.planning.grid.domain.explorer import Explorer
@@ -28,8 +29,6 @@ _LAGGING_RATIO = 1.5  # at second order, the change is then over half the error
 _SHRINKING = 0.3  # the least share of a box that the next keeps, when closing in
 _ARC_WIDENINGS = 3  # after so many, the way back into part of a circle is taken to lead round it
 _CIRCLE_FINENESS = 2.5  # times the nodes of the way in, as the whole circle must resolve the old box too
-
-UNSETTLED = "policy iteration did not settle on the finer grids"
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ class Refinement:
             if failures == _MOST_FAILURES or not self._is_affordable(field.scheme, grid.size):
                 if len(self._ladder) >= 2:
                     return self._verdict()
-                return Refined(guess or field, math.inf, UNSETTLED)
+                return Refined(guess or field, math.inf, shortfalls.UNSETTLED)
 
     def _leans(self, field: Field) -> bool:
         """The coarsest grid alone can seem to."""
@@ -286,14 +285,9 @@ class Refinement:
         leashed = field.scheme.menu.is_leashed(field.actions) @ np.abs(field.mass * ~field.grid.rim(2))
         if (leashed > 1e-2 * self._tol).any():
             name = self._problem.system.actions.names[leashed.argmax()]
-            reason = f"the gain may be infinite: ever larger {name} pays more; give it a range"
-            return Refined(field, math.inf, reason)
+            return Refined(field, math.inf, shortfalls.ever_larger(name))
         if found.error <= self._tol * field.scale:
             return found
         if of_box > of_grid:
-            cure = "the state has heavy tails" if self._explorer.is_free.all() else "widen the given range"
-            return replace(found, reason=f"the gain still changes on a wider box: {cure}")
-        reached = f"{found.error / field.scale:.1e}"
-        return replace(
-            found, reason=f"the largest grid allowed has a relative error of {reached}; raise the tolerance"
-        )
+            return replace(found, reason=shortfalls.cut_off(not self._explorer.is_free.all()))
+        return replace(found, reason=shortfalls.too_coarse(found.error / field.scale))

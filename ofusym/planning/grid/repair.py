@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ofusym.planning import shortfalls
 from ofusym.planning.grid.attempt import CLEARLY, Checked, Task, best_peak, checked, refined, surveyed
 from ofusym.planning.grid.domain.fitting import RUINOUS
 from ofusym.planning.grid.domain.leaning import LEANS
@@ -15,7 +16,7 @@ from ofusym.planning.grid.domain.survey import is_within_reach
 from ofusym.planning.grid.estimates import finer
 from ofusym.planning.grid.mesh import around, hull, widened
 from ofusym.planning.grid.optimum import Gridded
-from ofusym.planning.grid.refinement import UNSETTLED, Refined
+from ofusym.planning.grid.refinement import Refined
 from ofusym.planning.verification import is_vague
 from ofusym.runtime.walls import FREE
 
@@ -138,7 +139,7 @@ def _where_runs_settle(task: Task, failed: Checked) -> Gridded | None:
 def _monotone(task: Task, failed: Checked) -> Gridded | None:
     """For a bias that is too rough for a high order."""
     field = failed.plan.field
-    if failed.plan.reason != UNSETTLED:
+    if failed.plan.reason != shortfalls.UNSETTLED:
         is_elsewhere = failed.verdict.has_better_actions or _is_too_coarse(failed) or _share_outside(failed)
         if is_vague(failed.plan) or field.scheme.is_monotone or is_elsewhere:
             return None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ofusym.planning import shortfalls
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.gauges import PRESSED, Gauge
 from ofusym.planning.grid.domain.leaning import LEANS, LIVES_THERE, leans_hard
@@ -116,9 +117,7 @@ def _breakdown(explorer: Explorer, field: Field) -> str:
     nearest = nodes[:, np.abs((nodes.T - problem.start) / field.grid.width).sum(1).argmin()]
     if (constraints := problem.system.constraints) and (refusal := constraints.refusal(nearest)):
         return f"{refusal.message}; {refusal.cure}"
-    names = problem.system.states.names
-    place = ", ".join(f"{name} = {x:.4g}" for name, x in zip(names, nearest, strict=True))
-    return f"the model is not finite at {place}; give the states ranges that exclude it"
+    return shortfalls.not_finite(problem.system.states.names, nearest)
 
 
 def _fenced(explorer: Explorer, grid: Grid, is_fenced: np.ndarray) -> str:
@@ -133,4 +132,4 @@ def _escape(explorer: Explorer, gains: list[float], streak: np.ndarray) -> str:
     if abs(gains[-1]) > 5 * abs(gains[len(gains) // 2]):
         verdict = "the gain is plus infinity" if gains[-1] > 0 else RUINOUS
         return f"{verdict}: {name} runs off without bound, and the gain grows with the box"
-    return f"{name} runs off without bound, so there is no stationary distribution; give it a range"
+    return shortfalls.runs_off(name)
