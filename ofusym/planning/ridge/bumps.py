@@ -14,7 +14,7 @@ from ofusym.runtime.jit import compiled, inlined, internal
 from ofusym.runtime.tiles import at
 
 BUMPS, SPACING, WIDTH = 11, 0.7, 0.75
-_FIRST = -SPACING * (BUMPS - 1) / 2
+_LAST, _FIRST = BUMPS - 1, -SPACING * (BUMPS - 1) / 2  # the index of one bump, and the position of another
 _REACH = 14.0  # every bump has vanished here, and the recurrence does not yet overflow
 NEGLIGIBLE = 1e-12  # smaller entries would become subnormal in single precision, which is slow
 
@@ -27,22 +27,31 @@ def smoothing(variance: float) -> tuple[float, float, float]:
 
 
 @inlined
-def _first(position: float, precision: float) -> tuple[float, float, float]:
-    """The distance from the first bump, its value, and the next one's ratio to it."""
-    u = select(position > _REACH, _REACH, select(position > -_REACH, position, -_REACH)) - _FIRST
-    return u, exp(-0.5 * u * u * precision), exp(SPACING * (u - 0.5 * SPACING) * precision)
+def _from_first(position: float) -> float:
+    return select(position > _REACH, _REACH, select(position > -_REACH, position, -_REACH)) - _FIRST
 
 
 @inlined
-def _profile(position: float, smoothed: Any, heights: Any) -> tuple[float, float, float]:
+def _factors(u: float, precision: float) -> tuple[float, float]:
+    """At u from the first, bump j is envelope * ratio^j * change^(i(i - 1)/2), where i + j = _LAST."""
+    envelope = exp(precision * (0.5 * _LAST * (_LAST - 1) * SPACING * SPACING - 0.5 * u * u))
+    return envelope, exp(precision * SPACING * (u - (_LAST - 0.5) * SPACING))
+
+
+@inlined
+def _profile(
+    u: float, envelope: float, ratio: float, smoothed: Any, heights: Any
+) -> tuple[float, float, float]:
+    """By Horner's rule in the ratio."""
     precision, peak, change = smoothed
-    u, bump, ratio = _first(position, precision)
-    total, first, second = 0.0, 0.0, 0.0
-    for j in range(BUMPS):
-        term = heights[j] * bump
-        total, first, second = total + term, fma(term, j * SPACING, first), fma(term, j * j * SPACING, second)
-        bump, ratio = bump * ratio, ratio * change
-    square = SPACING * second - u * (2.0 * first - u * total)
+    total, first, second, weight, step = heights[_LAST], 0.0, 0.0, 1.0, 1.0
+    for i in range(1, BUMPS):
+        weight, step = weight * step, step * change
+        second, first = fma(second, ratio, first), fma(first, ratio, total)
+        total = fma(total, ratio, weight * heights[_LAST - i])
+    ratio, peak = SPACING * ratio, peak * envelope
+    first, second = ratio * first, ratio * (SPACING * first + 2.0 * ratio * second)
+    square = second - u * (2.0 * first - u * total)
     return (
         peak * total,
         peak * precision * (first - u * total),
@@ -52,10 +61,18 @@ def _profile(position: float, smoothed: Any, heights: Any) -> tuple[float, float
 
 @internal
 def profile_at(count: int, positions: Any, variance: float, heights: Any, slopes: Any, bends: Any) -> None:
-    """Overwrite the positions with the smoothed profile, and give its first two derivatives."""
+    """Overwrite the positions with the smoothed profile, and give its first two derivatives.
+
+    In two short loops, the processor can overlap one lane's work with the next one's.
+    """
     smoothed = smoothing(variance)
     for lane in range(count):
-        positions[lane], slopes[lane], bends[lane] = _profile(positions[lane], smoothed, heights)
+        positions[lane] = _from_first(positions[lane])
+        slopes[lane], bends[lane] = _factors(positions[lane], smoothed[0])
+    for lane in range(count):
+        positions[lane], slopes[lane], bends[lane] = _profile(
+            positions[lane], slopes[lane], bends[lane], smoothed, heights
+        )
 
 
 @compiled
@@ -76,7 +93,16 @@ def varying_profiles(out: np.ndarray, variances: np.ndarray, heights: np.ndarray
         row, own, tops = at(out, k * count), at(variances, k * count), at(heights, k * BUMPS)
         slopes, bends = at(row, ridges * count), at(row, 2 * ridges * count)
         for lane in range(count):
-            row[lane], slopes[lane], bends[lane] = _profile(row[lane], smoothing(own[lane]), tops)
+            u, smoothed = _from_first(row[lane]), smoothing(own[lane])
+            envelope, ratio = _factors(u, smoothed[0])
+            row[lane], slopes[lane], bends[lane] = _profile(u, envelope, ratio, smoothed, tops)
+
+
+@inlined
+def _first(position: float, precision: float) -> tuple[float, float]:
+    """The first bump's value, and the next one's ratio to it."""
+    u = _from_first(position)
+    return exp(-0.5 * u * u * precision), exp(SPACING * (u - 0.5 * SPACING) * precision)
 
 
 @compiled
@@ -90,11 +116,11 @@ def bump_changes(
     precision, _, change = smoothing(0.0)
     for k in range(ridges):
         for lane in range(count):
-            _, bump, old_ratios[lane] = _first(before[k, lane], precision)
+            bump, old_ratios[lane] = _first(before[k, lane], precision)
             old[lane] = factors[0, lane] * bump
         for lane in range(count):
             wider, peak, changes[lane] = smoothing(variances[k, lane])
-            _, bump, new_ratios[lane] = _first(after[k, lane], wider)
+            bump, new_ratios[lane] = _first(after[k, lane], wider)
             new[lane] = factors[1, lane] * peak * bump
         for j in range(BUMPS):
             row = at(out, (k * BUMPS + j) * count)

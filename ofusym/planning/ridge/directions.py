@@ -8,6 +8,8 @@ from ofusym.planning.ridge.particles import Particles
 
 _ALIKE = 0.98  # the correlation at which a direction adds nothing
 _MOST_NAMED = 4  # for each coordinate
+_COVERED = 3.2  # where a wide ridge has the particles' tail, just inside its last bump
+_HEAVY = 1.7  # how much wider than the core's it must be, to be worth its cost
 _MODES = 4
 _SAMPLED = 1024
 
@@ -50,11 +52,16 @@ def paired_directions(bias: Bias, particles: Particles, residuals: np.ndarray, p
 def widened(bias: Bias, particles: Particles, directions: np.ndarray) -> Bias:
     """With flat ridges along the directions that are new, each centred on the particles."""
     new = _distinct(directions, particles, bias.directions)
+    points = particles.points[:, :_SAMPLED]
+    positions = new @ (points - np.median(points, axis=1, keepdims=True))
+    cores = np.clip(np.subtract(*np.quantile(positions, [0.84, 0.16], axis=1)) / 2, 0.1, 1)
+    # Heavy tails stretch a ridge too thin for the core, where kinks matter most. So both scales are used.
     if bias.ridges:
-        # Heavy tails stretch a ridge. So every other one gets the scale of the core, where kinks matter most.
-        positions = new[::2] @ particles.points[:, :_SAMPLED]
-        new[::2] /= np.clip(np.subtract(*np.quantile(positions, [0.84, 0.16], axis=1)) / 2, 0.2, 1)[:, None]
-    return bias.with_ridges(new, -new @ np.median(particles.points[:, :_SAMPLED], axis=1))
+        new[::2] /= cores[::2, None]
+    else:
+        tails = np.quantile(np.abs(positions), 0.995, axis=1) / _COVERED
+        new = np.vstack([new / cores[:, None], (new / tails[:, None])[tails > _HEAVY * cores]])
+    return bias.with_ridges(new, -new @ np.median(points, axis=1))
 
 
 def _moments(particles: Particles) -> tuple[np.ndarray, np.ndarray]:

@@ -100,12 +100,17 @@ def degree_in_actions(system: System, quantity: str) -> float:
 
 
 @lru_cache(maxsize=8)
-def relevant_states(system: System) -> np.ndarray:
-    """Those that the reward or a limit can feel, at once or later. Any other may wander off harmlessly."""
+def influences(system: System) -> np.ndarray:
+    """Whether the state of each row feels that of each column, at once or later. Each feels itself."""
     code, count = system.equations, len(system.states)
-    moves = code.mentions("drift", "states").copy()
-    np.logical_or.at(moves, code.entries("noise")[:, 0], code.mentions("noise", "states"))
+    feels = code.mentions("drift", "states") | np.eye(count, dtype=bool)
+    np.logical_or.at(feels, code.entries("noise")[:, 0], code.mentions("noise", "states"))
+    return np.linalg.matrix_power(feels, count)
+
+
+@lru_cache(maxsize=8)
+def relevant_states(system: System) -> np.ndarray:
+    """Those that the reward or a limit can feel. Any other may wander off harmlessly."""
+    code = system.equations
     used = code.mentions("reward", "states")[0] | code.mentions("limit", "states").any(0)
-    for _ in range(count):
-        used = used | moves[used].any(0)
-    return used if used.any() else np.ones(count, bool)
+    return influences(system)[used].any(0) if used.any() else np.ones(len(used), bool)

@@ -32,7 +32,9 @@ def better_start(problem: Problem, box: np.ndarray, ceiling: float) -> Start | N
     i, j = places.T
     gain = dynamics.rewards(*point)[0] - (other.curvature[i, j] * (1 + (i != j))) @ variances[:, 0]
     is_steady = (np.abs(drift[:, 0]) * other.times(problem.system.eps)[1] < other.spread).all()
-    return other if is_steady and gain > ceiling and _is_outside(problem, box, point[0])[0] else None
+    offset = problem.system.states.unwrapped(other.centre[:, None], own.centre)[:, 0] - own.centre
+    is_new = (np.abs(offset) > own.spread).any() and _is_outside(problem, box, point[0])[0]
+    return other if is_steady and is_new and gain > ceiling else None
 
 
 def _is_outside(problem: Problem, box: np.ndarray, states: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ The discount is the inverse of the step's length. Without it this is plain resid
 diverges. The change of policy is held to a trust region.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,13 +15,16 @@ from ofusym.planning.ridge.bias import Bias
 from ofusym.planning.ridge.bumps import BUMPS
 from ofusym.planning.ridge.dynamics import Move
 from ofusym.planning.ridge.particles import Particles, oddness
-from ofusym.planning.ridge.policy import Greedy
 from ofusym.planning.ridge.problem import Problem
+from ofusym.runtime.tiles import Controller
 
 NO_TURNS = np.zeros(0, dtype=np.int64)
 FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 5e-5  # single precision can bear little less
-_DECAY = 1e-5  # of the heights, so that bumps with few samples under them stay low
+_NOISE_DAMPING = 0.02  # times the squared misfit: what the ridges cannot explain is noise in each step
+_DECAY = 1e-6  # of the heights, so that bumps with few samples under them stay low
 _ODD_RESIDUAL, _ODD_SIZE = 10.0, 2.0  # robust deviations, from which a state counts less
+_LEVEL_POWER = 0.6  # where actions saturate, W grows as the cube of the distance and r as its square
+_CRITIC_POWER = 0.5  # of the weights. With none at all, a few wild states decide the fit.
 _TRUST = 0.15  # the evidence that tells two policies apart in one span, for each state
 _TESTED = 1024  # particles on which a step is tried
 _BLOCK = 256  # rows of the normal equations that one task fills
@@ -29,8 +33,8 @@ _BLOCK = 256  # rows of the normal equations that one task fills
 def weights_of(rewards: np.ndarray, levels: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """Errors count relative to the size of r or W where those are large, and wild ones only as their root."""
     sizes = np.nan_to_num([rewards, levels], posinf=0.0, neginf=0.0)
-    odd_size = np.abs(oddness(sizes, 1e-2 * sizes[:, :_TESTED].std(1, keepdims=True) + 1e-300)).max(0)
-    odd_residual = oddness(np.nan_to_num(residuals))
+    odd = np.abs(oddness(sizes, 1e-2 * sizes[:, :_TESTED].std(1, keepdims=True) + 1e-300))
+    odd_size, odd_residual = np.maximum(odd[0], odd[1] ** _LEVEL_POWER), oddness(np.nan_to_num(residuals))
     weights = 1 / np.sqrt(np.hypot(1, odd_residual / _ODD_RESIDUAL)) / np.hypot(1, odd_size / _ODD_SIZE)
     return np.where(np.isfinite(residuals), weights, 0.0)
 
@@ -47,12 +51,18 @@ class Linearised:
 
     @classmethod
     def of(
-        cls, problem: Problem, bias: Bias, moves: list[Move], turning: np.ndarray, discount: float
+        cls,
+        problem: Problem,
+        bias: Bias,
+        moves: list[Move],
+        turning: np.ndarray,
+        discount: float,
+        power: float = 1.0,
     ) -> "Linearised":
         count = sum(len(move.rewards) for move in moves)
         parts = problem.in_chunks(lambda own: bias.sides(moves[_index(own, moves)]), count)
         levels, residuals = np.hstack(parts)
-        weights = weights_of(np.concatenate([move.rewards for move in moves]), levels, residuals)
+        weights = weights_of(np.concatenate([move.rewards for move in moves]), levels, residuals) ** power
         jacobian = np.empty((bias.unknowns(len(turning)), count), np.float32)
 
         def fill(own: slice) -> None:
@@ -64,7 +74,11 @@ class Linearised:
 
         @np.errstate(all="ignore")
         def multiply(first: int) -> None:
-            gram[first : first + _BLOCK, first:] = jacobian[first : first + _BLOCK] @ jacobian[first:].T
+            own, rest = slice(first, first + _BLOCK), slice(first + _BLOCK, None)
+            gram[own, own], gram[own, rest] = (
+                jacobian[own] @ jacobian[own].T,
+                jacobian[own] @ jacobian[rest].T,
+            )
 
         list(problem.workers.map(multiply, range(0, len(gram), _BLOCK)))
         return cls(np.where(weights > 0, residuals, 0.0), weights, jacobian, gram, _sizes(bias, gram))
@@ -113,11 +127,16 @@ class Fit(NamedTuple):
 
 
 def improved(
-    fit: Fit, greedy: Greedy, particles: Particles, turning: np.ndarray, discount: float, share: float = 1.0
+    fit: Fit,
+    controller_of: Callable[[Bias], Controller],
+    particles: Particles,
+    turning: np.ndarray,
+    discount: float,
+    share: float = 1.0,
 ) -> Fit:
     """A `share` below one averages out the noise of the last samples, and is taken untried."""
     problem, states, bias, damping = particles.problem, particles.states, fit.bias, fit.damping
-    controller, tested = greedy.controller(bias, particles.box), states[:, :_TESTED]
+    controller, tested = controller_of(bias), states[:, :_TESTED]
     moves = problem.moves(states, controller)
     linear, old = Linearised.of(problem, bias, moves, turning, discount), moves[0]
     heights, decay = slice(bias.first_height, bias.unknowns()), np.zeros(len(linear.sizes))
@@ -127,7 +146,7 @@ def improved(
     squares, level = linear.weights[:_TESTED] ** 2, bias(old.before)
 
     def move_under(other: Bias) -> Move:
-        return problem.move(tested, greedy.controller(other, particles.box)(tested))
+        return problem.move(tested, controller_of(other)(tested))
 
     def is_better(other: Bias, move: Move) -> bool:
         levels, residuals = other.sides(move)
@@ -144,15 +163,28 @@ def improved(
                 other = bias.moved(part * step, turning)
                 is_forced = share < 1 or (part < most and not len(turning))
                 if is_forced or is_better(other, new if part == 1 else move_under(other)):
-                    return Fit(
-                        other,
-                        max(damping / 5, _LEAST_DAMPING)
-                        if part == min(most, share) and most > 0.5
-                        else min(3 * damping, 1.0),
-                        misfit,
-                    )
+                    is_whole = part == min(most, share) and most > 0.5
+                    least = np.clip(_NOISE_DAMPING * misfit**2, _LEAST_DAMPING, 2 * FIRST_DAMPING)
+                    return Fit(other, max(damping / 5, least) if is_whole else min(3 * damping, 1.0), misfit)
         damping = min(8 * damping, 1.0)
     return Fit(bias, damping, misfit)
+
+
+def critic(bias: Bias, controller: Controller, particles: Particles) -> Bias:
+    """The same ridges, fitted to the bias of a policy that stays as it is.
+
+    A policy needs small relative errors, since its actions saturate where W is large. The check needs small
+    absolute ones, since a few costly states would otherwise make most of its noise.
+    """
+    problem = particles.problem
+    linear = Linearised.of(
+        problem, bias, problem.moves(particles.states, controller), NO_TURNS, 0.0, _CRITIC_POWER
+    )
+    pull = linear.pull(linear.residuals - np.median(linear.residuals))
+    for damping in _LEAST_DAMPING, FIRST_DAMPING:
+        if (factor := linear.factor(damping * linear.sizes)) is not None:
+            return bias.moved(-np.nan_to_num(solved(factor, pull), posinf=0.0, neginf=0.0), NO_TURNS)
+    return bias
 
 
 def _evidence(problem: Problem, old: Move, new: Move, weights: np.ndarray) -> float:

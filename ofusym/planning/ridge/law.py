@@ -1,7 +1,8 @@
 """The control law: expand E W about the step that some action makes, then choose the best on that expansion.
 
 Beyond the box that W was fitted in, its gradient is that at the nearest point of the box, plus a pull back
-from the linear-quadratic start. All the work is on rows of lanes.
+from the linear-quadratic start. Far out, the outer states of a cascade are first clipped to their saturation.
+All the work is on rows of lanes.
 """
 
 import math
@@ -18,6 +19,10 @@ from ofusym.runtime.projection import Projection
 from ofusym.runtime.structs import DOUBLES, INTEGER, Doubles, Integers, Struct
 from ofusym.runtime.tiles import LANES, at, call, clear, copy
 
+# A saturation is this many half-widths less the distance in them, and at least one. So it cuts nothing within
+# 2.25, where the fit is good, and is at its tightest from 3.5 on, where only a tight one is safe.
+_FOLD = 4.5
+
 
 class Coordinate(Struct):
     state: int
@@ -29,6 +34,8 @@ class Coordinate(Struct):
     bend: float  # W's mean second derivative along it
     low: float  # of the box
     high: float
+    middle: float  # of the range to which it is saturated
+    half: float  # that range's half-width, which may be infinite
 
 
 class Law(Struct):
@@ -94,8 +101,7 @@ def copy_rows(target: Any, source: Any, rows: int, count: int) -> None:
 @internal
 def _locate(law: Any, count: int, states: Any, drift: Any, point: Any, charts: Any, excess: Any) -> None:
     """The coordinates' means after the step: the nearest point of the box, and the rest."""
-    for lane in range(count):
-        point[lane] = 1.0
+    clear(point, count)  # for now, the squared distance in half-widths of the saturation
     for i in range(law.size):
         own, rows, y = law.coordinates[i], at(charts, i * chart.ROWS * LANES), at(point, (1 + i) * LANES)
         x, f, length, variance = (
@@ -110,11 +116,21 @@ def _locate(law: Any, count: int, states: Any, drift: Any, point: Any, charts: A
             rows[chart.SLOPE * LANES + lane], rows[chart.LEAN * LANES + lane] = 1.0, 0.0
         if own.expect:
             call(own.expect, count, rows, own.axis, own.axis)
-        centre, per_unit, low, high = own.centre, own.per_unit, own.low, own.high
+        centre, per_unit, middle, per_half = own.centre, own.per_unit, own.middle, 1.0 / own.half
         for lane in range(count):
-            value = (rows[chart.VALUE * LANES + lane] - centre) * per_unit
+            y[lane] = (rows[chart.VALUE * LANES + lane] - centre) * per_unit
+            point[lane] += ((y[lane] - middle) * per_half) ** 2
+    for lane in range(count):
+        point[lane] = within(_FOLD - math.sqrt(point[lane]), 1.0, _FOLD)
+    for i in range(law.size):
+        own, y = law.coordinates[i], at(point, (1 + i) * LANES)
+        middle, half, low, high = own.middle, own.half, own.low, own.high
+        for lane in range(count):
+            value = within(y[lane], middle - half * point[lane], middle + half * point[lane])
             y[lane] = within(value, low, high)
             excess[i * LANES + lane] = value - y[lane]
+    for lane in range(count):
+        point[lane] = 1.0
 
 
 @internal

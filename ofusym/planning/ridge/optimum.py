@@ -1,8 +1,8 @@
 """The careful solve: add ridges until the bounds meet the tolerance."""
 
+import copy
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,68 +10,18 @@ from ofusym.errors import ModelError, Place
 from ofusym.planning.bellman import gaps_from
 from ofusym.planning.interface import Outcome, Request
 from ofusym.planning.ridge.bias import Bias
-from ofusym.planning.ridge.earnings import Earnings, Trial
+from ofusym.planning.ridge.check import Check
 from ofusym.planning.ridge.problem import Problem
-from ofusym.planning.ridge.shortfall import Twins
 from ofusym.planning.ridge.training import Training
 from ofusym.runtime.tiles import Controller
 
 _MOST_UNKNOWNS = 4000  # a level then takes about a minute
-_CHEAP_UNKNOWNS, _CHEAP_AIM = 600, 0.4  # below this a level costs a second or two, so it aims lower
+# Below so many unknowns another level costs a second, so the shortfall must be this share of the tolerance.
+_CHEAP_UNKNOWNS, _CHEAP_AIM = 500, 0.15
 _HOPELESS = 1.2  # times the root of the tolerance: with a larger misfit, the first level is not worth a check
-_PROMISING = 4.0  # the factor by which more sampling can narrow the bounds
 _HOPELESS_LOSS = 0.05  # the share of the particles that run away between two steps
 _STALLED = 3  # levels that do not cut the error by a fifth
-_ERRORS = 3.0  # standard errors
-_SAMPLING = 0.4  # the share of the width that each kind of sampling may take
-_CAUTION = 2.0  # times the shortfall, which is only the first step of policy iteration
-# Twins miss effects that last longer than they are followed. Those still show in the long-run variance of h.
-_LASTING = 0.05
 _SHOWN = 1024  # states that are kept, for tables and plots
-
-
-class Check:
-    """Of one level's policy. It is rough until it is refined."""
-
-    def __init__(self, training: Training, rng: np.random.Generator) -> None:
-        self.problem, self.bias, self.controller = training.problem, training.fit.bias, training.controller
-        self._trial, self._rng = Trial(self.problem, self.bias, self.controller, training.particles, rng), rng
-        self.earned: Earnings = self._trial.first()
-        self.shortfall, self._doubt = (
-            (math.inf, math.inf) if self.earned.fault else self._twins.shortfall(math.inf)
-        )
-
-    @cached_property
-    def _twins(self) -> Twins:
-        return Twins(self.problem, self.bias, self.controller, self.earned, self._rng)
-
-    def refine(self, width: float) -> None:
-        """Until sampling adds little to bounds of this relative width."""
-        precision = _SAMPLING * width / _ERRORS
-        self.earned = self._trial.final(precision)
-        if self.earned.fault:
-            self.shortfall = math.inf
-        else:
-            self.shortfall, self._doubt = self._twins.shortfall(precision * self.earned.scale)
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        gain, room = self.earned.gain, _ERRORS * self.earned.noise
-        if not math.isfinite(gain + room):
-            return -math.inf, math.inf
-        rough = _LASTING * self.earned.roughness * self.earned.scale
-        above = max(_CAUTION * self.shortfall, rough) + math.hypot(room, _ERRORS * self._doubt)
-        return gain - room - self.earned.slack, gain + above + self.earned.slack
-
-    @property
-    def error(self) -> float:
-        """Relative to the scale."""
-        excess = self.bounds[1] - self.earned.gain
-        return excess / self.earned.scale if math.isfinite(excess) and excess else excess
-
-    def is_promising(self, width: float) -> bool:
-        """Whether refining could bring the bounds to this relative width."""
-        return _CAUTION * self.shortfall <= width * self.earned.scale and self.error <= _PROMISING * width
 
 
 def optimum_of(problem: Problem, request: Request, most_levels: int) -> Outcome:
@@ -79,29 +29,40 @@ def optimum_of(problem: Problem, request: Request, most_levels: int) -> Outcome:
     training, checks = Training.afresh(problem, rng), list[Check]()
     reason = "more ridges do not narrow the bounds"
     for level in range(1, most_levels + 1):
-        effort.report(f"level {level} of ridges" + (f", error {checks[-1].error:.1e}" if checks else ""))
+        effort.report(
+            f"level {level} of ridges"
+            + (f", error {checks[-1].error:.1e}" if checks and checks[-1].error < math.inf else "")
+        )
         training.grow(effort.report)
         if level == 1 < most_levels and training.fit.misfit > _HOPELESS * math.sqrt(tol):
             continue
         checks.append(check := Check(training, rng))
         unknowns = training.fit.bias.unknowns()
-        aim = _CHEAP_AIM * tol if unknowns < _CHEAP_UNKNOWNS and level < most_levels else tol
-        if check.is_promising(aim):
-            check.refine(aim)
-            if check.error <= aim:
+        is_cheap = unknowns < _CHEAP_UNKNOWNS and level < most_levels
+        if not is_cheap or check.shortfall.value <= _CHEAP_AIM * tol * check.earned.scale:
+            check.refine(tol)
+            if check.error <= tol:
                 return _outcome(check, None)
         errors = [check.error for check in checks]
-        if check.earned.fault and training.particles.lost > _HOPELESS_LOSS:
+        if check.earned.fault and (
+            training.particles.lost > _HOPELESS_LOSS or errors.count(math.inf) >= _STALLED
+        ):
             break
         if len(checks) > _STALLED and not min(errors[-_STALLED:]) < 0.8 * min(errors[:-_STALLED]):
             break
         if effort.is_spent or unknowns > _MOST_UNKNOWNS:
             reason = effort.reason if effort.is_spent else "the most ridges allowed leave the bounds too wide"
             break
-    best = min(checks, key=lambda check: (check.error, -check.earned.gain))
-    if best.error <= _PROMISING * tol:
-        best.refine(tol)
+        if (best := _best(checks)).beats(check, tol):
+            training = copy.copy(best.training)  # a level that went wrong is tried again, on other samples
+    best = _best(checks)
+    best.split()
+    best.refine(tol)
     return _outcome(best, best.earned.fault or (None if best.error <= tol else reason))
+
+
+def _best(checks: list[Check]) -> Check:
+    return min(checks, key=lambda check: (check.error, -check.earned.gain))
 
 
 def _outcome(check: Check, reason: str | None) -> Outcome:

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
-from scipy.linalg import eigvalsh
 
 from ofusym.planning.ridge.problem import Problem
 from ofusym.runtime.tiles import Controller
-from ofusym.simulation.loops import fill_with_normals
 
-WIDENINGS = np.linspace(1.0, 2.0, 4)  # in turn, so that the tails are fitted too; the first is the true noise
+# Of the noise, in turn, so that the tails are fitted too. More would lose a plant whose actions are weak.
+WIDENINGS = np.linspace(1.0, 1.6, 4)
 _LAG = 0.5  # of the span, between two samples
 _STEPS = 2, 12  # the fewest and the most that this may take
 _MANY = 12  # coordinates; with more, half as many steps give enough that is new
@@ -18,6 +18,8 @@ _ASTRAY = 30.0  # robust deviations, past which a particle starts again from ano
 _RUNAWAY = 1e3  # spreads from the centre, past which it does so even if all the others have gone too
 _CORRELATED = 0.35  # more than chance gives, even in 40 coordinates
 _EDGE = 5e-4  # the share of the particles that the box leaves out at each end
+_REACHES, _CROWD = 2.3, 0.03  # a crowd reaches as far as the box of a Gaussian, or as this share of them
+_MARGIN = 0.5  # of the box's width: from this far outside, a run is taken to have escaped
 _DEVIATIONS_A_MAD = 1.48
 
 
@@ -29,12 +31,19 @@ def oddness(values: np.ndarray, least: float | np.ndarray = 1e-300) -> np.ndarra
     )
 
 
+def core_of(values: np.ndarray) -> np.ndarray:
+    """Of each row: the median, and the reach, within which nineteen in twenty lie of it."""
+    middle = np.median(values, axis=1)
+    return np.array([middle, np.quantile(np.abs(values - middle[:, None]), 0.95, axis=1)])
+
+
 @dataclass(frozen=True, eq=False)
 class Particles:
     problem: Problem
     states: np.ndarray
     age: float = 0.0  # for how long they have moved
     lost: float = 0.0  # the share that went astray on the way here
+    unwidened: ClassVar = slice(None, None, len(WIDENINGS))  # those that meet the true noise
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -47,15 +56,32 @@ class Particles:
         room = np.maximum(2 - (high - low), 0) / 2
         return np.column_stack([low - room, high + room])
 
+    @cached_property
+    def core(self) -> np.ndarray:
+        return core_of(self.points[:, self.unwidened])
+
+    @cached_property
+    def crowded_box(self) -> np.ndarray:
+        """Less what only a few stragglers reach. A policy from the poor fit out there might keep them out."""
+        middle, reach = self.core[:, :, None]
+        crowd = np.quantile(np.abs(self.points - middle), 1 - _CROWD, axis=1, keepdims=True)
+        room = np.maximum(np.maximum(_REACHES * reach, crowd), 1.0)
+        return self.box.clip(middle - room, middle + room)
+
+    def is_away(self, states: np.ndarray) -> np.ndarray:
+        """Whether each is well outside the box."""
+        (low, high), points = self.box.T[:, :, None], self.problem.chart(states)
+        return np.asarray((np.maximum(low - points, points - high) > _MARGIN * (high - low)).any(0))
+
     def memory_of(self, earlier: "Particles") -> float:
         """The longest time constant, as hopping between wells may give; 0 if it is too short to show."""
         count = min(self.states.shape[1], earlier.states.shape[1])
         then, now = (
-            own.points[:, : count : len(WIDENINGS)].clip(*own.box.T[..., None]) for own in (earlier, self)
+            own.points[:, :count][:, self.unwidened].clip(*own.box.T[..., None]) for own in (earlier, self)
         )
         size, covariance = len(now), np.cov(then, now)
-        across, spread = covariance[:size, size:], covariance[:size, :size] + covariance[size:, size:]
-        correlation = eigvalsh(across + across.T, spread + 1e-6 * np.eye(size))[-1]
+        decay = np.linalg.solve(covariance[:size, :size] + 1e-6 * np.eye(size), covariance[:size, size:])
+        correlation = np.abs(np.linalg.eigvals(decay)).max()
         return (earlier.age - self.age) / np.log(correlation) if _CORRELATED < correlation < 1 else 0.0
 
     def advanced(self, controller: Controller, count: int, rng: np.random.Generator) -> "Particles":
@@ -63,23 +89,20 @@ class Particles:
         steps = int(
             np.clip(round(_LAG * problem.span / plant.eps), *_STEPS) / (1 + (len(problem.chart) > _MANY))
         )
-        runs, seed, stir = problem.runs(plant, controller, rng), rng.integers(2**63), problem.start.stir
+        seed, stir = rng.integers(2**63), problem.start.stir
 
         def advance(own: slice) -> np.ndarray:
             indices, stream = np.arange(own.start, own.stop), np.random.default_rng([seed, own.start])
             states, widening = (
                 self.states[:, indices % self.states.shape[1]],
-                WIDENINGS[indices % len(WIDENINGS)],
+                np.resize(WIDENINGS, len(indices)),
             )
-            draws = np.empty((plant.draws, len(indices)))
+            walk = problem.walker(controller, stream)
+            if not stir.any():
+                return walk(states, steps, widening)
             for _ in range(steps):
-                fill_with_normals(stream, draws.reshape(-1))
-                states = runs.step_from(states, controller(states), widening * draws)[0]
-                if stir.any():
-                    kicks = (
-                        np.sqrt(plant.eps) * widening * stir[:, None] * stream.standard_normal(states.shape)
-                    )
-                    states = problem.inside(states + kicks)
+                kicks = np.sqrt(plant.eps) * widening * stir[:, None] * stream.standard_normal(states.shape)
+                states = problem.inside(walk(states, 1, widening) + kicks)
             return states
 
         states = np.hstack(problem.in_chunks(advance, count))

@@ -16,9 +16,6 @@ from ofusym.runtime.tiles import Controller, doubles
 _LONG_STEP = 0.5  # spreads by which actions move the state in one step; past that, one expansion is too few
 _LEAST_BEND = 0.5  # of its mean: where W is locally flat or convex, a full Newton step would overshoot
 _MOST_SWEEPS = 8
-_EXTRAPOLATED = 1.0  # widths beyond the box for which a fitted quadratic is trusted, if it is concave
-# Of the start's pull. At full strength, one far state would saturate the actions that the others need too.
-_BOUNDED_PULL = 0.05
 
 
 class Greedy:
@@ -74,18 +71,13 @@ class Greedy:
         responses = np.broadcast_to(self._responses, (*self._responses.shape[:2], pushes.shape[2]))
         return responses.transpose(2, 0, 1) @ pushes.transpose(2, 0, 1), hessians.mean(2)
 
-    def controller(self, bias: Bias, box: np.ndarray) -> Controller:
-        """`box` has the two ends of each coordinate, within which the bias was fitted."""
+    def controller(self, bias: Bias, box: np.ndarray, saturation: np.ndarray) -> Controller:
+        """For each coordinate: the ends within which the fit is trusted, and its saturation."""
         problem, system, safe = self._problem, self._problem.system, self._problem.first_bias
         variances = bias.variances(self._move)
         bends = bias.profiles(self._move.after, variances)[2].mean(1)
         hessian = bias.curvature + (bias.directions.T * bends) @ bias.directions
-        drift, is_bounded = (
-            self._code.kernel("drift"),
-            np.isfinite(system.actions.high - system.actions.low).all(),
-        )
-        if np.linalg.eigvalsh(bias.curvature)[-1] < 0:
-            box = box + _EXTRAPOLATED * (box - box[:, ::-1])
+        drift = self._code.kernel("drift")
         own = self._for_parabolas(bias, hessian) if self._slopes else self._for_search(bias)
         own["rows"] = max(own["rows"], drift.rows)
         struct = law.Law(
@@ -101,12 +93,12 @@ class Greedy:
             drift=drift.address,
             is_followed=problem.dynamics.is_followed,
             averaging=doubles([self._averaging, self._averaging.T] if problem.dynamics.is_followed else []),
-            coordinates=self._coordinates(hessian, box),
+            coordinates=self._coordinates(hessian, box, saturation),
             variances=doubles(variances),
             heights=doubles(bias.heights),
             from_point=doubles(np.column_stack([bias.offsets, bias.directions])),
             from_slopes=doubles(np.column_stack([bias.slope, bias.curvature, bias.directions.T])),
-            pull=doubles(safe.curvature * (_BOUNDED_PULL if is_bounded else 1.0)),
+            pull=doubles(safe.curvature),
             low=system.actions.low,
             high=system.actions.high,
             **own,
@@ -114,7 +106,9 @@ class Greedy:
         policy = Controller(law.act, struct.as_doubles(), len(system.actions))
         return system.constraints.after(policy) if system.constraints else policy
 
-    def _coordinates(self, hessian: np.ndarray, box: np.ndarray) -> list[law.Coordinate]:
+    def _coordinates(
+        self, hessian: np.ndarray, box: np.ndarray, saturation: np.ndarray
+    ) -> list[law.Coordinate]:
         own = self._problem.chart
         return [
             law.Coordinate(
@@ -127,6 +121,8 @@ class Greedy:
                 bend=hessian[i, i],
                 low=box[i, 0],
                 high=box[i, 1],
+                middle=saturation[i, 0],
+                half=saturation[i, 1],
             )
             for i, state in enumerate(own.states.tolist())
         ]

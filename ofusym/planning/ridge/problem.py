@@ -15,6 +15,7 @@ from ofusym.runtime import walls
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller
 from ofusym.simulation.ensemble import Ensemble
+from ofusym.simulation.loops import fill_with_normals
 
 T = TypeVar("T")
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
@@ -75,12 +76,12 @@ class Problem:
         half = np.where(actions.high > actions.low, (actions.high - actions.low) / 2, 1.0)
         return np.where(half < 10 * spread, half, spread)
 
-    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """From the stationary distribution of the start."""
+    def sample(self, widenings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """From the stationary distribution of the start, with the noise times each widening."""
         start, box = self.start, self.system.states
         variances, axes = np.linalg.eigh(start.covariance / np.outer(start.spread, start.spread))
-        draws = (axes * np.sqrt(np.maximum(variances, 0))) @ rng.standard_normal((len(box), count))
-        return self.inside(start.centre[:, None] + start.spread[:, None] * draws)
+        draws = (axes * np.sqrt(np.maximum(variances, 0))) @ rng.standard_normal((len(box), len(widenings)))
+        return self.inside(start.centre[:, None] + start.spread[:, None] * draws * widenings)
 
     def inside(self, states: np.ndarray) -> np.ndarray:
         box = self.system.states
@@ -88,7 +89,7 @@ class Problem:
 
     @cached_property
     def typical(self) -> np.ndarray:
-        return self.sample(_TYPICAL, np.random.default_rng(0))
+        return self.sample(np.ones(_TYPICAL), np.random.default_rng(0))
 
     @cached_property
     def sampled(self) -> System:
@@ -103,7 +104,21 @@ class Problem:
         return replace(self.system, step=step, eps=length, draws=step.rows.end - step.rows.draws)
 
     def runs(self, plant: System, controller: Controller, rng: np.random.Generator) -> Ensemble:
-        return Ensemble(plant, self.dynamics.theta, controller, plant.states.start[:, None], rng)
+        """They are not paid, since r is only needed where h is."""
+        return Ensemble(plant, self.dynamics.theta, controller, plant.states.start[:, None], rng, False)
+
+    def walker(self, controller: Controller, rng: np.random.Generator) -> Callable[..., np.ndarray]:
+        """A function that moves any states by so many steps of `sampled`, with the noise times a widening."""
+        runs = self.runs(self.sampled, controller, rng)
+
+        def walk(states: np.ndarray, steps: int, widening: Any = 1.0) -> np.ndarray:
+            draws = np.empty((self.sampled.draws, states.shape[1]))
+            for _ in range(steps):
+                fill_with_normals(rng, draws.reshape(-1))
+                states = runs.step_from(states, controller(states), widening * draws)[0]
+            return states
+
+        return walk
 
     def in_chunks(self, work: Callable[[slice], T], count: int) -> list[T]:
         def quietly(first: int) -> T:
@@ -121,9 +136,15 @@ class Problem:
             lambda own: self.move(states[:, own], controller(states[:, own])), states.shape[1]
         )
 
-    def residuals(self, bias: Bias, states: np.ndarray, actions: np.ndarray | Controller) -> np.ndarray:
+    def outcomes(self, bias: Bias, states: np.ndarray, actions: np.ndarray | Controller) -> np.ndarray:
+        """A row of r and one of h."""
+
         def part(own: slice) -> np.ndarray:
             played = actions(states[:, own]) if isinstance(actions, Controller) else actions[:, own]
-            return bias.residuals(self.move(states[:, own], played))
+            move = self.move(states[:, own], played)
+            return np.array([move.rewards, bias.residuals(move)])
 
-        return np.concatenate([np.empty(0), *self.in_chunks(part, states.shape[1])])
+        return np.hstack([np.empty((2, 0)), *self.in_chunks(part, states.shape[1])])
+
+    def residuals(self, bias: Bias, states: np.ndarray, actions: np.ndarray | Controller) -> np.ndarray:
+        return self.outcomes(bias, states, actions)[1]

@@ -7,7 +7,7 @@ which flatters the best action. Comparing half the replicas of each pair with al
 """
 
 import math
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from ofusym.planning.ridge.bias import Bias
 from ofusym.planning.ridge.dynamics import degree_in_actions
 from ofusym.planning.ridge.earnings import Earnings
 from ofusym.planning.ridge.problem import Problem
+from ofusym.planning.stretches import Mean
 from ofusym.runtime.tiles import Controller
 from ofusym.simulation.loops import fill_with_normals
 
-_STARTS, _REPLICAS, _MOST_BATCHES, _CHALLENGED = 128, 4, 8, 256
+_STARTS, _REPLICAS, _MOST_BATCHES, _CHALLENGED = 128, 4, 4, 256
 _CLOSER = 8  # one start in so many gets so many times the replicas
 _CHANGES = np.outer([1, -1], 2.0 ** np.arange(1, -7.5, -0.75)).ravel()  # in scales of an action
 _NUDGE = 0.5  # of its scale
@@ -28,47 +29,60 @@ _MET = 0.15  # twins are followed until this share of their distance is left, or
 _FEWEST_SPANS, _MOST_SPANS = 3, 10
 
 
-class Shortfall(NamedTuple):
-    value: float
-    noise: float  # its standard error
-
-
 class Twins:
+    """`bias` is the W of h, and `actor` the one on which the controller chooses its actions."""
+
     def __init__(
-        self, problem: Problem, bias: Bias, controller: Controller, earned: Earnings, rng: np.random.Generator
+        self,
+        problem: Problem,
+        bias: Bias,
+        actor: Bias,
+        controller: Controller,
+        earned: Earnings,
+        rng: np.random.Generator,
     ) -> None:
         self._problem, self._bias, self._controller, self._rng = problem, bias, controller, rng
-        self._visited, self._runs = earned.visited, problem.runs(problem.sampled, controller, rng)
+        self._runs, is_usual = problem.runs(problem.sampled, controller, rng), earned.is_usual
+        self._visited, residuals = earned.visited[:, is_usual], earned.residuals[is_usual]
+        # A twin on a rare excursion would swamp all the others, so h is kept to what is usual.
+        self._range = residuals.min(), residuals.max()
         # Most is to be gained where h is furthest from the gain, so more twins start there.
-        errors = np.abs(earned.residuals - earned.gain)
+        errors = np.abs(residuals - earned.gain)
         self._chances = (errors + errors.mean() + 1e-300) / (errors + errors.mean() + 1e-300).sum()
         self._prizes = np.zeros((2, 0))
-        self._challenged = self._challenge() if problem.system.actions else 0.0
+        self._challenged = self._challenge(actor) if problem.system.actions else 0.0
 
-    def shortfall(self, precision: float) -> Shortfall:
+    def shortfall(self, precision: float) -> Mean:
         """`precision` is the standard error that is wanted."""
         if not self._problem.system.actions:
-            return Shortfall(0.0, 0.0)
+            return Mean(0.0, 0.0)
         while True:
             if count := self._prizes.shape[1]:
                 single, averaged = self._prizes
                 unbiased = 2 * averaged - single
                 noise = float(unbiased.std()) / math.sqrt(count)
                 if noise <= precision or count >= _MOST_BATCHES * _STARTS:
-                    return Shortfall(max(float(unbiased.mean()), 0.0) + self._challenged, noise)
+                    return Mean(max(float(unbiased.mean()), self._challenged), noise)
             self._prizes = np.hstack([self._prizes, self._batch()])
 
     def _worth(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return self._problem.residuals(self._bias, states, actions)
 
-    def _challenge(self) -> float:
-        """What moving all the actions at once adds under W alone."""
+    def _challenge(self, actor: Bias) -> float:
+        """What moving all the actions at once adds under the W that chose them."""
         states = np.ascontiguousarray(
             self._visited[:, self._rng.integers(self._visited.shape[1], size=_CHALLENGED)]
         )
         system, scales = self._problem.system, 2 * self._problem.action_scales
         return float(
-            advantages(self._worth, system, scales, states, self._controller(states), self._rng).mean()
+            advantages(
+                partial(self._problem.residuals, actor),
+                system,
+                scales,
+                states,
+                self._controller(states),
+                self._rng,
+            ).mean()
         )
 
     def _batch(self) -> np.ndarray:
@@ -130,7 +144,7 @@ class Twins:
             states = self._runs.step_from(states, actions, shared.reshape(plant.draws, states.shape[1]))[0]
             actions, stride = self._controller(states), 2 ** min(step // 16, 2)
             if step % stride == stride // 2:
-                own, twin = self._worth(states, actions).reshape(shape)
+                own, twin = self._worth(states, actions).clip(*self._range).reshape(shape)
                 total += stride * np.nan_to_num(twin - own, posinf=0.0, neginf=0.0)
                 distances = np.linalg.norm(np.subtract(*np.split(problem.chart(states), 2, axis=1)), axis=0)
                 apart.append(float(np.nanmean(distances)))

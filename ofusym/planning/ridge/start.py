@@ -79,6 +79,7 @@ def start_of(dynamics: Dynamics, origin: np.ndarray | None = None) -> Start:
         bounds = np.maximum((low - point) / steps, -reach), np.minimum((high - point) / steps, reach)
         move = _towards_steady(model, (point - model.point) / steps, *bounds)
         reach = reach / 2 if move @ last < 0 else reach * 2 if np.abs(move).max() > 0.99 * reach else reach
+        is_travelling = (np.abs(move) > 0.5) & (move * last > 0)
         point, last = point + steps * move, move
         start = _regulate(dynamics, model, point, steps, width, boost, stir)
         spread = np.append(start.spread, start.action_spread)
@@ -88,7 +89,9 @@ def start_of(dynamics: Dynamics, origin: np.ndarray | None = None) -> Start:
         )
         is_saturated = (spread > width / 2)[d:] & (width[d:] > 0) & (boost < _MOST_BOOST)
         boost = np.where(is_saturated, 2 * boost, boost)
-        wanted = np.minimum(np.where(spread > 0, spread.clip(steps / 8, 8 * steps), steps), most)
+        wanted = np.where(spread > 0, spread.clip(steps / 8, 8 * steps), steps)
+        # Under little noise, steps of one spread would never get there.
+        wanted = np.minimum(np.where(is_travelling, 4 * steps, wanted), most)
         wanted[d:] = np.where(width < np.inf, most, wanted)[d:]
         is_steady = np.abs(move).max() < 0.2 and np.abs(np.log(wanted / steps)).max() < 0.3
         if is_steady and not (is_saturated.any() or is_unreached.any()):

@@ -41,6 +41,7 @@ class Anchor:
     particles: Particles
     bias: Bias
     box: np.ndarray
+    saturation: np.ndarray
     misfit: float  # that its ridges had when they were new
 
     @classmethod
@@ -51,7 +52,7 @@ class Anchor:
         ):
             return None
         kept = particles.states[:, : max(_FEWEST_KEPT, _KEPT_AN_UNKNOWN * bias.unknowns())].copy()
-        anchor = cls(Particles(particles.problem, kept), bias, particles.box, misfit)
+        anchor = cls(Particles(particles.problem, kept), bias, training.box, training.saturation, misfit)
         return anchor if anchor.factor is not None else None
 
     @classmethod
@@ -69,7 +70,10 @@ class Anchor:
     def followed(self, problem: Problem, distance: float) -> "Anchor | None":
         """The same ridges, fitted again at another theta."""
         training = Training(
-            Particles(problem, self.particles.states), self.bias, _stream(problem.dynamics.theta)
+            Particles(problem, self.particles.states),
+            self.bias,
+            _stream(problem.dynamics.theta),
+            self.saturation,
         )
         training.settle(2 + int(4 * np.sqrt(distance)))
         return self.of(training, self.misfit)
@@ -81,7 +85,7 @@ class Anchor:
     @cached_property
     def linear(self) -> Linearised:
         problem, states = self.problem, self.particles.states
-        controller = Greedy(problem).controller(self.bias, self.box)
+        controller = Greedy(problem).controller(self.bias, self.box, self.saturation)
         return Linearised.of(problem, self.bias, problem.moves(states, controller), NO_TURNS, 0.0)
 
     @cached_property
@@ -104,6 +108,7 @@ class Anchor:
         named = {"theta": self.problem.dynamics.theta, "states": self.particles.states, "box": self.box}
         for name, part in parts.items():
             named |= prefixed(name, {field.name: getattr(part, field.name) for field in fields(part)})
+        named["saturation"] = np.nan_to_num(self.saturation, posinf=0.0)  # no saved number is infinite
         return named | {"misfit": np.array(self.misfit), "memory": np.array(self.problem.memory)}
 
     @classmethod
@@ -120,9 +125,10 @@ class Anchor:
         shapes["heights"] = ridges, BUMPS
         bias = Bias(**{name: read(arrays, f"bias.{name}", shape) for name, shape in shapes.items()})
         states = read(arrays, "states", (d, max(np.size(arrays.get("states", ())) // d, _FEWEST_KEPT)))
-        anchor = cls(
-            Particles(problem, states), bias, read(arrays, "box", (n, 2)), float(read(arrays, "misfit", ()))
-        )
+        box, misfit = read(arrays, "box", (n, 2)), float(read(arrays, "misfit", ()))
+        saturation = read(arrays, "saturation", (n, 2)) if "saturation" in arrays else np.zeros((n, 2))
+        saturation[saturation[:, 1] <= 0, 1] = np.inf
+        anchor = cls(Particles(problem, states), bias, box, saturation, misfit)
         if anchor.factor is None:
             raise ValueError("the saved plan does not fit the model")
         return anchor
@@ -143,7 +149,7 @@ class RidgeSolution:
         self.distance = linear.deviation(self._change) / (linear.deviation(move.rewards) + 1e-300)
 
     def _played(self, bias: Bias) -> tuple[Move, np.ndarray]:
-        actions = self._greedy.controller(bias, self.anchor.box)(self._states)
+        actions = self._greedy.controller(bias, self.anchor.box, self.anchor.saturation)(self._states)
         return self._problem.move(self._states, actions), actions
 
     @cached_property
@@ -177,11 +183,11 @@ class RidgeSolution:
 
     @property
     def centre(self) -> np.ndarray:
-        return self._states[:, :: len(WIDENINGS)].mean(1)
+        return self._states[:, Particles.unwidened].mean(1)
 
     @cached_property
     def variance(self) -> float:
-        move, bias, own = self._final[0], self._bias, slice(None, None, len(WIDENINGS))
+        move, bias, own = self._final[0], self._bias, Particles.unwidened
         points = move.after[:, own]
         slopes = bias.slope[:, None] + bias.curvature @ points + bias.directions.T @ bias.profiles(points)[1]
         return float(np.nanmean((slopes * (move.mean_covariance() @ slopes)).sum(0)) / move.length)
@@ -197,7 +203,7 @@ class RidgeSolution:
     @cached_property
     def controller(self) -> Controller:
         own = self.anchored() or self
-        return own._greedy.controller(own._bias, own.anchor.box)
+        return own._greedy.controller(own._bias, own.anchor.box, own.anchor.saturation)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"theta": self.theta} | prefixed("anchor", self.anchor.arrays())
