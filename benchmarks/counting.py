@@ -1,7 +1,8 @@
 """Models with events and draws: how often `fit`'s intervals hold the truth, and how regret grows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -70,15 +71,20 @@ def _auction_log(rng: np.random.Generator) -> dict[str, np.ndarray]:
     return {"bid": bid, "won": won, "value": np.where(won, rng.gamma(2, 1.5, 300), np.nan)}
 
 
+def _covering(name: str, text: str, log: Callable[[np.random.Generator], Any], logs: int = LOGS) -> Row:
+    model = ofusym.parse(text)
+    fits = [ofusym.fit(model, log(np.random.default_rng(seed))) for seed in range(logs)]
+    lows, highs = np.transpose([list(fit.interval.values()) for fit in fits], (2, 0, 1))
+    shares = 100 * ((lows <= model.truth()) & (model.truth() <= highs)).mean(axis=0)
+    detail = f"mean {shares.mean():.1f}%; {sum(not fit.intervals_valid for fit in fits)} false alarms"
+    return Row(f"{name}, {logs} logs: least coverage", shares.min(), "%", detail, at_least=92)
+
+
 def coverage() -> Iterator[Row]:
-    plants = {"two-type Hawkes": (HAWKES, _hawkes_log), "queue": (QUEUE, _queue_log)}
-    for name, (text, log) in (plants | {"auctions": (AUCTIONS, _auction_log)}).items():
-        model = ofusym.parse(text)
-        fits = [ofusym.fit(model, log(np.random.default_rng(seed))) for seed in range(LOGS)]
-        lows, highs = np.transpose([list(fit.interval.values()) for fit in fits], (2, 0, 1))
-        shares = 100 * ((lows <= model.truth()) & (model.truth() <= highs)).mean(axis=0)
-        detail = f"mean {shares.mean():.1f}%; {sum(not fit.intervals_valid for fit in fits)} false alarms"
-        yield Row(f"{name}: least coverage of a parameter", shares.min(), "%", detail, at_least=92)
+    yield _covering("two-type Hawkes", HAWKES, _hawkes_log)
+    yield _covering("queue", QUEUE, _queue_log)
+    yield _covering("queue", QUEUE, _queue_log, 5 * LOGS)
+    yield _covering("auctions", AUCTIONS, _auction_log)
 
 
 def regret() -> Iterator[Row]:

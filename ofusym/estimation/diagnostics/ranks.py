@@ -7,32 +7,38 @@ the model is right, its rate integrated from each occurrence to the next is a st
 import math
 
 import numpy as np
-from scipy.special import gammaln, ndtri
+from scipy.special import gammaln, ndtri, ndtri_exp
 
 from ofusym.estimation.likelihood.outcomes import Predicted
 from ofusym.runtime import laws
+from ofusym.runtime.jit import compiled
 from ofusym.runtime.terms import MOVING
+from ofusym.runtime.tiles import doubles
 
 _LEAST_RANK = 1e-15  # as where two events share a stamp
+# A rescaled wait's score is read from a table by its logarithm, to 3e-5: the quantile is far slower.
+_LOGS = np.linspace(math.log(_LEAST_RANK), math.log(-math.log(_LEAST_RANK)), 4097)
+_SCORES = -ndtri_exp(-np.exp(_LOGS))
 
 
-def _normal(ranks: np.ndarray) -> np.ndarray:
-    """In place, since a log may hold millions."""
-    return np.asarray(ndtri(ranks.clip(_LEAST_RANK, 1 - _LEAST_RANK, out=ranks), out=ranks))
+@compiled
+def _score_waits(
+    hazards: np.ndarray, counts: np.ndarray, logs: np.ndarray, table: np.ndarray, out: np.ndarray
+) -> None:
+    total, first, per_unit = 0.0, logs[0], 1 / (logs[1] - logs[0])
+    for k in range(len(out)):
+        total += hazards[k]
+        if counts[k] > 0:
+            place = (math.log(total) - first) * per_unit
+            place = min(place, len(table) - 1.001) if place > 0 else 0.0
+            node, total = int(place), 0.0
+            out[k] = table[node] + (place - node) * (table[node + 1] - table[node])
 
 
 def of_event(predicted: Predicted) -> np.ndarray:
     """At each record that it ends, and 0 elsewhere. What a run leaves over counts towards the next."""
-    term, counts, a, b = predicted
-    hazards, occurred = a if term.kind == MOVING else a * b, counts > 0
-    if not (is_every := occurred.all()):
-        hazards = np.diff(np.cumsum(hazards)[occurred], prepend=0.0)
-    own = np.negative(hazards)
-    np.negative(_normal(np.exp(own, out=own)), out=own)
-    if is_every:
-        return own
-    scores = np.zeros(len(counts))
-    scores[occurred] = own
+    (term, counts, a, b), scores = predicted, np.zeros(len(predicted.values))
+    _score_waits(a if term.kind == MOVING else a * b, doubles(counts), _LOGS, _SCORES, scores)
     return scores
 
 
@@ -44,7 +50,7 @@ def of_draw(predicted: Predicted, rng: np.random.Generator) -> np.ndarray:
     ranks = laws.cumulative(term.kind, a, b, x)
     if term.kind >= laws.BERNOULLI:
         ranks -= rng.random(len(x)) * (ranks - laws.cumulative(term.kind, a, b, x - 1))
-    return np.where(np.isnan(x), 0.0, np.nan_to_num(_normal(ranks)))
+    return np.where(np.isnan(x), 0.0, np.nan_to_num(ndtri(ranks.clip(_LEAST_RANK, 1 - _LEAST_RANK))))
 
 
 def left_out(predicted: Predicted) -> float:
