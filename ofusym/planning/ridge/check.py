@@ -61,7 +61,9 @@ class Check:
         if not math.isfinite(earned.gain + room):
             return -math.inf, math.inf
         rough = _LASTING * earned.roughness * earned.scale
-        above = max(_CAUTION * self.shortfall.value, rough) + math.hypot(room, _ERRORS * self.shortfall.noise)
+        above = max(_CAUTION * self.shortfall.value, _CAUTION * earned.spread, rough) + math.hypot(
+            room, _ERRORS * self.shortfall.noise
+        )
         above += max(-earned.rare.value, 0.0)  # twins do not start out there, so it may all be avoidable
         return (
             earned.gain - room - earned.slack,

@@ -25,6 +25,7 @@ _MOST_WAITS = 32  # of half a stretch, for the runs to come in
 _LEAST_WAIT = 24  # steps between looks, since a look costs as much as several
 _STEP_ERROR = 0.8  # the most seen of Euler's error in a mean, in deviations times steps a time constant
 _FINER = 5  # times the samples' step, for a diffusion
+_LASTING_ERRORS = 3.0  # standard errors, from which the halves of the runs are taken to agree
 _CORRECTED = 8  # one look in so many gets the simulator's own E W, where the closed form is not exact
 _RARE_LEVEL, _RARE_SHARE = 2.0, 1e-3  # splitting takes over beyond this level and this share of the looks
 _RAREST_LEVEL = 5.0  # and always beyond this one
@@ -36,6 +37,7 @@ class Earnings(NamedTuple):
     rare: Mean  # the part of it that splitting found
     slack: float  # what the step's length may add, if the runs only approach a diffusion
     roughness: float  # the long-run variance of h, as a share of that of r
+    spread: float  # of the gain between runs that stay apart, as in wells that they never leave
     scale: float  # that tolerances are relative to
     fault: str | None
     visited: np.ndarray
@@ -131,7 +133,11 @@ class Trial:
         level = np.clip(np.quantile(levels, 1 - _RARE_SHARE, method="higher"), _RARE_LEVEL, _RAREST_LEVEL)
         level = max(level, np.median(levels))  # the runs may be elsewhere altogether
         core = residuals.mean(where=levels <= level)
-        earned = Mean.of(np.where(levels <= level, residuals, core).mean(1) + corrections)
+        usual = np.where(levels <= level, residuals, core)
+        earned = Mean.of(usual.mean(1) + corrections)
+        early, late = (half.mean(0) - core for half in np.split(np.vstack(usual), 2))
+        lasting = Mean.of(early * late)
+        spread = math.sqrt(lasting.value) if lasting.value > _LASTING_ERRORS * lasting.noise else 0.0
         rare = self._rare.effect(level, core) if self._rare else Mean(0.0, 0.0)
         plain, fault = Mean.of(rewards.mean(1)), None
         # One long excursion must not loosen the tolerance, so the wildest run is left out of the scale.
@@ -153,6 +159,7 @@ class Trial:
             rare,
             slack,
             roughness,
+            spread,
             scale,
             fault,
             last.states,

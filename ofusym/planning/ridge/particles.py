@@ -82,7 +82,9 @@ class Particles:
         size, covariance = len(now), np.cov(then, now)
         decay = np.linalg.solve(covariance[:size, :size] + 1e-6 * np.eye(size), covariance[:size, size:])
         correlation = np.abs(np.linalg.eigvals(decay)).max()
-        return (earlier.age - self.age) / np.log(correlation) if _CORRELATED < correlation < 1 else 0.0
+        return (
+            (earlier.age - self.age) / np.log(min(correlation, 0.999)) if correlation > _CORRELATED else 0.0
+        )
 
     def advanced(self, controller: Controller, count: int, rng: np.random.Generator) -> "Particles":
         problem, plant = self.problem, self.problem.sampled
