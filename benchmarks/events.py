@@ -100,12 +100,16 @@ def _hawkes_fit() -> Iterator[Row]:
     model = ofusym.parse(HAWKES)
     times = event_times(model, 1.02e6)[: 10**6]
     ours = partial(ofusym.fit, model, {"time": np.append(0.0, times)})
-    ExpHawkesProcessInference(np.random.default_rng(0)).estimate(times[:1000], times[999])  # compiles
-    start = time.process_time()
-    base, ratio, scale = ExpHawkesProcessInference(np.random.default_rng(0)).estimate(times, times[-1], True)
-    other, mine = time.process_time() - start, cpu_seconds(ours, repeats=3)
-    for own, theirs in zip(ours().estimate.values(), (base, ratio / scale, 1 / scale), strict=True):
-        _require_close(own, theirs, 1e-3)
+
+    def theirs() -> tuple[float, float, float]:
+        base, ratio, scale = ExpHawkesProcessInference(np.random.default_rng(0)).estimate(
+            times, times[-1], True
+        )
+        return base, ratio / scale, 1 / scale
+
+    for own, peers in zip(ours().estimate.values(), theirs(), strict=True):
+        _require_close(own, peers, 1e-3)
+    mine, other = (cpu_seconds(work, repeats=3) for work in (ours, theirs))
     detail = f"{mine:.2f} s with intervals and tests; HawkesPyLib {other:.1f} s"
     yield Row(
         "Hawkes fit of a million events: HawkesPyLib / ofusym", other / mine, detail=detail, at_least=20
