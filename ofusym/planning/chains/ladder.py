@@ -151,10 +151,9 @@ class Ladder:
 
     def _coarser(self, field: Field) -> Iterator[Field]:
         """Down to about the cells of a first box."""
-        is_real = ~field.mesh.is_exact
-        while (mesh := refined(field.mesh, 1 / _ratio(field.mesh))).cells[is_real].min() >= FIRST_CELLS[
-            is_real.sum()
-        ] - 1:
+        is_real, factor = ~field.mesh.is_exact, 1 / _ratio(field.mesh)
+        fewest = FIRST_CELLS[is_real.sum()] - 1
+        while (mesh := refined(field.mesh, factor)).cells[is_real].min() >= fewest:
             if not (field := self.solve(mesh, field)).is_solved:
                 return
             yield field

@@ -78,12 +78,8 @@ class Search:
     """At the mesh's nodes, or at other `states`. A careful `scan` has its best distant candidate polished."""
 
     def __init__(self, problem: Problem, scan: int, states: np.ndarray | None = None) -> None:
-        self._problem, self._limits, self._is_thorough = (
-            problem,
-            problem.dynamics.system.actions,
-            scan > QUICK_SCAN,
-        )
-        self._scanned = scan
+        self._problem, self._limits = problem, problem.dynamics.system.actions
+        self._scanned, self._is_thorough = scan, scan > QUICK_SCAN
         self._is_at_nodes, self._states = states is None, problem.mesh.nodes if states is None else states
         self._candidates, self._count = _candidates(self._limits, scan)
         self._moving, self._size = continuous(self._limits), self._states.shape[1]
