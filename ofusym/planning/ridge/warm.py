@@ -30,6 +30,8 @@ from ofusym.runtime.tiles import Controller
 # within which it gives a gain that can guide a search, and within which a fit can start from it.
 NEAR, IN_SIGHT, IN_REACH = 0.05, 0.4, 2.0
 _GOOD_MISFIT, _USABLE_MISFIT = 0.15, 0.7  # the first loses a few parts in a thousand
+_WORSE = 2.0  # times the misfit of new ridges, up to which they still serve at another theta
+_MORE_STEPS = 8  # before they are given up, since new ones cost several times as much
 _MOST_LEVELS, _MOST_LOST = 3, 0.05
 _FEWEST_KEPT, _KEPT_AN_UNKNOWN = 1024, 4
 _DAMPING = 2e-4
@@ -48,7 +50,7 @@ class Anchor:
     def of(cls, training: Training, misfit: float) -> "Anchor | None":
         bias, particles = training.fit.bias, training.particles
         if particles.lost > _MOST_LOST or not training.fit.misfit < min(
-            _USABLE_MISFIT, max(1.5 * misfit, _GOOD_MISFIT)
+            _USABLE_MISFIT, max(_WORSE * misfit, _GOOD_MISFIT)
         ):
             return None
         kept = particles.states[:, : max(_FEWEST_KEPT, _KEPT_AN_UNKNOWN * bias.unknowns())].copy()
@@ -76,6 +78,9 @@ class Anchor:
             self.saturation,
         )
         training.settle(2 + int(4 * np.sqrt(distance)))
+        if anchor := self.of(training, self.misfit):
+            return anchor
+        training.settle(_MORE_STEPS)
         return self.of(training, self.misfit)
 
     @property
