@@ -1,6 +1,8 @@
 """Plans by ridge functions, against closed forms, quadrature, finite differences and the grid's gains."""
 
 import csv
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +12,11 @@ import ofusym
 from ofusym.codegen import compile_model
 from ofusym.exporting import writing
 from ofusym.planning import planner_for
+from ofusym.planning.interface import Request
 from ofusym.planning.ridge import chart
 from ofusym.planning.ridge.bias import Bias
 from ofusym.planning.ridge.dynamics import Move
+from ofusym.planning.ridge.planner import RidgePlanner
 from ofusym.runtime import walls
 
 # Five Pöschl-Teller wells. With n(n + 1) = 6k², each earns n²/2k² by the action -(n/k) tanh(x).
@@ -42,6 +46,14 @@ clock  fixed(0.2)
 d(x) = (u - 0.5 - 0.3*tanh(x))*dt + 0.4*dW
 cost = x[0]^2 + 2*x[1]^2 + 0.2*(u @ u)
 """
+UNSTABLE = """
+state  x = 0
+action u in [-1, 1]
+clock  euler(0.05)
+d(x) = (x + u)*dt + {}*dW
+cost = x^2 + 0.01*u^2
+"""
+MODELS = Path(__file__).parents[2] / "models"
 
 
 def wells_gain(k):
@@ -97,7 +109,7 @@ def test_warm_solves_follow_the_gain_and_survive_saving():
     ("text", "on_a_grid"), [(MIXED, -0.49254), (SHARED, -0.31884)], ids=["mixed", "shared"]
 )
 def test_the_bounds_hold_the_gain_of_the_grid(text, on_a_grid):
-    plan = ofusym.solve(ofusym.parse(text), method="ridge")
+    plan = ofusym.solve(ofusym.parse(text), method="ridge", tol=2e-2)
     assert plan.converged and plan.bounds[0] <= on_a_grid <= plan.bounds[1]
     assert not plan.system.constraints or plan.policy(plan.visited).sum(axis=1).max() <= 1.5 + 1e-9
 
@@ -108,10 +120,43 @@ def test_a_distant_better_place_is_found():
     assert plan.converged and plan.bounds[0] <= 4.5 <= plan.bounds[1]
 
 
-def test_a_policy_whose_runs_escape_is_not_converged():
-    text = "state x = 0\naction u in [-1, 1]\nclock euler(0.05)\nd(x) = (x + u)*dt + 0.7*dW\ncost = x^2 + u^2"
-    plan = ofusym.solve(ofusym.parse(text), method="ridge")
-    assert not plan.converged and "in simulation" in plan.reason and plan.bounds[1] == np.inf
+def escape_rate(noise):
+    """For a step of UNSTABLE, by Kramers's formula: full force leaves a barrier of 1/2 on each side."""
+    return 0.05 * 2 / (noise**3 * np.sqrt(np.pi)) * np.exp(-1 / noise**2)
+
+
+@pytest.mark.parametrize("noise", [0.7, 0.26, 0.18])
+def test_a_plan_is_converged_only_if_escapes_are_astronomically_rare(noise):
+    plan, rate = (
+        RidgePlanner(compile_model(model := ofusym.parse(UNSTABLE.format(noise))), "jump", 1),
+        escape_rate(noise),
+    )
+    with np.errstate(all="ignore"):
+        found = plan.optimum(model.truth(), Request(1e-2))
+    assert (found.reason is None) == (found.bounds[1] < np.inf) == (rate < 1e-9)
+    if 1e-9 < rate < 1e-6:  # no plain run meets one
+        assert 0.1 < rate * float(re.search(r"once in (\S+) steps", found.reason)[1]) < 10
+
+
+def test_a_quadrotor_flies_back_from_far_below_without_tipping_over():
+    """With little noise, its samples span centimetres. Plain saturated feedback crashes from these starts."""
+    text = (MODELS / "quadrotor.ofu").read_text().replace("1.2*dW", "0.2*dW").replace("1.5*dW", "0.3*dW")
+    plan = ofusym.solve(ofusym.parse(text.replace("state  y = 0", "state  y = -8")))
+    assert plan.converged
+    rng = np.random.default_rng(0)
+    states = rng.uniform(-1, 1, (32, 6)) * [15, 15, 0.3, 3, 3, 1]
+    for _ in range(2500):
+        (_, _, tilt, vx, vy, spin), (left, right) = states.T, plan.policy(states).T
+        forces = (left + right) * np.array([-np.sin(tilt), np.cos(tilt)]) - [0.3 * vx, 9.81 + 0.3 * vy]
+        states = states + 0.02 * np.array([vx, vy, spin, *forces, 5 * (right - left) - 0.5 * spin]).T
+    assert np.abs(states).max() < 0.05
+
+
+def test_an_agent_learns_in_five_states():
+    result = ofusym.learn(ofusym.parse(WELLS.replace("[0.5, 2]", "[0.8, 1.6]")), horizon=100, workers=1)
+    run = result.agents.ofu.runs[0]
+    assert run.interval.k[0] < 1 < run.interval.k[1] < 1.3 and "within bounds" in result.warnings[0]
+    assert 0 < run.expected_regret < 0.02 * 100 * result.gain
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,8 @@ _LEAST_WAIT = 24  # steps between looks, since a look costs as much as several
 _STEP_ERROR = 0.8  # the most seen of Euler's error in a mean, in deviations times steps a time constant
 _FINER = 5  # times the samples' step, for a diffusion
 _LASTING_ERRORS = 3.0  # standard errors, from which the halves of the runs are taken to agree
-_CORRECTED = 8  # one look in so many gets the simulator's own E W, where the closed form is not exact
+# Where the closed form is not exact, one look in as many as a step has draws, or this many, gets a true E W.
+_CORRECTED = 8
 _RARE_LEVEL, _RARE_SHARE = 2.0, 1e-3  # splitting takes over beyond this level and this share of the looks
 _RAREST_LEVEL = 5.0  # and always beyond this one
 
@@ -110,7 +111,9 @@ class Trial:
         actions = np.hstack(problem.in_chunks(lambda own: self._controller(states[:, own]), states.shape[1]))
         rewards, residuals = problem.outcomes(self._bias, states, actions)
         if not (problem.chart.is_plain or problem.dynamics.is_diffusive):
-            picked = np.flatnonzero(np.arange(states.shape[1]) // LANES % _CORRECTED == 0)
+            picked = np.flatnonzero(
+                np.arange(states.shape[1]) // LANES % np.clip(self._plant.draws, 1, _CORRECTED) == 0
+            )
             own = states[:, picked], actions[:, picked]
             _, rises = rewards_and_rises(
                 self._runs, self._plant, lambda x: self._bias(problem.chart(x)), *own, self._rng
@@ -135,7 +138,7 @@ class Trial:
         core = residuals.mean(where=levels <= level)
         usual = np.where(levels <= level, residuals, core)
         earned = Mean.of(usual.mean(1) + corrections)
-        early, late = (half.mean(0) - core for half in np.split(np.vstack(usual), 2))
+        early, late = (half.mean(0) - core for half in np.split(usual.reshape(-1, LANES), 2))
         lasting = Mean.of(early * late)
         spread = math.sqrt(lasting.value) if lasting.value > _LASTING_ERRORS * lasting.noise else 0.0
         rare = self._rare.effect(level, core) if self._rare else Mean(0.0, 0.0)

@@ -75,6 +75,12 @@ class RidgePlanner:
             solution = RidgeSolution(anchor, theta)
         return solution if solution and math.isfinite(solution.gain) else None
 
+    def made(self, solution: object) -> bool:
+        return isinstance(solution, RidgeSolution)
+
+    def saved(self, arrays: Mapping[str, np.ndarray]) -> bool:
+        return "anchor.theta" in arrays
+
     @np.errstate(all="ignore")
     def restore(self, arrays: Mapping[str, np.ndarray]) -> RidgeSolution:
         return RidgeSolution.restored(self._system, self._is_diffusive, arrays)
