@@ -40,9 +40,12 @@ def _worst(rows: Any, count: int, m: int, y: Any, normal: Any) -> float:
 
 
 @internal
-def _decompose(normals: Any, held: int, m: int, basis: Any, triangle: Any, shares: Any) -> None:
-    """Write normal `held` as `shares` of those before it, plus row `held` of `basis`, square to them all."""
-    for k in range(held + 1):
+def _decompose(normals: Any, known: int, held: int, m: int, basis: Any, triangle: Any, shares: Any) -> None:
+    """Write normal `held` as `shares` of those before it, plus row `held` of `basis`, square to them all.
+
+    The first `known` rows of `basis` and `triangle` still hold from the last call.
+    """
+    for k in range(known, held + 1):
         rest = at(basis, k * m)
         for j in range(m):
             rest[j] = normals[k * m + j]
@@ -65,13 +68,13 @@ def nearest(rows: Any, count: int, m: int, y: Any, work: Any) -> bool:
     prices, shares = at(work, 3 * size), at(work, 3 * size + m + 1)
     for j in range(m):
         y[j] = 0.0
-    held, gap = np.int64(0), 0.0
+    known, held, gap = np.int64(0), np.int64(0), 0.0
     for _ in range(10 * count + 10):  # only rounding could make it cycle
         if gap == 0.0:
             gap, prices[held] = _worst(rows, count, m, y, at(normals, held * m)), 0.0
             if not 0.0 < gap < math.inf:
                 return gap == 0.0
-        _decompose(normals, held, m, basis, triangle, shares)
+        _decompose(normals, known, held, m, basis, triangle, shares)
         direction = at(basis, held * m)
         square = dot_in_order(direction, direction, m)
         can_move = held < m and square > _PARALLEL
@@ -87,12 +90,12 @@ def nearest(rows: Any, count: int, m: int, y: Any, work: Any) -> bool:
             prices[i] -= step * shares[i]
         prices[held] += step
         if released < 0:
-            held, gap = held + 1, 0.0
+            known, held, gap = held + 1, held + 1, 0.0
             continue
         gap -= step * square if can_move else 0.0
         for i in range(released, held):
             prices[i] = prices[i + 1]
             for j in range(m):
                 normals[i * m + j] = normals[(i + 1) * m + j]
-        held -= 1
+        known, held = np.int64(released), held - 1
     return False

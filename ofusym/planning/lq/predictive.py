@@ -13,9 +13,9 @@ from ofusym.planning.lq.servo import Servo
 from ofusym.runtime.jit import control_law, internal
 from ofusym.runtime.polyhedron import HIGH, LOW, NORMAL, TOLERANCE, nearest, work_size
 from ofusym.runtime.system import System
-from ofusym.runtime.tiles import LANES, Controller, at, copy
+from ofusym.runtime.tiles import LANES, Controller, at, copy, dot_in_order
 
-# Actions times steps ahead. The search costs their fourth power, and holds their square on the stack.
+# Actions times steps ahead. The search costs their cube, and holds their square on the stack.
 _UNKNOWNS = 24
 _ROUNDING = 1e-10  # of an action's size
 # The data: these three, the actions' ranges, each unknown's feedback on (x, 1), then the polyhedron's rows.
@@ -53,6 +53,32 @@ def _unbounded(feedback: Any, point: Any, d: int) -> float:
     return total
 
 
+@internal
+def _clipped_is_best(rows: Any, n: int, departures: Any, prices: Any) -> bool:
+    """For one action, whose rows are triangular. Clipping it step by step fills the departures.
+
+    They are the best if just the first few steps are clipped, and the price of each has the right sign.
+    That is so whenever an actuator is too weak, and the search would then take longest.
+    """
+    width, clipped = NORMAL + n, 0
+    for k in range(n):
+        row = at(rows, k * width)
+        value, departures[k] = dot_in_order(at(row, NORMAL), departures, k), 0.0
+        shortfall = within(value, row[LOW], row[HIGH]) - value
+        if abs(shortfall) > row[TOLERANCE]:
+            if clipped < k:
+                return False
+            departures[k], clipped = shortfall / row[NORMAL + k], k + 1
+    for k in range(clipped - 1, -1, -1):
+        prices[k] = departures[k]
+        for later in range(k + 1, clipped):
+            prices[k] -= rows[later * width + NORMAL + k] * prices[later]
+        if not prices[k] * departures[k] >= 0.0:
+            return False
+        prices[k] /= rows[k * width + NORMAL + k]
+    return True
+
+
 @control_law
 def ahead_within_ranges(count: int, tile: Any, data: Any) -> None:
     d, m, n = int(data[_STATES]), int(data[_ACTIONS]), int(data[_COUNT])
@@ -68,7 +94,8 @@ def ahead_within_ranges(count: int, tile: Any, data: Any) -> None:
             row[LOW], row[HIGH] = given[k * width + LOW] - value, given[k * width + HIGH] - value
             is_out |= row[LOW] > row[TOLERANCE] or row[HIGH] < -row[TOLERANCE]
         # Only rounding can make the search fail, and the action is then clipped.
-        departs = is_out and nearest(rows, n, n, departures, at(departures, n))
+        is_known = is_out and m == 1 and _clipped_is_best(rows, n, departures, at(departures, n))
+        departs = is_known or (is_out and nearest(rows, n, n, departures, at(departures, n)))
         for j in range(m):
             value = _unbounded(at(feedbacks, j * (d + 1)), point, d)
             for k in range(m if departs else 0):
