@@ -10,6 +10,8 @@ from ofusym.estimation.optimise.reweighting import Optimum
 from ofusym.fitting.intervals import profile, thresholds
 
 _MOST_RESTARTS = 4
+# Of the rise. A filter's rough loss has many such dents, and ends drawn before one are up to 5% too wide.
+_DENT = 0.1
 
 
 class Uncertainty(NamedTuple):
@@ -30,6 +32,8 @@ def quantify(optimum: Optimum, size: int, delta: float, is_fitted: np.ndarray) -
         ends, is_profiled, lower_point = profile.intervals(optimum, rises, is_smooth)
         if lower_point is not None:
             optimum = optimum.restarted([lower_point])
+            if optimum.loss.likelihood.has_memory and before - optimum.best.at.loss < _DENT * rises.min():
+                break
         elif len(jumping) < 2 or optimum.best.at.loss > before - 0.01:
             break
     else:
