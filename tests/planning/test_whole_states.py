@@ -120,6 +120,13 @@ def test_whole_and_real_states_mix_in_solve_and_for_agents():
         ofusym.Agent(model).act([0.5, 0.0])
 
 
+def test_a_generous_range_is_planned_as_exactly_as_a_tight_one():
+    text = STORE.replace("3 - charge", "top - charge").replace("{0..3}", "{0..top}") + "const top = 9"
+    text = text.replace("abs(moved)", "abs(moved) - 0.1*charge")
+    tight, generous = (ofusym.solve(ofusym.parse(text, {"top": top}), tol=1e-3) for top in (30, 10**5))
+    assert generous.converged and abs(generous.gain - tight.gain) <= generous.error + tight.error
+
+
 def test_the_environment_shows_whole_numbers_and_stops_them_at_their_ends():
     env = ofusym.make_env(ofusym.parse(AGES))
     assert env.observation_space.nvec.tolist() == [13, 13]

@@ -61,8 +61,13 @@ class Explorer:
             half = self.driven(start, half, self.time)
             half = np.where(half > 0, half, 1.0)
         half = np.maximum(half, exact.first_reach(problem.lattices, problem.dimension))
-        is_bounded = np.isfinite(np.diff(problem.limits))
-        return self.pin(np.where(is_bounded, problem.limits, around(start, 2 * half)))
+        near = around(start, 2 * half)
+        box = np.where(np.isfinite(np.diff(problem.limits)), problem.limits, near)
+        if problem.lattices:
+            # A range with too many values for an exact axis is often just generous, so it is taken as open.
+            crowded = sorted(problem.lattices.keys() - problem.grid(box, 8).exact.keys())
+            box[crowded] = near[crowded]
+        return self.pin(box)
 
     def pin(self, box: np.ndarray) -> np.ndarray:
         """The box, with the ranges that the user fixed."""
