@@ -195,6 +195,18 @@ def test_the_series_and_the_integrator_give_one_law(monkeypatch):
     np.testing.assert_allclose(path(), both, atol=1e-9)
 
 
+def test_lanes_that_need_more_substeps_than_others_keep_their_bits():
+    system = compile_model(model := ofusym.parse(PENDULUM, set={"eps": 0.4}))
+    states = (
+        np.random.default_rng(0).normal(size=(2, 70)) * np.geomspace(1e-2, 100, 70)[np.arange(70) * 9 % 70]
+    )
+    states[0, 5] = np.nan
+    table = Records.of(system.step.rows, states, np.zeros((1, 70)), states, 0.4).table
+    kernel = system.step.moments(has_slopes=True)
+    alone = np.hstack([kernel.packed(table[:, [k]], model.truth()) for k in range(70)])
+    np.testing.assert_array_equal(kernel.packed(table, model.truth()), alone)
+
+
 def test_a_run_is_the_same_alone_and_beside_others():
     model = ofusym.parse(PENDULUM, set={"g": 15, "eps": 0.04})
     together = ofusym.simulate(model, "u = -0.1*speed", horizon=40, runs=9, threads=1)
