@@ -51,8 +51,6 @@ def solve(
     After `time_limit` CPU seconds no finer grid, repair or level of ridges is begun.
     `progress` hears the name of each stage, and within a level of ridges the share that is done.
     """
-    if tol is not None and not (isinstance(tol, Real) and 0 < tol < 1):
-        raise ModelError(f"the tolerance is {tol!r}", cure="give a number between 0 and 1, such as 1e-4")
     seconds = math.inf if time_limit is None else options.positive("time limit", time_limit)
     model.require_reward()
     theta, system = model.truth(), compile_model(model)
@@ -62,8 +60,7 @@ def solve(
     planner = planner_for(system, equation, method, cover)
     if plot is not None and planner.method != "ridge":
         require_drawable(system)
-    usual = _RIDGE_TOLERANCE if planner.method == "ridge" else _TOLERANCE
-    request = Request(float(tol or usual), pinned, Effort(seconds, progress))
+    request = Request(_tolerance(tol, planner), pinned, Effort(seconds, progress))
     # The files are opened first, so that a bad path fails at once, and abandoned if there is no policy.
     with (
         suppress(_NoPolicy),
@@ -81,11 +78,19 @@ def solve(
     return plan
 
 
-def plan_at(system: System, theta: np.ndarray, tol: float, cover: Pinned) -> Plan:
-    """What `solve` gives by default, but at any parameters. `cover` holds the inputs' ranges."""
+def plan_at(system: System, theta: np.ndarray, tol: float | None, cover: Pinned) -> Plan:
+    """A plan to play, at any parameters. `cover` holds the inputs' ranges. Its high end may be loose."""
     planner = planner_for(system, cover=cover)
-    found = _optimum(planner, theta, Request(tol, cover))
+    found = _optimum(planner, theta, Request(_tolerance(tol, planner), cover, wants_bounds=False))
     return Plan.of(found, system, found.method or planner.method, "jump", reference(system, cover))
+
+
+def _tolerance(tol: float | None, planner: Planner) -> float:
+    if tol is None:
+        return _RIDGE_TOLERANCE if planner.method == "ridge" else _TOLERANCE
+    if not (isinstance(tol, Real) and 0 < tol < 1):
+        raise ModelError(f"the tolerance is {tol!r}", cure="give a number between 0 and 1, such as 1e-4")
+    return float(tol)
 
 
 @np.errstate(all="ignore")

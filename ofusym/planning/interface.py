@@ -19,6 +19,8 @@ class Request:
     tol: float  # relative to the larger of the gain's size and the reward's standard deviation
     pinned: Pinned = field(default_factory=dict)
     effort: Effort = field(default_factory=Effort)
+    most_nodes: float = np.inf  # of a grid
+    wants_bounds: bool = True  # if not, work that only sharpens the high end is left out
 
 
 class Optimum(Protocol):

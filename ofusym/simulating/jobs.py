@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,18 +25,7 @@ from ofusym.simulation.recording import (
 from ofusym.simulation.replay import Replay
 from ofusym.simulation.streams import Purpose, Schedule, Timestamps, random_actions
 
-if TYPE_CHECKING:
-    from ofusym.planning import Plan
-
 _FEWEST_LANES = 4
-
-
-def optimal_plan(model: Model, tol: float | None, replay: Replay | None) -> "Plan":
-    """It covers only the inputs that a run will meet."""
-    from ofusym.planning import solve
-
-    names = (system := compile_model(model)).states.names
-    return solve(model, tol=tol, ranges={names[k]: ends for k, ends in inputs_met(system, replay).items()})
 
 
 def inputs_met(system: System, replay: Replay | None) -> dict[int, tuple[float, float]]:
@@ -66,7 +54,9 @@ class Job:
         self.log: LogWriter | EventLogWriter | None = None
         self.warnings = replay.notes(schedule.horizon) if replay else ()
         if policy == "optimal" and self.system.actions:
-            plan = optimal_plan(model, tol, replay)
+            from ofusym.planning import plan_at
+
+            plan = plan_at(self.system, self._theta, tol, inputs_met(self.system, replay))
             self._controller = plan.controller
             if not plan.converged:
                 self.warnings += (f"the policy may not be optimal: {plan.reason}",)

@@ -5,6 +5,7 @@ import pytest
 
 import ofusym
 from ofusym.codegen import compile_model
+from ofusym.planning.grid import tabulation
 from ofusym.planning.grid.actions.search import EVALUATE
 from ofusym.planning.grid.problem import Problem
 from ofusym.planning.grid.schemes.jump import Jump
@@ -85,8 +86,12 @@ def test_a_long_step_that_follows_the_equation_agrees_with_riccati():
     assert abs(plan.gain - ofusym.solve(model, method="riccati").gain) < 2 * plan.error
 
 
-def test_the_policy_earns_the_gain_when_a_followed_step_meets_a_wall():
+def test_the_policy_earns_the_gain_when_a_followed_step_meets_a_wall(monkeypatch):
     text = TWO_STATES.format(step=0.2, x_noise="dW1", y_noise="dW2", reward=BOWL, x="", y="in [0, 2] clipped")
     model = ofusym.parse(text.replace("euler", "fixed"))
     run = ofusym.simulate(model, policy="optimal", horizon=4e4, seed=0, record=False)
-    assert run.mean_reward == pytest.approx(ofusym.solve(model).gain, rel=0.01)
+    plan, states = ofusym.solve(model), np.random.default_rng(0).uniform([-2, 0], [2, 2], (2000, 2))
+    assert run.mean_reward == pytest.approx(plan.gain, rel=0.01)
+    actions = plan.policy(states)
+    monkeypatch.setattr(tabulation, "_WIDEST_STRIDE", 1)
+    assert 0 < np.abs(ofusym.solve(model).policy(states) - actions).max() < 2e-3

@@ -56,7 +56,7 @@ class Task:
             verdict = checked(self, plan := Gridded(explorer, rung)).verdict
             return bool(verdict.fault) and abs(verdict.earned - plan.gain) > CLEARLY * plan.scale
 
-        most_nodes = explorer.problem.settings.agent_most_nodes if self.reuse else math.inf
+        most_nodes = explorer.problem.settings.agent_most_nodes if self.reuse else self.request.most_nodes
         return Refinement(explorer, self.request.tol, most_nodes, is_refuted, **manner)
 
 

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ofusym.planning import laws
+from ofusym.planning.grid import tabulation
 from ofusym.planning.grid.actions.search import EVALUATE
 from ofusym.planning.grid.iteration.howard import scheme_for
-from ofusym.planning.grid.mesh import lattice
 from ofusym.planning.grid.schemes.scheme import Field, Scheme
 from ofusym.runtime.tiles import Controller, doubles
 
@@ -63,10 +63,14 @@ class Layer:
         return states, np.minimum(np.maximum(states, self.low[:, None]), self.high[:, None], order="C")
 
     def _best(self, axes: Sequence[np.ndarray], actions: np.ndarray) -> np.ndarray:
-        field, actions = self.field, np.ascontiguousarray(actions)
-        table = field.scheme.table_on(field.bias, axes)
-        field.scheme.maximise(field.theta, table, lattice(axes), actions, 1e-8 * field.scale)
-        return actions
+        field, table = self.field, self.field.scheme.table_on(self.field.bias, axes)
+
+        def search(points: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+            points, best = np.ascontiguousarray(points), np.ascontiguousarray(guesses)
+            field.scheme.maximise(field.theta, table, points, best, 1e-8 * field.scale)
+            return best
+
+        return tabulation.tabulated(field, axes, actions, search)
 
     def _split(self, actions: np.ndarray, spans: np.ndarray) -> np.ndarray:
         """A one-state policy on finer cells, searched afresh only where it bends."""

@@ -15,6 +15,7 @@ from ofusym.runtime.tiles import Controller
 
 _ROOM = 3.0  # deviations of an action within its range, with which that costs next to nothing
 _MOST_GRIDDED, _GRID_TOLERANCE = 2, 1e-3  # moving states for which a sharper high end is worth its time
+_MOST_NODES = 20_000  # a state with no noise can otherwise take a minute, for a figure that steers nothing
 
 
 class PredictivePlanner(Adapter):
@@ -36,9 +37,11 @@ class PredictivePlanner(Adapter):
         controller, (mean, deviation) = predictive(system, servo), servo.action_moments
         found = found._replace(optimum=Replaced(servo, lambda: controller, lambda: controller))
         room = np.minimum(mean - system.actions.low, system.actions.high - mean)
-        if (room >= _ROOM * deviation).all() or not 0 < (~system.is_held).sum() <= _MOST_GRIDDED:
+        is_small = 0 < (~system.is_held).sum() <= _MOST_GRIDDED
+        if (room >= _ROOM * deviation).all() or not (is_small and request.wants_bounds):
             return found
-        gridded = self._on_grid().optimum(theta, replace(request, tol=max(request.tol, _GRID_TOLERANCE)))
+        rough = replace(request, tol=max(request.tol, _GRID_TOLERANCE), most_nodes=_MOST_NODES)
+        gridded = self._on_grid().optimum(theta, rough)
         if gridded.reason or gridded.gain + gridded.error > found.gain:
             return found
         return found._replace(gain=gridded.gain, error=gridded.error, bounds=gridded.bounds)
