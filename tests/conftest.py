@@ -22,6 +22,14 @@ def pytest_configure(config):
         os.environ.setdefault("OFUSYM_CACHE", str(config.cache.mkdir("ofusym")))
 
 
+@pytest.fixture(autouse=True)
+def frugal_experiments(monkeypatch):
+    """`learn` starts processes only if a test asks it to, and leaves long proofs to the prover's tests."""
+    monkeypatch.setattr("ofusym.experiments.driver.usable_cores", lambda: 1)
+    monkeypatch.setattr("ofusym.experiments.study._CHECK_SECONDS", 0.05)
+    monkeypatch.setattr("ofusym.experiments.study._REPORT_CHECK_SECONDS", 0.05)
+
+
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     """Run `ofusym ARGUMENTS` in the test's own folder. Only a changed environment needs a new process."""

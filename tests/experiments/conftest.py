@@ -33,6 +33,11 @@ def bits():
 
 
 @pytest.fixture
+def frugal_experiments():
+    """Here the defaults stand: results are compared whole, and a proof that is cut short can differ."""
+
+
+@pytest.fixture
 def no_report(monkeypatch):
     """Drawing takes longer than these small experiments."""
     monkeypatch.setattr("ofusym.experiments.page.report", lambda *_: "")

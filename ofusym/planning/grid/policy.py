@@ -10,6 +10,7 @@ from ofusym.planning import laws
 from ofusym.planning.grid import tabulation
 from ofusym.planning.grid.actions.search import EVALUATE
 from ofusym.planning.grid.iteration.howard import scheme_for
+from ofusym.planning.grid.mesh import lattice
 from ofusym.planning.grid.schemes.scheme import Field, Scheme
 from ofusym.runtime.tiles import Controller, doubles
 
@@ -70,7 +71,7 @@ class Layer:
             field.scheme.maximise(field.theta, table, points, best, 1e-8 * field.scale)
             return best
 
-        return tabulation.tabulated(field, axes, actions, search)
+        return tabulation.tabulated(field, lattice(axes), list(map(len, axes)), actions, search)
 
     def _split(self, actions: np.ndarray, spans: np.ndarray) -> np.ndarray:
         """A one-state policy on finer cells, searched afresh only where it bends."""

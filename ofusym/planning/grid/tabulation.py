@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ofusym.planning.grid.mesh import lattice
 from ofusym.planning.grid.schemes.scheme import Field
 
 _WIDEST_STRIDE = 4  # a sixteenth of the points, with two states; the bends then cost more than the rest
@@ -15,16 +14,18 @@ _STRAIGHT = 5e-4
 Search = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from points and guesses to the best actions
 
 
-def tabulated(field: Field, axes: Sequence[np.ndarray], guesses: np.ndarray, search: Search) -> np.ndarray:
-    """The best actions on the lattice of `axes`. The coarser lattice is never coarser than the field's."""
-    problem, grid, shape = field.scheme.problem, field.grid, tuple(map(len, axes))
+def tabulated(
+    field: Field, points: np.ndarray, shape: list[int], guesses: np.ndarray, search: Search
+) -> np.ndarray:
+    """The best actions at the points of a lattice. The coarser one is never coarser than the field's grid."""
+    problem, grid = field.scheme.problem, field.grid
     strides = np.where(grid.is_exact, 1, np.clip((np.array(shape) - 1) // grid.cells, 1, _WIDEST_STRIDE))
     # An action that rests on a kink or a limit loses in proportion to its error.
     is_smooth = not (problem.form.has_kinks_in_action or problem.system.constraints)
-    if not (problem.is_followed and is_smooth and len(axes) > 1 and len(guesses) and strides.max() > 1):
-        return search(lattice(axes), guesses)
+    if not (problem.is_followed and is_smooth and len(shape) > 1 and len(guesses) and strides.max() > 1):
+        return search(points, guesses)
     kept = [np.append(np.arange(0, n - 1, stride), n - 1) for n, stride in zip(shape, strides, strict=True)]
-    points, picked = lattice(axes), np.ravel_multi_index(np.ix_(*kept), shape).ravel()
+    picked = np.ravel_multi_index(np.ix_(*kept), shape).ravel()
     coarse = search(points[:, picked], guesses[:, picked]).reshape(len(guesses), *map(len, kept))
     allowed = _STRAIGHT * field.scheme.menu.scales * problem.form.is_continuous
     is_bent = np.zeros(coarse.shape[1:], bool)
