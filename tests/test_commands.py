@@ -74,7 +74,7 @@ def files(folder):
         ("ofusym.proof.checking Judge hearing", "check m.ofu"),
         ("ofusym.planning.driver figure_file hearing", "solve m.ofu"),
         ("ofusym.fitting.driver read_log hearing", "fit m.ofu log.csv --plot fit.png"),
-        ("ofusym.experiments.driver _setting deaf", "learn m.ofu --plot learn.png"),
+        ("ofusym.experiments.driver Study deaf", "learn m.ofu --plot learn.png"),
     ],
 )
 def test_ctrl_c_stops_a_command_even_in_code_that_does_not_listen(start, tmp_path, stalled, line):
