@@ -22,6 +22,7 @@ from ofusym.files import PathLike
 from ofusym.language import Model
 from ofusym.language.loading import from_source
 from ofusym.language.model import Source
+from ofusym.planning.noise import without_noise
 from ofusym.planning.pilot import Pilot
 from ofusym.results import ByName
 from ofusym.runtime.arguments import Vector
@@ -35,6 +36,7 @@ class Agent:
 
     With `log`, it starts from earlier transitions; `time`, `column` and `time_unit` are as for `fit`.
     With a `deadline`, the seconds that `act` may take, it learns and plans in another process.
+    `horizon` is the model time for which it will run, if that is known.
     """
 
     def __init__(
@@ -49,10 +51,14 @@ class Agent:
         column: Mapping[str, str] | None = None,
         time_unit: str | None = None,
         deadline: float | None = None,
+        horizon: float | None = None,
     ) -> None:
         self.model, self._system = model, (system := compile_model(model))
         require_learnable(model, system)
-        self._settings = Settings(options.whole("seed", seed, 0), strategy_for(agent), delta, equation)
+        horizon = math.inf if horizon is None or horizon == math.inf else options.positive("horizon", horizon)
+        self._settings = Settings(
+            options.whole("seed", seed, 0), strategy_for(agent), delta, equation, horizon
+        )
         self._pilot, self._action = Pilot(system), Vector.of(system.actions, range(len(system.actions)))
         inputs, self._is_filtered = system.states.inputs, system.is_filtered
         self._has_outcomes = bool(system.outcomes)
@@ -209,18 +215,18 @@ class Agent:
         return self._ask("replans")
 
     def export(self, path: PathLike) -> None:
-        """Write the policy that `act` now follows to a .c or a .csv file."""
+        """Write the policy that `act` now follows, less any noise, to a .c or a .csv file."""
         from ofusym.exporting import writing
 
         with writing(self._system, path) as write:
             account = f"It is the plan of an agent after {self.events:,} steps."
             if isinstance(policy := self._supervisor.policy(), np.ndarray):
                 raise ModelError("no plausible theta has a plan, so there is no controller to export")
-            write(policy, account)
+            write(without_noise(policy), account)
 
     def save(self, path: PathLike) -> None:
         """Write the model and all that was learned. A failed write leaves an earlier file as it was."""
-        (seed, strategy, delta, equation), (header, arrays) = self._settings, self._ask("learned")
+        (seed, strategy, delta, equation, _), (header, arrays) = self._settings, self._ask("learned")
         settings = {"seed": seed, "agent": strategy.name, "delta": float(delta), "equation": equation}
         header |= {"model": asdict(self.model.source), "deadline": self._deadline, **settings}
         header |= {"inputs": self._inputs, "begins": self._begins}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ofusym import options
-from ofusym.agents.situation import NUMERICAL_FAILURES, Situation
+from ofusym.agents.situation import NUMERICAL_FAILURES, Choice, Situation
 from ofusym.agents.strategy import Strategy, lazily
 from ofusym.arrays import prefixed, stored_array, within
 from ofusym.errors import ModelError, Place
@@ -15,13 +15,14 @@ from ofusym.estimation.likelihood import Likelihood, require_estimable
 from ofusym.estimation.online import Estimator, Watch, estimator_for
 from ofusym.language import Model
 from ofusym.planning import Planner, Solution
+from ofusym.planning.noise import noisy, wind
 from ofusym.results import ByName
 from ofusym.runtime.records import Records
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller, doubles
 from ofusym.simulation.streams import random_actions
 
-_CHOICE, _BLIND_ACTION, _INTERVALS = 20, 21, 30  # purposes of random streams
+_CHOICE, _BLIND_ACTION, _NOISE, _INTERVALS = 20, 21, 22, 30  # purposes of random streams
 _FALLBACKS, _BLIND_BLOCK = 16, 64
 _LARGEST_RADIUS = 1e150  # its square is still finite
 _WIDEST = 1e100  # of a parameter's range, whose inverse square the prior needs
@@ -29,7 +30,13 @@ _WIDEST = 1e100  # of a parameter's range, whose inverse square the prior needs
 
 class Learner:
     def __init__(
-        self, system: System, planner: Planner, strategy: Strategy, delta: float, seed: tuple[int, int]
+        self,
+        system: System,
+        planner: Planner,
+        strategy: Strategy,
+        delta: float,
+        seed: tuple[int, int],
+        horizon: float = math.inf,
     ) -> None:
         self.system, self.strategy, self._planner = system, strategy, planner
         require_suited(strategy, system)
@@ -37,7 +44,9 @@ class Learner:
         self.estimator = estimator_for(Likelihood(system, strategy.is_unweighted), delta, seed)
         self.plan: Solution | None = None
         self.running: Any = None  # the plan's controller once it is asked for, with the memory of its filter
+        self.noise = np.zeros(len(system.actions))  # its levels
         self.replans, self.radius = 0, 0.0
+        self.time_left = horizon  # negative once the horizon has passed
 
     @np.errstate(all="ignore")
     def replan(self) -> Situation:
@@ -51,11 +60,14 @@ class Learner:
 
     def _choose_plan(self, situation: Situation) -> Watch | None:
         gives_up = situation.belief.contradiction and self.strategy.yields_to_data
-        theta = situation.estimate if gives_up else self._checked(self.strategy.choose(situation))
+        theta, noise, watch = self._checked(
+            situation.estimate if gives_up else self.strategy.choose(situation)
+        )
         rule = lazily if gives_up else self.strategy.replan
         plan = situation.plan(theta) or _likeliest_with_a_plan(situation)
-        self.plan, self.running = plan, self.running if plan is self.plan else None
-        return rule(situation, plan.theta) if plan else None
+        is_same = plan is self.plan and not (noise.any() or self.noise.any())
+        self.plan, self.noise, self.running = plan, noise, self.running if is_same else None
+        return (watch or rule(situation, plan.theta)) if plan else None
 
     def policy(self) -> Controller | np.ndarray:
         """While no plausible theta has a plan, these are the next few actions, drawn at random."""
@@ -65,17 +77,26 @@ class Learner:
             block, used = divmod(self.estimator.events, _BLIND_BLOCK)
             rng = self.estimator.rng(_BLIND_ACTION, block)
             return random_actions(self.system.actions, rng, _BLIND_BLOCK)[:, used:]
+        wind(self.running, self.estimator.events)
         return self.running
 
     @np.errstate(all="ignore")
     def _start(self, plan: Solution) -> None:
         try:
-            self.running = plan.controller.started()
+            self.running = self._controller(plan)
         except NUMERICAL_FAILURES:
             self.plan = None
             return
         if self.running.memory and (moments := self.estimator.filtered(plan.theta)) is not None:
             self.running = self.running.resumed(moments)
+
+    def _controller(self, plan: Solution) -> Any:
+        """For a new run."""
+        if not self.noise.any():
+            return plan.controller.started()
+        return noisy(
+            self.system, plan.controller, self.noise, self.estimator.rng(_NOISE, self.replans)
+        ).started()
 
     def change_planner(self, planner: Planner) -> None:
         self._planner, self.plan, self.running, self.estimator.is_due = planner, None, None, True
@@ -83,9 +104,11 @@ class Learner:
     def observe(self, records: Records, first: int = 0) -> int:
         """Take in transitions from `first` on, until the episode ends. Returns where it stopped."""
         estimator, size = self.estimator, records.size
+        wind(self.running, estimator.events)  # a filter is about to follow these steps, with their noise
         while first < size and not estimator.is_due:
             start, set_aside = first, estimator.doubted.steps
             first = estimator.observe(records, first)
+            self.time_left -= records.durations[start:first].sum()
             self.reach(_radius(records, start, first) if estimator.doubted.steps == set_aside else 0.0)
         return first
 
@@ -112,7 +135,10 @@ class Learner:
         """The view from now. Taking it changes nothing."""
         estimator = self.estimator
         known = estimator.belief(), estimator.delta, self.radius, estimator.rng(_CHOICE), self.plan
-        return Situation(self.system, self.replans, *known, self._planner, self.strategy.confidence_set)
+        # A run that outlives its horizon is taken to go on for as long again.
+        horizon = max(abs(self.time_left), self.system.eps * 1e-9)
+        makers = self._planner, self.strategy.confidence_set
+        return Situation(self.system, self.replans, *known, horizon, *makers)
 
     def estimates(self, now: Situation) -> ByName[float]:
         return ByName(zip(self.system.parameters.names, now.estimate.tolist(), strict=True))
@@ -122,12 +148,20 @@ class Learner:
         ends = now.confidence_set.intervals(self.estimator.rng(_INTERVALS)).tolist()
         return ByName(zip(self.system.parameters.names, map(tuple, ends), strict=True))
 
-    def _checked(self, choice: object) -> np.ndarray:
-        theta, box = doubles(choice), self.estimator.likelihood
+    def _checked(self, choice: Any) -> tuple[np.ndarray, np.ndarray, Watch | None]:
+        given, levels, watch = choice if isinstance(choice, Choice) else Choice(choice)
+        theta, noise, box, name = (
+            doubles(given),
+            doubles(levels),
+            self.estimator.likelihood,
+            self.strategy.name,
+        )
         if theta.shape != box.low.shape or not np.isfinite(theta).all():
-            message = f"agent '{self.strategy.name}' must choose {len(box.low)} finite numbers, not {choice}"
-            raise ModelError(message)
-        return np.clip(theta, box.low, box.high)
+            raise ModelError(f"agent '{name}' must choose {len(box.low)} finite numbers, not {given}")
+        if noise.shape not in ((), self.noise.shape) or not ((noise >= 0) & (noise < np.inf)).all():
+            cure = "give one level for all the actions or one for each, finite and not negative"
+            raise ModelError(f"agent '{name}' chose the noise {levels}", cure=cure)
+        return np.clip(theta, box.low, box.high), noise + np.zeros_like(self.noise), watch
 
     def arrays(self) -> dict[str, np.ndarray]:
         named = prefixed("estimator", self.estimator.arrays()) | prefixed(
@@ -135,17 +169,22 @@ class Learner:
         )
         if self.running and self.running.memory:
             named["filter"] = self.running.run.memory[:, :1].copy()
-        return {**named, "replans": np.array(self.replans), "radius": np.array(self.radius)}
+        own = {name: np.array(getattr(self, name)) for name in ("replans", "radius", "noise", "time_left")}
+        return named | own
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.estimator.restore(within(arrays, "estimator"))
+        arrays = {"noise": self.noise, "time_left": np.array(math.inf), **arrays}
+        self.noise = stored_array(arrays, "noise", self.noise.shape)
+        self.replans = int(stored_array(arrays, "replans", ()))
+        self.radius, self.time_left = (
+            float(stored_array(arrays, name, ())) for name in ("radius", "time_left")
+        )
         plan = within(arrays, "plan")
         self.plan = self._planner.restore(plan) if plan else None
         if self.plan and "filter" in arrays and self.system.is_filtered:
-            fresh: Any = self.plan.controller
+            fresh = self._controller(self.plan)
             self.running = fresh.with_memory(stored_array(arrays, "filter", (fresh.memory, 1)))
-        self.replans = int(stored_array(arrays, "replans", ()))
-        self.radius = float(stored_array(arrays, "radius", ()))
 
 
 def _radius(records: Records, first: int, end: int) -> float:

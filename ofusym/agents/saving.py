@@ -20,7 +20,7 @@ from ofusym.files import PathLike, replacing
 from ofusym.language.model import Source
 from ofusym.language.upgrade import with_euler_clock
 
-FORMAT, VERSION = "ofusym agent", 2
+FORMAT, VERSION = "ofusym agent", 3
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, AttributeError
 
 
@@ -40,11 +40,13 @@ def reading(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarr
         header = json.loads(arrays.pop("header").tobytes())
         if header["format"] != FORMAT:
             raise ValueError("it holds something else")
-        if (version := header["version"]) == 1:
-            header, arrays = _from_version_1(header, arrays)
-        elif version != VERSION:
+        if (version := header["version"]) not in range(1, VERSION + 1):
             message = f"this agent has format version {version}, and this ofusym reads up to {VERSION}"
             raise ModelError(message, place, "upgrade ofusym")
+        if version < 2:
+            header, arrays = _from_version_1(header, arrays)
+        if version < 3 and header["agent"] == "ofu":  # that name stood for another rule
+            header["agent"] = "ofu-biased"
         yield header, arrays
     except ModelError:
         raise

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ofusym.agents.optimism import most_optimistic
-from ofusym.agents.situation import Situation
+from ofusym.agents.situation import Choice, Situation
 from ofusym.estimation.online import ConfidenceSet, Watch
 
 _FIRST_BOLDNESS, _LEAST_BOLDNESS = 2.5, 0.8
 _USUAL_REPLANS = 4  # for each parameter and each doubling of the events
+SURPRISE = 12.0  # chance alone reaches it in fewer than one episode in a hundred
 
 
 def likelihood_set(situation: Situation) -> ConfidenceSet:
@@ -32,7 +33,7 @@ def lazily(situation: Situation, theta: np.ndarray) -> Watch:
 @dataclass(frozen=True)
 class Strategy:
     name: str
-    choose: Callable[[Situation], np.ndarray]
+    choose: Callable[[Situation], np.ndarray | Choice]
     confidence_set: Callable[[Situation], ConfidenceSet] = likelihood_set
     replan: Callable[[Situation, np.ndarray], Watch] = lazily
     # For a rule whose limit on divergence grows: its value after so many events, within such a radius.
@@ -56,6 +57,18 @@ def reward_biased(situation: Situation) -> np.ndarray:
 
 def estimate(situation: Situation) -> np.ndarray:
     return situation.estimate
+
+
+def decaying_noise(situation: Situation) -> Choice:
+    """The estimate, with noise whose variance falls as the root of the steps.
+
+    That is the best rate on a linear plant. It starts at a quarter of a range, or at 1 with no range.
+    """
+    actions, share = situation.system.actions, (1 + situation.events) ** -0.25
+    deviations = share * np.nan_to_num((actions.high - actions.low) / 4, posinf=1.0)
+    noise = np.where([choices is None for choices in actions.choices], deviations, share**2)
+    watch = Watch(events=2 * situation.events, information=1.0, surprise=SURPRISE)
+    return Choice(situation.estimate, noise, watch)
 
 
 def posterior_sample(situation: Situation) -> np.ndarray:

@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     strategy: Strategy
     delta: float
     equation: str
+    horizon: float
 
 
 class _Counts(NamedTuple):
@@ -39,9 +40,9 @@ class Supervisor:
     """What its user should be warned of is left in `notices`."""
 
     def __init__(self, system: System, settings: Settings, log: Records | None = None) -> None:
-        seed, strategy, delta, self._equation = settings
+        seed, strategy, delta, self._equation, horizon = settings
         self.learner = Learner(
-            system, planner := planner_for(system, self._equation), strategy, delta, (seed, 0)
+            system, planner := planner_for(system, self._equation), strategy, delta, (seed, 0), horizon
         )
         self._coverage, inputs = Coverage(system, is_scheduled(planner)), system.visible.inputs
         self._inputs = slice(inputs.start, inputs.stop) if inputs else None
@@ -75,7 +76,7 @@ class Supervisor:
     def policy(self) -> Controller | np.ndarray:
         if (learner := self.learner).estimator.is_due:
             self._heed(learner.replan())
-        return learner.running or learner.policy()
+        return learner.policy()
 
     def believed(self, observation: list[float]) -> list[float]:
         """A controller's filter looks after false readings itself."""
@@ -91,6 +92,7 @@ class Supervisor:
         pack_into(self._format, self._step.table, 0, *step)  # type: ignore[arg-type]
         doubts, events = estimator.doubted.readings, estimator.events
         estimator.observe(self._step)
+        learner.time_left -= step[self._step.rows.duration]
         learner.reach(hypot(*step[self._reached]) if estimator.events > events else 0.0)
         if learner.running and learner.running.memory:
             learner.running.witness(self._step.table.reshape(1, -1), self._step.rows)

@@ -18,6 +18,7 @@ SMALL_SAMPLE = 2048
 # For each record, where steps are integrated: a change of theta that alters a record's substeps moves its
 # term by some 1e-4, and a million records have one that is about to.
 _ROUGHNESS = 1e-10
+_STIFFNESS = 1e6  # beside a curvature of one: firm, and far from rounding the rest away
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +107,13 @@ class Loss:
         with np.errstate(invalid="ignore", over="ignore"):
             return sums[:, 0] if len(self.part_weights) == 1 else self.part_weights @ sums
 
-    def stepped(self, points: np.ndarray, is_free: np.ndarray) -> np.ndarray:
-        """Each row after one Gauss-Newton step in its free parameters, kept in the box."""
+    def stepped(self, points: np.ndarray, is_free: np.ndarray, held: np.ndarray | None = None) -> np.ndarray:
+        """Each row after one Gauss-Newton step in its free parameters, kept in the box.
+
+        The step all but keeps the value of held·theta, which should be in units of its own deviation.
+        """
         size, low, high = self.likelihood.parameters, self.likelihood.low, self.likelihood.high
-        sums = self.sums(points)
+        sums = np.zeros((len(points), self.likelihood.width)) if self.sample is None else self.sums(points)
         sums[~np.isfinite(sums).all(axis=1)] = 0.0
         lower = sums[:, GRADIENT + size :].reshape(-1, size, size)
         gradient, information = self.quadratic.gradient, self.quadratic.information
@@ -117,7 +121,7 @@ class Loss:
         matrices = lower + np.tril(lower, -1).transpose(0, 2, 1)
         if shear := self.likelihood.shear:
             matrices = shear.forward.T @ matrices @ shear.forward
-        matrices += information
+        matrices += information if held is None else information + _STIFFNESS * np.outer(held, held)
         matrices *= is_free[..., :, None] & is_free[..., None, :]
         matrices += np.eye(size) * (1e-6 / (high - low) ** 2 + 1e-10 * matrices)
         return np.clip(

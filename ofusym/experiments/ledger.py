@@ -5,6 +5,7 @@ import numpy as np
 from ofusym.experiments.gap_table import POINTS, GapTable
 from ofusym.experiments.results import Curve
 from ofusym.planning import Plan
+from ofusym.planning.noise import Noisy
 from ofusym.runtime.records import Records
 from ofusym.runtime.tiles import LANES, Controller
 from ofusym.simulation.events.plant import EventPlant
@@ -33,7 +34,7 @@ class Ledger:
             len(played.states) > 1
             or len(played.outcomes)
             or played.size < POINTS
-            or isinstance(policy, np.ndarray)
+            or isinstance(policy, np.ndarray | Noisy)
         ):
             return self._optimum.gaps(played.states, played.actions)
         if self._table is None or self._table.policy is not policy:

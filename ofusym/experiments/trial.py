@@ -25,7 +25,9 @@ def run_trial(
     model, system, schedule = experiment.model, experiment.system, experiment.schedule
     plant, ledger, thinner = _fitted_out(experiment, truth, run)
     strategy = experiment.strategy(agent, truth)
-    learner = Learner(system, experiment.planner, strategy, experiment.delta, (schedule.seed, run))
+    learner = Learner(
+        system, experiment.planner, strategy, experiment.delta, (schedule.seed, run), schedule.horizon
+    )
     if experiment.log is not None:
         learner.study(experiment.log)
     diary, failure, usual = _Diary(truth.theta), None, usual_step(system)

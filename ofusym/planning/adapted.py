@@ -6,16 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from ofusym.planning.interface import Optimum, Planner, Solution
+from ofusym.planning.interface import Optimum, Outline, Planner, Solution
 from ofusym.runtime.tiles import Controller
 
 
 @dataclass(frozen=True, eq=False)
 class Adapted:
-    """It is a `Solution`. All but its controller is that of `inner`."""
+    """It is a `Solution`. All but its controller and its outline is that of `inner`."""
 
     inner: Solution
     _make_controller: Callable[[Solution], Controller]
+    _make_outline: Callable[[Solution], Outline]
 
     @property
     def theta(self) -> np.ndarray:
@@ -37,6 +38,10 @@ class Adapted:
     def controller(self) -> Controller:
         return self._make_controller(self.inner)
 
+    @cached_property
+    def outline(self) -> Outline:
+        return self._make_outline(self.inner)
+
     def arrays(self) -> dict[str, np.ndarray]:
         return self.inner.arrays()
 
@@ -57,12 +62,15 @@ class Adapter:
         self, theta: np.ndarray, near: Adapted | None = None, is_optional: bool = False
     ) -> Adapted | None:
         solution = self.inner.solve(theta, near and near.inner, is_optional)
-        return None if solution is None else Adapted(solution, self._controller)
+        return None if solution is None else Adapted(solution, self._controller, self._outline)
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> Adapted:
-        return Adapted(self.inner.restore(arrays), self._controller)
+        return Adapted(self.inner.restore(arrays), self._controller, self._outline)
 
     def _controller(self, solution: Solution) -> Controller:
+        raise NotImplementedError
+
+    def _outline(self, solution: Solution) -> Outline:
         raise NotImplementedError
 
 

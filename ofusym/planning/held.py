@@ -1,9 +1,14 @@
 """The states that a plan takes to keep their present values: inputs, and hidden ones that only wander."""
 
+from typing import Any
+
 import numpy as np
 
-from ofusym.planning.interface import Pinned
+from ofusym.planning.interface import Outline, Pinned
+from ofusym.runtime.jit import Routine
+from ofusym.runtime.structs import DOUBLES, INTEGER, Doubles, Integers, Struct
 from ofusym.runtime.system import System
+from ofusym.runtime.tiles import LANES, Controller, at, call, copy
 
 # A wandering state with no range is covered for so many deviations, after so many steps.
 _DEVIATIONS, _STEPS = 2, 1000
@@ -34,6 +39,43 @@ def covered(system: System, cover: Pinned, start: np.ndarray, theta: np.ndarray)
     for k, own in cover.items():
         ends[k] = own
     return ends
+
+
+class _Unheld(Struct):
+    law: int  # of a policy on the moving states alone
+    data: Doubles
+    scratch: Doubles
+    states: int
+    moving: int
+    rows: Integers
+    actions: int
+
+
+def _on_moving_states(count: int, tile: Any, own: Any) -> None:
+    for k in range(own.moving):
+        copy(at(own.scratch, k * LANES), at(tile, own.rows[k] * LANES), count)
+    call(own.law, count, own.scratch, own.data)
+    for j in range(own.actions):
+        copy(at(tile, (own.states + j) * LANES), at(own.scratch, (own.moving + j) * LANES), count)
+
+
+on_moving_states = Routine(_on_moving_states, INTEGER, DOUBLES, _Unheld.type)
+
+
+def outline_at(system: System, start: np.ndarray, pinned: Outline) -> Outline:
+    """On all the states, from that of the system with its held states pinned at `start`."""
+    moving, policy = np.flatnonzero(~system.is_held), pinned.controller
+    own = _Unheld(
+        law=policy.law.address,
+        data=policy.data,
+        scratch=np.zeros((len(moving) + policy.actions, LANES)),
+        states=len(system.states),
+        moving=len(moving),
+        rows=moving,
+        actions=policy.actions,
+    )
+    controller = Controller(on_moving_states, own.as_doubles(), policy.actions)
+    return Outline(controller, lambda states, actions: pinned.loss_rates(states[moving], actions), start)
 
 
 def near_start(system: System) -> tuple[str, ...]:

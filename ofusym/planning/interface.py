@@ -1,6 +1,6 @@
 """What every planner offers: one careful optimum for `solve`, and many quick solutions for agents."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -55,6 +55,15 @@ class Outcome(NamedTuple):
     visited: np.ndarray | None = None  # states that the policy's runs met, where there is no density
 
 
+class Outline(NamedTuple):
+    """As much of a plan as is needed to compare it with others. It costs far less than a controller."""
+
+    controller: Controller  # it need only be right where the plan spends its time
+    # For states and actions as columns: what each action loses against the best one, in unit time.
+    loss_rates: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    start: np.ndarray | None = None  # if it holds only at these values of the inputs
+
+
 class Solution(Protocol):
     """The optimal plan at one theta. Immutable; all but the gain is worked out when first read."""
 
@@ -74,6 +83,9 @@ class Solution(Protocol):
 
     @property
     def controller(self) -> Controller: ...
+
+    @property
+    def outline(self) -> Outline: ...
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All that `Planner.restore` needs."""

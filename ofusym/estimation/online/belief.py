@@ -45,6 +45,7 @@ class ConfidenceSet:
     quick: Loss
     limit: float
     basins: tuple[Minimum, ...]  # of loss + P; the first is the estimate
+    leaning: Expansion | None = None  # that searches add to P, about the centre of the box
 
     def contains(self, theta: np.ndarray) -> bool:
         return self.loss.value(np.clip(theta, self.low, self.high)) <= self.limit
@@ -59,7 +60,8 @@ class ConfidenceSet:
 
     @cached_property
     def prior(self) -> Loss:
-        return prior(self.loss.likelihood)
+        plain = prior(self.loss.likelihood)
+        return plain.plus(self.leaning, plain.centre) if self.leaning else plain
 
     @cached_property
     def penalty(self) -> Loss:

@@ -28,6 +28,8 @@ class Watch:
     divergence: float = math.inf  # on the Kullback-Leibler divergence of any of `thetas` from the estimate
     thetas: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     head_start: np.ndarray | float = 0.0  # divergence that each of `thetas` already has
+    # On the squared slope of this episode's loss at the estimate, in units of H, over what chance would give.
+    surprise: float = math.inf
 
 
 class Budgets(NamedTuple):

@@ -23,6 +23,7 @@ from ofusym.estimation.online import prediction
 from ofusym.estimation.online.belief import Belief, ConfidenceSet, prior, rivals
 from ofusym.estimation.online.budgets import DUE, SURPRISED, UNDEFINED, Budgets, Watch, absorb
 from ofusym.estimation.online.contradiction import contradiction_in, half_squares
+from ofusym.estimation.online.plateaus import centred
 from ofusym.estimation.online.screening import Doubted
 from ofusym.estimation.optimise.descent import Minimum
 from ofusym.estimation.optimise.reweighting import find_optimum
@@ -37,6 +38,8 @@ _EXACT_RESOLUTION = 0.01
 # After so many, the estimate alone predicts nearly as well as an average over draws.
 _UNSETTLED_EVENTS = 4096
 _PLAUSIBLE = 64
+# A slope can fall as well as rise, so it is looked at only when the episode's length is a power of this.
+_LOOKS = 3
 _SEARCH, _PREDICTION, _SCREENING, _FORGETTING = 10, 11, 12, 14  # purposes of random streams
 
 
@@ -46,6 +49,7 @@ class Episode(NamedTuple):
     predictive_loss: float  # of all before it
     information: np.ndarray  # in the likelihood's coordinates
     basins: np.ndarray
+    surprise: float = math.inf  # as in its watch
 
 
 class Estimator(ABC):
@@ -62,6 +66,7 @@ class Estimator(ABC):
             0, 1.0, 0.0, start.quadratic.sheared(likelihood.shear).matrix, start.centre[None]
         )
         self._open(Budgets.unlimited(likelihood, start.centre))
+        self._next_look = math.inf
 
     @abstractmethod
     def successor(self) -> "Estimator":
@@ -102,9 +107,27 @@ class Estimator(ABC):
             elif size == first + 1:
                 first = self._take(records, first, size)
             else:
-                limits = self.episode.last_event - self.events, self.likelihood.stride, self._history.room
-                first = self._take(records, first, first + int(min(size - first, *limits)))
+                steps = min(self.episode.last_event, self._next_look) - self.events
+                most = min(size - first, steps, self.likelihood.stride, self._history.room)
+                first = self._take(records, first, first + int(most))
+            if self.events >= self._next_look:
+                self.is_due = self.is_due or self._is_surprised()
+                self._set_next_look()
         return first
+
+    def _set_next_look(self) -> None:
+        length = _LOOKS if self.episode.surprise < math.inf else math.inf
+        while self.episode.first_event + length <= self.events:
+            length *= _LOOKS
+        self._next_look = self.episode.first_event + length
+
+    def _is_surprised(self) -> bool:
+        """The slope's variance is the new information, plus what the estimate's own error makes of that."""
+        budgets, size, shear = self._budgets, self.likelihood.parameters, self.likelihood.shear
+        slope = budgets.part_weights @ budgets.sums[:, GRADIENT : GRADIENT + size]
+        slope = slope @ shear.backward if shear else slope
+        square, gained = slope @ np.linalg.solve(self.episode.information, slope), budgets.spent[0]
+        return bool(square > self.episode.surprise * gained * (1 + gained))
 
     def _take(self, records: Records, first: int, last: int) -> int:
         table = records.table
@@ -184,6 +207,7 @@ class Estimator(ABC):
         loss = self.episode.predictive_loss + self._episode_predictive_loss() + more_loss
         self._open(self._budgets._replace(sums=np.zeros_like(self._budgets.sums)))
         self.episode = self.episode._replace(first_event=first_event, predictive_loss=loss)
+        self._set_next_look()
 
     def episode_expansion(self) -> Expansion:
         """The loss of this episode's records, at the estimate that it began with."""
@@ -201,8 +225,9 @@ class Estimator(ABC):
         information, centres = basins[0].at.sheared(self.likelihood.shear).matrix, [b.theta for b in basins]
         last_event = float(max(np.ceil(watch.events), self.events + 1))
         self.episode = Episode(
-            self.events, last_event, belief.predictive_loss, information, np.array(centres)
+            self.events, last_event, belief.predictive_loss, information, np.array(centres), watch.surprise
         )
+        self._set_next_look()
         self._open(Budgets.of(self.likelihood, belief, watch))
         self._plausible = self._plausible[:0]
         self._history.begin(belief.estimate, self._budgets.sums)
@@ -225,7 +250,7 @@ class Estimator(ABC):
         """Fit everything seen so far. This changes nothing, so it may be asked for at any time."""
         known, penalty = list(self.episode.basins), prior(self.likelihood)
         found = find_optimum(self._history, known, _EXACT_RESOLUTION, ROUTINE, self.rng(_SEARCH), penalty)
-        found = found.sheared_afresh(penalty) if self.likelihood.shear else found
+        found = centred(found.sheared_afresh(penalty) if self.likelihood.shear else found, penalty)
         predictive_loss = self.episode.predictive_loss + self._episode_predictive_loss()
         # The exact parts vanish at the truth, or else are at their least near the estimate.
         limit = predictive_loss + math.log(1 / self.delta) + found.weights[1:] @ found.exact_sums[:, LOSS]
@@ -270,10 +295,10 @@ class Estimator(ABC):
         """The reverse of `arrays`. Compiled code trusts these shapes, so a wrong one raises ValueError."""
         size = self.likelihood.parameters
         defaults = {"plausible": np.empty((0, size)), "is_wary": np.array(True), **self.doubted.arrays()}
-        arrays = {**defaults, **arrays}
-        events, is_due, first, last, predictive_loss = (
+        arrays = {"surprise": np.array(math.inf), **defaults, **arrays}
+        events, is_due, first, last, predictive_loss, surprise = (
             stored_array(arrays, name, ()).item()
-            for name in ("events", "is_due", "first_event", "last_event", "predictive_loss")
+            for name in ("events", "is_due", "first_event", "last_event", "predictive_loss", "surprise")
         )
         budgets = Budgets.restored(arrays, self.likelihood)
         basins = stored_array(arrays, "basins", (None, size))
@@ -285,7 +310,10 @@ class Estimator(ABC):
         self.events, self.is_due = int(events), bool(is_due)
         self.doubted.restore(arrays)
         self._plausible = stored_array(arrays, "plausible", (None, size))
-        self.episode = Episode(int(first), float(np.ceil(last)), predictive_loss, information, basins)
+        self.episode = Episode(
+            int(first), float(np.ceil(last)), predictive_loss, information, basins, surprise
+        )
+        self._set_next_look()
         self._history.restore(arrays, budgets.thetas[0], budgets.sums)
         self._open(budgets)
         self._is_wary = bool(stored_array(arrays, "is_wary", ()))

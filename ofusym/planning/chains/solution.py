@@ -14,6 +14,7 @@ from ofusym.planning.chains.iteration import Field
 from ofusym.planning.chains.ladder import MOST_LEVEL, QUICK
 from ofusym.planning.chains.mesh import CUBIC, LINEAR, Mesh
 from ofusym.planning.chains.problem import Problem
+from ofusym.planning.interface import Outline
 from ofusym.planning.saved import read
 from ofusym.runtime.tiles import Controller
 
@@ -62,6 +63,20 @@ class ChainSolution:
         mesh = self.solved.mesh
         factor = int(np.clip(_TABLE_NODES // mesh.size, 2, 4)) if (~mesh.is_exact).sum() == 1 else 1
         return policy.controller(self.solved, factor, TOLERANCE / 10)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def outline(self) -> Outline:
+        field, controller = self.solved, policy.controller(self.solved, 1, TOLERANCE)
+
+        def loss_rates(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+            # Whole states repeat, and a point costs as much as its branches.
+            points = np.vstack([np.tile(states, 2), np.hstack([controller(states), actions])])
+            distinct, places = np.unique(points, axis=1, return_inverse=True)
+            worth = field.problem.worth(field.bias, *np.split(distinct, [len(states)]))
+            return np.subtract(*worth[places].reshape(2, -1))
+
+        return Outline(controller, loss_rates)
 
     def arrays(self) -> dict[str, np.ndarray]:
         field, mesh = self.solved, self.solved.mesh

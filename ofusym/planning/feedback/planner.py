@@ -8,7 +8,7 @@ from ofusym.planning.adapted import Adapter, Replaced
 from ofusym.planning.feedback.earnings import earnings
 from ofusym.planning.feedback.observer import Observed
 from ofusym.planning.held import near_start, reference
-from ofusym.planning.interface import Outcome, Pinned, Planner, Request, Solution, declared
+from ofusym.planning.interface import Outcome, Outline, Pinned, Planner, Request, Solution, declared
 from ofusym.planning.lq.servo import Servo
 from ofusym.planning.lq.uncertainty import has_linear_sensors, loss_of
 from ofusym.planning.stretches import NOT_FINITE, SIGNIFICANT
@@ -27,6 +27,11 @@ class FeedbackPlanner(Adapter):
 
     def _controller(self, solution: Solution) -> Controller:
         return Observed.of(self._system, solution.theta, solution.controller)
+
+    def _outline(self, solution: Solution) -> Outline:
+        """Actions are priced as if every state were seen."""
+        ideal = solution.outline
+        return ideal._replace(controller=Observed.of(self._system, solution.theta, ideal.controller))
 
     def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
         system, ideal = self._system, self.inner.optimum(theta, request)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ofusym.planning.adapted import Adapter, Replaced
 from ofusym.planning.feedback.memory import Remembering
-from ofusym.planning.interface import Outcome, Planner, Request, Solution, declared
+from ofusym.planning.interface import Outcome, Outline, Planner, Request, Solution, declared
 from ofusym.runtime.jit import Routine, compiled, internal
 from ofusym.runtime.records import Rows
 from ofusym.runtime.sensing import Listening
@@ -139,6 +139,10 @@ class TrackingPlanner(Adapter):
 
     def _controller(self, solution: Solution) -> Controller:
         return Tracked.of(self._system, solution.theta, solution.controller)
+
+    def _outline(self, solution: Solution) -> Outline:
+        ideal = solution.outline
+        return ideal._replace(controller=Tracked.of(self._system, solution.theta, ideal.controller))
 
     def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
         found = self.inner.optimum(theta, request)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -11,12 +11,15 @@ from ofusym.planning.grid import tabulation
 from ofusym.planning.grid.actions.search import EVALUATE
 from ofusym.planning.grid.iteration.howard import scheme_for
 from ofusym.planning.grid.mesh import lattice
+from ofusym.planning.grid.problem import Problem
 from ofusym.planning.grid.schemes.scheme import Field, Scheme
+from ofusym.planning.interface import Outline
 from ofusym.runtime.tiles import Controller, doubles
 
 _SPLIT = 16  # pieces of a cell that a kink or a jump of a one-state policy lies in
 _STEEPEST = 8  # times the upper quartile of the changes; at a false jump, little is lost by the nearest node
 _BATCH = 4096
+_RIM = 10  # an outline leaves out one such part of an axis at each cut end
 
 
 class Layer:
@@ -91,33 +94,19 @@ class Layer:
     @cached_property
     def table(self) -> np.ndarray:
         """The policy in the layout that `laws` reads."""
-        problem, limits, cells = self.problem, self.problem.system.actions, self._cells
-        axes = [
-            np.linspace(low, high, n + 1) for low, high, n in zip(self.low, self.high, cells, strict=True)
-        ]
         grid = self.field.grid
+        axes = [
+            np.linspace(low, high, n + 1)
+            for low, high, n in zip(self.low, self.high, self._cells, strict=True)
+        ]
         for k in grid.exact:
             axes[k] = self._nodes_within(k)
         actions = self._best(axes, grid.resample(self.field.actions, axes, 1))
-        is_bounded = np.isfinite(limits.high - limits.low)
-        spans = np.where(is_bounded, limits.high - limits.low, np.ptp(actions, axis=1))
+        shape, spans = tuple(self._cells + 1), _spans(self.problem, actions)
         if len(axes) == 1 and len(actions) and not grid.exact:
             actions = self._split(actions, spans)
-            cells = np.array([actions.shape[1] - 1])
-        slopes = np.zeros((len(actions), len(axes)))
-        shaped = actions.reshape(len(actions), *(cells + 1))
-        for action in np.flatnonzero(~is_bounded):
-            slopes[action] = [
-                np.median(np.diff(shaped[action].take([0, -1], k), axis=k)) / n for k, n in enumerate(cells)
-            ]
-        per_unit = cells / (self.high - self.low)
-        jumps = spans * problem.form.is_continuous / (32 if len(axes) == 1 else 3)
-        if len(axes) > 1 and problem.form.has_kinks_in_action:
-            jumps = np.minimum(jumps, [least_jump(values, ~grid.is_exact) for values in shaped])
-        turns = np.where(grid.is_exact, np.rint(problem.periods * per_unit), problem.periods * per_unit)
-        records = np.stack([self.low, per_unit, cells, turns, grid.is_exact], 1)
-        bounds = np.column_stack([limits.low, limits.high, jumps, slopes])
-        return laws.table(records, bounds, actions)
+            shape = actions.shape[1:]
+        return _table(self.field, self.low, self.high, actions.reshape(len(actions), *shape), spans)
 
     @cached_property
     def controller(self) -> Controller:
@@ -163,6 +152,55 @@ class Layer:
         return self.problem.eps * np.fmax(gaps, 0.0)
 
 
+def outline(field: Field) -> Outline:
+    """From the actions at the nodes as they are, less a rim where the edge distorts them."""
+    grid, scheme, problem = field.grid, field.scheme, field.scheme.problem
+    rims = grid.is_cut * (np.array(grid.shape) // _RIM)[:, None]
+    kept = [
+        slice(first, count - last) for (first, last), count in zip(rims.tolist(), grid.shape, strict=True)
+    ]
+    shaped = field.actions.reshape(len(field.actions), *grid.shape)[:, *kept]
+    low, high = np.array([axis[own][[0, -1]] for axis, own in zip(grid.axes, kept, strict=True)]).T
+    for k in np.flatnonzero(grid.is_periodic & ~grid.is_exact):
+        shaped, high[k] = np.concatenate([shaped, shaped.take([0], k + 1)], k + 1), high[k] + grid.step[k]
+    policy = _controller(problem, [_table(field, low, high, shaped, _spans(problem, field.actions))], ())
+    table = cache(lambda: scheme.table(field.bias))
+
+    def loss_rates(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        points = problem.unwrap(states, (low + high) / 2).clip(low[:, None], high[:, None])
+        both = doubles(np.hstack([policy(points), actions]))
+        worth = scheme.maximise(field.theta, table(), doubles(np.tile(points, 2)), both, EVALUATE)[-1]
+        return np.subtract(*worth.reshape(2, -1))
+
+    return Outline(policy, loss_rates)
+
+
+def _spans(problem: Problem, actions: np.ndarray) -> np.ndarray:
+    ranges = problem.system.actions.high - problem.system.actions.low
+    return ranges if (ranges < np.inf).all() else np.where(ranges < np.inf, ranges, np.ptp(actions, axis=1))
+
+
+def _table(
+    field: Field, low: np.ndarray, high: np.ndarray, shaped: np.ndarray, spans: np.ndarray
+) -> np.ndarray:
+    """`shaped` has an axis for the actions, and then one for each state."""
+    problem, is_exact, cells = field.scheme.problem, field.grid.is_exact, np.array(shaped.shape[1:]) - 1
+    limits, states = problem.system.actions, len(cells)
+    slopes = np.zeros((len(shaped), states))
+    for action in np.flatnonzero(limits.high - limits.low == np.inf):
+        slopes[action] = [
+            np.median(np.diff(shaped[action].take([0, -1], k), axis=k)) / n for k, n in enumerate(cells)
+        ]
+    per_unit = cells / (high - low)
+    jumps = spans * problem.form.is_continuous / (32 if states == 1 else 3)
+    if states > 1 and problem.form.has_kinks_in_action:
+        jumps = np.minimum(jumps, [least_jump(values, ~is_exact) for values in shaped])
+    turns = np.where(is_exact, np.rint(problem.periods * per_unit), problem.periods * per_unit)
+    records = np.array([low, per_unit, cells, turns, is_exact]).T
+    bounds = np.column_stack([limits.low, limits.high, jumps, slopes])
+    return laws.table(records, bounds, shaped.reshape(len(shaped), (cells + 1).prod()))
+
+
 def least_jump(values: np.ndarray, is_real: np.ndarray) -> float:
     """A change across a cell that is far more than the action's slope accounts for.
 
@@ -181,9 +219,11 @@ def controller(layers: Sequence[Layer]) -> Controller:
     tables = [layer.table.copy() for layer in layers]
     for table in tables[:-1]:
         table[laws.NEXT] = len(table)
-    problem = layers[0].problem
+    return _controller(layers[0].problem, tables, tuple(layer.region for layer in layers))
+
+
+def _controller(problem: Problem, tables: list[np.ndarray], regions: tuple[np.ndarray, ...]) -> Controller:
     law = laws.on_line if problem.dimension == 1 and not problem.lattices else laws.in_space
-    regions = tuple(layer.region for layer in layers)
     policy = Controller(law, np.concatenate(tables), len(problem.system.actions), regions=regions)
     return problem.system.constraints.after(policy) if problem.system.constraints else policy
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +12,11 @@ from ofusym.planning.grid.domain.approach import bridge
 from ofusym.planning.grid.domain.survey import PRIZES
 from ofusym.planning.grid.iteration.howard import scheme_for, solve_on
 from ofusym.planning.grid.mesh import Grid
-from ofusym.planning.grid.policy import Layer, controller
+from ofusym.planning.grid.policy import Layer, controller, outline
 from ofusym.planning.grid.problem import Problem
 from ofusym.planning.grid.schemes.scheme import Field
 from ofusym.planning.grid.stage import Stage
+from ofusym.planning.interface import Outline
 from ofusym.planning.saved import read
 from ofusym.planning.shaping import Shape
 from ofusym.runtime.system import System
@@ -67,13 +68,14 @@ class GridSolution:
         nodes = problem.settings.agent_steep_table_nodes if is_steep else problem.settings.agent_table_nodes
         return controller([Layer(field, nodes) for field in fields])
 
+    @cached_property
+    @np.errstate(all="ignore")
+    def outline(self) -> Outline:
+        return outline(self.field)
+
     def _finer(self) -> Field:
-        field, own = self.field, self.field.scheme
-        nodes = np.array(own.grid.shape) * own.problem.settings.agent_finer
-        grid = replace(own.grid, shape=tuple(nodes.astype(int).tolist()))
-        scheme = scheme_for(own.problem, grid, own.is_monotone, own.shape)
-        finer = solve_on(scheme, self.theta, _RESIDUAL, field, self.stage.floor)
-        return finer if finer.is_solved else field
+        finer = solve_on(self.stage.finer, self.theta, _RESIDUAL, self.field, self.stage.floor)
+        return finer if finer.is_solved else self.field
 
     def arrays(self) -> dict[str, np.ndarray]:
         field, stage, grid = self.field, self.stage, self.field.grid

@@ -1,7 +1,7 @@
 """A grid that an agent keeps, and the limits within which it serves another theta."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ofusym.planning.grid.domain.approach import approach
 from ofusym.planning.grid.domain.explorer import Explorer
 from ofusym.planning.grid.domain.survey import sustainable, trial_actions
+from ofusym.planning.grid.iteration.howard import scheme_for
 from ofusym.planning.grid.schemes.scheme import Field, Scheme
 from ofusym.planning.grid.tolls import ramp_cells
 
@@ -70,6 +71,13 @@ class Stage:
         states = zip(moments[::2], moments[1::2], self.least_variance.tolist(), strict=True)
         is_resolved = all(abs(square - mean**2) >= least for mean, square, least in states)
         return abs(edge) <= self.most_edge_mass and is_resolved
+
+    @cached_property
+    def finer(self) -> Scheme:
+        own = self.scheme
+        nodes = np.array(own.grid.shape) * own.problem.settings.agent_finer
+        grid = replace(own.grid, shape=tuple(nodes.astype(int).tolist()))
+        return scheme_for(own.problem, grid, own.is_monotone, own.shape)
 
     @cached_property
     def outer(self) -> Field | None:

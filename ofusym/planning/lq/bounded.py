@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ofusym.planning.adapted import Adapter, Replaced
-from ofusym.planning.interface import Outcome, Planner, Request, Solution
+from ofusym.planning.interface import Outcome, Outline, Planner, Request, Solution
 from ofusym.planning.lq.planner import RiccatiPlanner
 from ofusym.planning.lq.predictive import predictive
 from ofusym.planning.lq.servo import Servo
@@ -29,6 +29,9 @@ class PredictivePlanner(Adapter):
 
     def _controller(self, solution: Solution) -> Controller:
         return predictive(self._system, self.inner.servo(solution.theta))
+
+    def _outline(self, solution: Solution) -> Outline:
+        return solution.outline._replace(controller=self._controller(solution))
 
     def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
         system, found = self._system, self.inner.optimum(theta, request)

@@ -9,8 +9,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from ofusym.planning.adapted import Adapted
-from ofusym.planning.held import near_start, reference
-from ofusym.planning.interface import Outcome, Pinned, Request, Solution
+from ofusym.planning.held import near_start, outline_at, reference
+from ofusym.planning.interface import Outcome, Outline, Pinned, Request, Solution
 from ofusym.planning.lq.coefficients import Coefficients
 from ofusym.planning.lq.equations import NoOptimum
 from ofusym.planning.lq.reduction import reduce
@@ -67,6 +67,10 @@ class RiccatiSolution:
     @property
     def controller(self) -> Controller:
         return self._optimum.controller
+
+    @property
+    def outline(self) -> Outline:
+        return Outline(self.controller, self._optimum.loss_rates)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"theta": self.theta}
@@ -138,7 +142,7 @@ class RiccatiPlanner:
     def solve(self, theta: np.ndarray, near: object = None, is_optional: bool = False) -> Solution | None:
         if self._at_inputs:
             solution = self._at_inputs.solve(theta)
-            return solution and Adapted(solution, lambda own: self.servo(own.theta).controller)
+            return solution and Adapted(solution, self._with_inputs, self._outline_at_inputs)
         theta = doubles(theta).copy()
         with np.errstate(all="ignore"):
             for method in self._methods:
@@ -149,6 +153,12 @@ class RiccatiPlanner:
                 if math.isfinite(solution.gain):
                     return solution
         return None
+
+    def _with_inputs(self, solution: Solution) -> Controller:
+        return self.servo(solution.theta).controller
+
+    def _outline_at_inputs(self, solution: Solution) -> Outline:
+        return outline_at(self._system, self._start.mean, solution.outline)
 
     def _regular(self, theta: np.ndarray) -> RiccatiSolution:
         coefficients = self._coefficients

@@ -22,7 +22,7 @@ class Regulator:
     def __init__(self, parts: list[np.ndarray], eps: float) -> None:
         drift, offset, hessian, slope, level, self._spread = parts
         n, self.eps = len(drift), eps
-        self.curvature, self.feedback, _, self._closed = stabilising_solution(
+        self.curvature, self.feedback, self._stiffness, self._closed = stabilising_solution(
             drift, -0.5 * hessian, eps, is_quick=True
         )
         size = len(hessian)
@@ -57,6 +57,10 @@ class Regulator:
         slopes, shock = self._bias_slopes, self.curvature @ self._spread
         second_moment = np.outer(self._slope, self._slope) + slopes @ self.covariance @ slopes.T
         return float(np.vdot(second_moment, self._spread) + 2 * self.eps * np.vdot(shock, shock.T))
+
+    def loss_rates(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        departures = actions - self.controller(states)
+        return (departures * (self._stiffness @ departures)).sum(axis=0)
 
     @cached_property
     def controller(self) -> Controller:

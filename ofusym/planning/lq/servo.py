@@ -151,11 +151,14 @@ class Servo:
         return np.vdot(p, self.covariance) - to_come
 
     def gaps(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self._model.eps * self.loss_rates(states, actions)
+
+    def loss_rates(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         n, model = len(states), self._model
         departure = actions / model.units.variables[n:, None] - self._law[n:-1] @ self._points(states)
         pinned = self._reduction.pinning[:, n:]
         stiffness = self._solution.stiffness - pinned.T @ pinned
-        return model.eps * np.maximum((departure * (stiffness @ departure)).sum(axis=0), 0)
+        return np.maximum((departure * (stiffness @ departure)).sum(axis=0), 0)
 
     @cached_property
     def _loop(self) -> ClosedLoop:

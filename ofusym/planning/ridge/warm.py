@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ofusym.arrays import prefixed, within
+from ofusym.planning.interface import Outline
 from ofusym.planning.lq.equations import NoOptimum
 from ofusym.planning.ridge.bias import Bias
 from ofusym.planning.ridge.bumps import BUMPS
@@ -209,6 +210,18 @@ class RidgeSolution:
     def controller(self) -> Controller:
         own = self.anchored() or self
         return own._greedy.controller(own._bias, own.anchor.box, own.anchor.saturation)
+
+    @cached_property
+    def outline(self) -> Outline:
+        policy = self._greedy.controller(self._bias, self.anchor.box, self.anchor.saturation)
+
+        def loss_rates(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+            best, played = (
+                self._problem.residuals(self._bias, states, own) for own in (policy(states), actions)
+            )
+            return best - played
+
+        return Outline(policy, loss_rates)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"theta": self.theta} | prefixed("anchor", self.anchor.arrays())

@@ -10,8 +10,8 @@ import numpy as np
 
 from ofusym.errors import ModelError, Place
 from ofusym.planning.adapted import Adapter
-from ofusym.planning.held import covered, reference
-from ofusym.planning.interface import Optimum, Outcome, Pinned, Planner, Request, Solution
+from ofusym.planning.held import covered, outline_at, reference
+from ofusym.planning.interface import Optimum, Outcome, Outline, Pinned, Planner, Request, Solution
 from ofusym.planning.scheduling.law import Blend, Node, Scale, blended
 from ofusym.runtime.system import System
 from ofusym.runtime.tiles import Controller
@@ -47,6 +47,9 @@ class ScheduledPlanner(Adapter):
             return self._planner_at(point).solve(solution.theta)
 
         return _schedule(self._system, self._axes, self._start, solution, plan_at)
+
+    def _outline(self, solution: Solution) -> Outline:
+        return outline_at(self._system, self._start, solution.outline)
 
     def optimum(self, theta: np.ndarray, request: Request) -> Outcome:
         system, moving = self._system, np.flatnonzero(~self._system.is_held).tolist()
