@@ -20,8 +20,8 @@ def tabulated(
     """The best actions at the points of a lattice. The coarser one is never coarser than the field's grid."""
     problem, grid = field.scheme.problem, field.grid
     strides = np.where(grid.is_exact, 1, np.clip((np.array(shape) - 1) // grid.cells, 1, _WIDEST_STRIDE))
-    # An action that rests on a kink or a limit loses in proportion to its error.
-    is_smooth = not (problem.form.has_kinks_in_action or problem.system.constraints)
+    # An action that rests on a kink or a limit loses in proportion to its error. A step smooths the drift's.
+    is_smooth = not (problem.system.equations.has_kinks("reward", "actions") or problem.system.constraints)
     if not (problem.is_followed and is_smooth and len(shape) > 1 and len(guesses) and strides.max() > 1):
         return search(points, guesses)
     kept = [np.append(np.arange(0, n - 1, stride), n - 1) for n, stride in zip(shape, strides, strict=True)]
