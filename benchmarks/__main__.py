@@ -19,6 +19,7 @@ TOPICS = (
     "counting",
     "learning",
     "commands",
+    "features",
     "scaling",
     "regret",
     "truths",
