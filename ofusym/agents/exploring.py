@@ -1,7 +1,6 @@
 """The rule of `ofu`: play the theta whose information is best worth its cost, over the time that remains."""
 
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -15,26 +14,27 @@ from ofusym.agents.strategy import SURPRISE
 from ofusym.estimation.online import Watch
 from ofusym.estimation.online.profiles import Profile, between_basins, profile
 from ofusym.planning.interface import Outline, Solution
+from ofusym.simulation.streams import usual_step
 
 _STEPS, _POINTS = 1024, 96  # of a rehearsal, and those of them at which actions are priced
-# The time to come is taken as at most so many times the time so far. An experiment that only a longer future
-# would repay loses little by waiting, and what is learned meanwhile may make it needless.
-_FORESIGHT = float(os.environ.get("AHEAD", 30))
-_SHARE = float(os.environ.get("SHARE", 0.7))
-_INFO = float(os.environ.get("INFO", 0.35))
-_SLOW = float(
-    os.environ.get("SLOW", 0.3)
-)  # a direction is learned slowly if the time so far would add less than this to its precision
-_MOST_DIRECTIONS, _MOST_PRICED = 16, 2
-_TELLING = float(os.environ.get("TELL", 2.0))  # times as much information: less is never worth a worse policy
-_SIGNIFICANT = 0.03  # of what the estimate would lose in this episode: rehearsals cannot tell less
-_STEP = float(os.environ.get("STEP", 0.6))
+# The time to come is taken as at most so many times the time so far, with a horizon and with none. What only
+# a longer future would repay loses little by waiting, and may become needless meanwhile.
+_FORESIGHT, _BLIND_FORESIGHT = 100, 10
+# Times the horizon. Exploring a little too much costs next to nothing on average, and cuts the worst runs.
+_MARGIN = 1.3
+_SLOW = 0.3  # a direction is learned slowly if the time so far would add less than this to its precision
+_MOST_DIRECTIONS, _MOST_PRICED = 16, 2  # a direction takes two plans to look at, and nine to price
+_TELLING = 2.0  # times as much information: less is hardly ever worth a worse policy
+_SIGNIFICANT = 0.03  # of the estimate's own loss rate: rehearsals cannot tell less
+_OFF = 1.3  # deviations, at which a loss is sampled: a policy that switches mostly does so beyond one
+# What an episode may add to the precision, and to the events. Doubling them would lose a fifth more.
+_INFORMATION, _GROWTH = 0.35, 0.6
 _USUAL_REPLANS = 8  # for each parameter and each doubling of the events
 
 
 class _Option(NamedTuple):
-    saving: float
-    theta: np.ndarray
+    advantage: float  # over the estimate's policy, in unit time and with its information counted
+    plan: Solution
     steps: float  # after which it will have told enough to think again
 
 
@@ -45,7 +45,7 @@ def informed(situation: Situation) -> Choice:
     if plan is None:
         return Choice(most_optimistic(situation), watch=briskly(situation))
     best = _Appraiser(situation, plan).best()
-    return Choice(best.theta, watch=briskly(situation, best.steps))
+    return Choice(best.plan.theta, watch=briskly(situation, best.steps))
 
 
 def briskly(situation: Situation, steps: float = math.inf) -> Watch:
@@ -53,34 +53,54 @@ def briskly(situation: Situation, steps: float = math.inf) -> Watch:
     size, events = len(situation.estimate), situation.events
     # If experiments keep telling less than was foreseen, growing patience still keeps re-plans few.
     excess = situation.replans - _USUAL_REPLANS * (1 + size) * math.log2(2 + events)
-    length = min(max(4, 0.6 * events), steps * 1.2 ** min(max(0.0, excess), 1000))
-    return Watch(events=events + length, information=_INFO * max(1.0, size**0.75 / 1.3), surprise=SURPRISE)
+    length = min(max(4, _GROWTH * events), steps * 1.2 ** min(max(0.0, excess), 1000))
+    return Watch(
+        events=events + length, information=_INFORMATION * max(1.0, size**0.75 / 1.3), surprise=SURPRISE
+    )
 
 
 class _Appraiser:
     def __init__(self, situation: Situation, plan: Solution) -> None:
         self._situation, self._belief, self._plan = situation, situation.belief, plan
-        self._ahead = min(_FORESIGHT * situation.elapsed, _SHARE * situation.horizon)
+        elapsed, horizon = situation.elapsed or usual_step(situation.system), situation.horizon
+        self._ahead = min(
+            elapsed * (_FORESIGHT if horizon < math.inf else _BLIND_FORESIGHT), _MARGIN * horizon
+        )
         self._rehearsal = Rehearsal(
             situation.system, plan.theta, self._outline(plan), int(situation.rng.integers(2**63)), _STEPS
         )
         self._runs = {plan: self._rehearsal.own}
 
     def best(self) -> _Option:
-        options = [_Option(0.0, self._plan.theta, math.inf)]
-        if own := self._rehearsal.own:
-            profiles = [profile(self._belief, unit) for unit in self._directions(own)]
-            profiles.append(between_basins(self._belief))
-            stakes = np.array([self._stake(each, own) for each in profiles])
-            chosen = np.argsort(-stakes, kind="stable")[:_MOST_PRICED]
-            options += [self._priced(profiles[k]) for k in chosen if stakes[k] > 0]
-        return max(options, key=lambda option: (option.saving, -option.steps))
-
-    def _directions(self, own: Run) -> np.ndarray:
-        """Those that the estimate's policy teaches most slowly, one a row."""
+        usual = _Option(0.0, self._plan, math.inf)
+        if not (own := self._rehearsal.own):
+            return usual
         rates, units = np.linalg.eigh(own.information(self._belief))
-        slow = np.count_nonzero(rates * self._situation.elapsed < _SLOW)
-        return units.T[: np.clip(slow, 1, _MOST_DIRECTIONS)]
+        slow = np.clip(np.count_nonzero(rates * self._situation.elapsed < _SLOW), 1, _MOST_DIRECTIONS)
+        lines = [*(profile(self._belief, unit) for unit in units.T[:slow]), between_basins(self._belief)]
+        stakes = np.array([self._stake(line, own) for line in lines])
+        options = [self._priced(lines[k]) for k in np.argsort(-stakes)[:_MOST_PRICED] if stakes[k] > 0]
+        best = max([usual, *options], key=lambda option: option.advantage)
+        if best is not usual and best.advantage > self._neglect(best.plan, rates[slow:], units.T[slow:]):
+            return best
+        return usual._replace(steps=min((o.steps for o in options if o.plan is self._plan), default=math.inf))
+
+    def _neglect(self, trial: Solution, rates: np.ndarray, units: np.ndarray) -> float:
+        """The worth of what the estimate's policy teaches at these rates, and a trial would not.
+
+        Information that comes quickly is worth the loss rate that is due to its lack.
+        """
+        own, run, region = self._runs[self._plan], self._runs[trial], self._belief.likelihood_set
+        assert own and run
+        missed = 1 - (units @ run.information(self._belief) * units).sum(axis=1) / rates
+        points, worth = own.sample(_POINTS), 0.0
+        for share, step in zip(missed, _OFF * units @ region.basins[0].spread, strict=True):
+            for theta in np.clip(self._plan.theta + np.array([step, -step]), region.low, region.high):
+                if share > 1 - 1 / _TELLING and (plan := self._situation.plan(theta, is_optional=True)):
+                    worth += (
+                        share * plan.outline.loss_rates(points.states, points.actions).mean() / (2 * _OFF**2)
+                    )
+        return worth
 
     def _outline(self, plan: Solution) -> Outline:
         """At a threshold the last digits of an action matter, and only the real controller has them."""
@@ -133,19 +153,9 @@ class _Appraiser:
             (signals - (signals @ weights)[:, None]) ** 2 @ weights / max(weights @ places**2, 1e-12)
         )
         to_come = pricing.losses_to_come(places, weights, losses, information * self._ahead)
-        at_once = losses[own] @ weights / (1 + information[own] * self._ahead / (pricing.GROWTH - 1))
-        best = int(to_come.argmin()) if to_come[own] - to_come.min() > _SIGNIFICANT * at_once else own
-        steps = _STEP * runs[best].pace / max(information[best], 1e-100)
-        if os.environ.get("DBG"):
-            print(
-                "  ",
-                self._situation.events,
-                line.thetas[kept].round(6).tolist(),
-                weights.round(4),
-                information.round(4),
-                (losses @ weights).round(5),
-                to_come.round(5),
-                best,
-                sep="\n     ",
-            )
-        return _Option(to_come[own] - to_come[best], plans[best].theta, steps)
+        # Over one level, the estimate's policy would play for a share 1/(1 + odds) of the time to come.
+        odds = information[own] * self._ahead / (pricing.GROWTH - 1)
+        advantage = (1 + odds) * (to_come[own] - to_come.min())
+        best = int(to_come.argmin()) if advantage > _SIGNIFICANT * losses[own] @ weights else own
+        steps = _GROWTH * runs[best].pace / max(information[best], 1e-100)
+        return _Option(0.0 if best == own else advantage, plans[best], steps)
