@@ -33,28 +33,36 @@ def unsaturated(size: int) -> np.ndarray:
 
 
 def saturation_for(
-    particles: Particles, controller_with: Callable[[np.ndarray], Controller], rng: np.random.Generator
+    particles: Particles,
+    earlier: np.ndarray,
+    controller_with: Callable[[np.ndarray], Controller],
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """For each coordinate, a middle and a half-width. That is infinite if the runs come back without."""
-    problem, system, size = particles.problem, particles.problem.system, len(particles.points)
+    """For each coordinate, a middle and a half-width. That is infinite if the runs come back without.
+
+    Any that had one keeps one, since a better fit may pass the trials without, and still crash rarely.
+    """
+    problem, system, kept = particles.problem, particles.problem.system, np.isfinite(earlier[:, 1])
     is_bounded = system.constraints or np.isfinite([system.actions.low, system.actions.high]).any()
     if not (is_bounded and (layers := _layers(problem))):
-        return unsaturated(size)
-    trials = _Trials(particles, problem.chart.states[layers[0]], controller_with, rng)
-    best, trial = unsaturated(size), trials.run(unsaturated(size))
-    if trial.is_back:
-        return best
-    middle, reach = particles.core
+        return earlier
+    trials, (middle, reach) = (
+        _Trials(particles, problem.chart.states[layers[0]], controller_with, rng),
+        particles.core,
+    )
 
-    def ends(layer: np.ndarray, reaches: float) -> np.ndarray:
+    def clipping(layer: np.ndarray, reaches: float) -> np.ndarray:
         return np.column_stack([middle, np.where(layer & (reach > 0), reaches * reach, np.inf)])
 
-    for layer in layers:
-        if (other := trials.run(tried := ends(layer, _REACHES[0]))).beats(trial, _CLEARLY):
-            best, trial = tried, other
+    trial = trials.run(best := clipping(kept, _REACHES[0]))
+    if trial.is_back and not kept.any():
+        return best
+    for layer in (layer for layer in layers if layer.sum() > kept.sum()):
+        if (other := trials.run(tried := clipping(layer, _REACHES[0]))).beats(trial, _CLEARLY):
+            best, trial, kept = tried, other, layer
     is_heavy = (np.abs(particles.box - middle[:, None]).max(1) > _HEAVY * reach).any()
-    for reaches in _REACHES[1:] if (layer := np.isfinite(best[:, 1])).any() else ():
-        if not (other := trials.run(tried := ends(layer, reaches))).beats(
+    for reaches in _REACHES[1:] if kept.any() else ():
+        if not (other := trials.run(tried := clipping(kept, reaches))).beats(
             trial, _BY_FAR if is_heavy else 1.0
         ):
             break

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import lsq_linear
 
 from ofusym.planning.lq.equations import NoOptimum, stabilising_solution, stationary_covariance
 from ofusym.planning.ridge.dynamics import Dynamics
@@ -148,6 +147,11 @@ def _towards_steady(model: _Expansion, offset: np.ndarray, low: np.ndarray, high
     weights = np.where(lengths > 1e-9 * lengths.max(), _STIFFNESS / lengths, 0.0)
     matrix = np.vstack([root, weights[:, None] * model.jacobian])
     target = np.append(np.linalg.solve(root.T, model.slope / scale), -weights * model.drift) - matrix @ offset
+    free = np.linalg.lstsq(matrix, target)[0]
+    if ((low <= free) & (free <= high)).all():
+        return free
+    from scipy.optimize import lsq_linear  # its import takes a quarter of a second
+
     return lsq_linear(matrix, target, (low, np.maximum(high, low + 1e-9)), method="bvls").x
 
 

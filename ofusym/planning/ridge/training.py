@@ -69,7 +69,10 @@ class Training:
         """Choose the saturation for the present fit."""
         particles, bias = self.particles, self.fit.bias
         self.saturation = saturation_for(
-            particles, lambda ends: self._greedy.controller(bias, trusted(particles, ends), ends), self._rng
+            particles,
+            self.saturation,
+            lambda ends: self._greedy.controller(bias, trusted(particles, ends), ends),
+            self._rng,
         )
 
     def grow(self, report: Callable[[float], None] = lambda _: None) -> None:
