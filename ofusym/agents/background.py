@@ -22,6 +22,7 @@ from ofusym.agents.supervisor import Settings, Supervisor
 from ofusym.agents.worker import Report
 from ofusym.estimation.online.screening import Doubted
 from ofusym.language.model import Source
+from ofusym.planning.noise import wind
 from ofusym.runtime.records import Records
 from ofusym.runtime.tiles import LANES, Controller
 
@@ -38,7 +39,7 @@ class Background:
         self._system, self._likelihood = start.learner.system, start.learner.estimator.likelihood
         self._patience, self.notices = _PATIENCE * deadline, start.notices
         self._step, self._doubted = Records.empty(self._system.rows, 1), Doubted(self._likelihood)
-        self._is_screened, self._blind_steps = True, 0
+        self._is_screened, self._blind_steps, self._steps = True, 0, start.learner.steps
         self._asking = threading.Lock()
         # The courier shares what follows.
         self._changed = threading.Condition()
@@ -142,6 +143,7 @@ class Background:
     def policy(self) -> Controller | np.ndarray:
         if isinstance(policy := self._policy, np.ndarray):
             return policy[:, self._blind_steps % policy.shape[1] :]
+        wind(policy, self._steps)
         return policy
 
     def believed(self, observation: list[float]) -> list[float]:
@@ -163,7 +165,7 @@ class Background:
         return self._likelihood.gauge(self._step.table, estimate, allowed).is_surprised
 
     def observe(self, step: Sequence[float]) -> None:
-        self._step.table[:, 0], self._is_screened = step, False
+        self._step.table[:, 0], self._is_screened, self._steps = step, False, self._steps + 1
         with self._changed:
             self._changed.wait_for(lambda: len(self._waiting) < _MOST_WAITING or self._has_ended)
             if getattr(policy := self._policy, "memory", 0):

@@ -48,6 +48,11 @@ class Learner:
         self.replans, self.radius = 0, 0.0
         self.time_left = horizon  # negative once the horizon has passed
 
+    @property
+    def steps(self) -> int:
+        """Believed or not. Each has its own draw of the noise."""
+        return self.estimator.events + self.estimator.doubted.steps
+
     @np.errstate(all="ignore")
     def replan(self) -> Situation:
         """Call whenever `estimator.is_due`. If the data have overflowed the fit, the plan stays."""
@@ -77,7 +82,7 @@ class Learner:
             block, used = divmod(self.estimator.events, _BLIND_BLOCK)
             rng = self.estimator.rng(_BLIND_ACTION, block)
             return random_actions(self.system.actions, rng, _BLIND_BLOCK)[:, used:]
-        wind(self.running, self.estimator.events)
+        wind(self.running, self.steps)
         return self.running
 
     @np.errstate(all="ignore")
@@ -94,9 +99,8 @@ class Learner:
         """For a new run."""
         if not self.noise.any():
             return plan.controller.started()
-        return noisy(
-            self.system, plan.controller, self.noise, self.estimator.rng(_NOISE, self.replans)
-        ).started()
+        rng = self.estimator.rng(_NOISE, self.replans)
+        return noisy(self.system, plan.controller, self.noise, rng).started()
 
     def change_planner(self, planner: Planner) -> None:
         self._planner, self.plan, self.running, self.estimator.is_due = planner, None, None, True
@@ -104,7 +108,7 @@ class Learner:
     def observe(self, records: Records, first: int = 0) -> int:
         """Take in transitions from `first` on, until the episode ends. Returns where it stopped."""
         estimator, size = self.estimator, records.size
-        wind(self.running, estimator.events)  # a filter is about to follow these steps, with their noise
+        wind(self.running, self.steps)  # a filter is about to follow these steps, with their noise
         while first < size and not estimator.is_due:
             start, set_aside = first, estimator.doubted.steps
             first = estimator.observe(records, first)
@@ -135,7 +139,7 @@ class Learner:
         """The view from now. Taking it changes nothing."""
         estimator = self.estimator
         known = estimator.belief(), estimator.delta, self.radius, estimator.rng(_CHOICE), self.plan
-        # A run that outlives its horizon is taken to go on for as long again.
+        # A run that outlives its horizon is taken to go on for as long as it has outlived it.
         horizon = max(abs(self.time_left), self.system.eps * 1e-9)
         makers = self._planner, self.strategy.confidence_set
         return Situation(self.system, self.replans, *known, horizon, *makers)
@@ -150,12 +154,8 @@ class Learner:
 
     def _checked(self, choice: Any) -> tuple[np.ndarray, np.ndarray, Watch | None]:
         given, levels, watch = choice if isinstance(choice, Choice) else Choice(choice)
-        theta, noise, box, name = (
-            doubles(given),
-            doubles(levels),
-            self.estimator.likelihood,
-            self.strategy.name,
-        )
+        theta, noise = doubles(given), doubles(levels)
+        box, name = self.estimator.likelihood, self.strategy.name
         if theta.shape != box.low.shape or not np.isfinite(theta).all():
             raise ModelError(f"agent '{name}' must choose {len(box.low)} finite numbers, not {given}")
         if noise.shape not in ((), self.noise.shape) or not ((noise >= 0) & (noise < np.inf)).all():

@@ -12,6 +12,7 @@ from ofusym.agents.rehearsal import Rehearsal
 from ofusym.estimation.online import Belief, ConfidenceSet, Watch
 from ofusym.planning import Planner, Solution
 from ofusym.runtime.system import System
+from ofusym.simulation.streams import usual_step
 
 # Of a model at an absurd theta, or after absurd data. A plant that is running cannot be left to them.
 NUMERICAL_FAILURES = ArithmeticError, np.linalg.LinAlgError
@@ -47,9 +48,10 @@ class Situation:
 
     @property
     def elapsed(self) -> float:
-        """The model time by the end of the next step, or under `clock events` about that."""
-        time = self.belief.time
-        return (self.events + 1) * self.system.eps if time is None else time * (1 + 1 / max(1, self.events))
+        """The model time by the end of the next step, or under `clock events` about that. It is never 0."""
+        if (time := self.belief.time) is None:
+            return (self.events + 1) * self.system.eps
+        return time * (1 + 1 / max(1, self.events)) or usual_step(self.system)
 
     @property
     def estimate(self) -> np.ndarray:
@@ -87,7 +89,7 @@ class Situation:
         return self._solved[key]
 
     def score(self, plan: Solution, theta: np.ndarray) -> float:
-        """The gain that `plan` would earn if `theta` were true, from a simulated run.
+        """The gain of `theta`, less what `plan` would lose against its plan there, from a simulated run.
 
         It is minus infinity if that run breaks, and NaN if `theta` has no plan to measure the loss against.
         """

@@ -12,7 +12,7 @@ from ofusym.estimation.online import ConfidenceSet, Watch
 
 _FIRST_BOLDNESS, _LEAST_BOLDNESS = 2.5, 0.8
 _USUAL_REPLANS = 4  # for each parameter and each doubling of the events
-SURPRISE = 12.0  # chance alone reaches it in fewer than one episode in a hundred
+SURPRISE = 12.0  # with Gaussian steps, chance alone reaches it in under one episode in a hundred
 
 
 def likelihood_set(situation: Situation) -> ConfidenceSet:
@@ -49,7 +49,7 @@ def reward_biased(situation: Situation) -> np.ndarray:
     an experiment is cheapest to skip late, and a trap is cheapest to leave early.
     """
     plan = situation.plan(situation.estimate)
-    if plan is None or not plan.variance > 0 or not situation.elapsed:
+    if plan is None or not plan.variance > 0 or situation.belief.time == 0:
         return most_optimistic(situation)
     boldness = max(_LEAST_BOLDNESS, _FIRST_BOLDNESS * math.sqrt(situation.belief.shrinkage))
     return most_optimistic(situation, boldness * math.sqrt(situation.elapsed / plan.variance))

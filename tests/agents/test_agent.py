@@ -96,7 +96,7 @@ def test_memory_does_not_grow_when_the_drift_is_affine(tmp_path):
 
 def test_it_starts_from_a_log(tmp_path):
     ofusym.simulate(NONLINEAR, "random", horizon=3000, out=tmp_path / "log.csv")
-    agent = ofusym.Agent(NONLINEAR, log=tmp_path / "log.csv")
+    agent = ofusym.Agent(NONLINEAR, agent="ofu-biased", log=tmp_path / "log.csv")
     assert agent.estimate == pytest.approx({"a": 1.463, "w": 2.171}, rel=0.1)
     assert agent.act([0.5]) == pytest.approx(ofusym.solve(NONLINEAR).policy([0.5]), abs=0.05)
 

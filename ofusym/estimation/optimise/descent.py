@@ -58,7 +58,7 @@ def descend(
 ) -> Minimum:
     """Stop when a step, which is at most `reach`, promises less than `tolerance` in the objective's units."""
     theta, at = start, at_start or objective(start)
-    width, damping = np.minimum(high - low, 2 * reach), 0.0
+    width, damping = np.minimum(_widths(low, high), 2 * reach), 0.0
     for _ in range(most_steps if at.loss < np.inf else 0):
         step = newton_step(at, np.maximum(low - theta, -reach), np.minimum(high - theta, reach), damping)
         promised = -step @ at.gradient - float(at.rise(step))
@@ -86,13 +86,18 @@ def newton_step(at: Expansion, least: np.ndarray, most: np.ndarray, damping: flo
     """The step between `least` and `most` that minimises the quadratic."""
     gradient, matrix = at.gradient, at.matrix.copy()
     # The ridge leaves directions with no information where they are.
-    ridge = (damping + ROUNDING * np.abs(gradient) @ (most - least) + 1e-100) / (most - least) ** 2
+    ridge = (damping + ROUNDING * np.abs(gradient) @ (most - least) + 1e-100) / _widths(least, most) ** 2
     if at.shear:
         return _step_by_root(at, ridge, least, most)
     matrix.flat[:: len(matrix) + 1] += ridge + ROUNDING * matrix.diagonal()
     step, work = np.zeros(len(matrix)), np.empty((len(matrix) + 2, len(matrix)))
     minimise_in_box(matrix, doubles(gradient), least, most, step, np.arange(len(matrix)), work)
     return np.minimum(np.maximum(step, least), most)
+
+
+def _widths(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """To divide by. A parameter that equal bounds hold still takes no step, so any width serves it."""
+    return np.where(high > low, high - low, 1.0)
 
 
 def _step_by_root(at: Expansion, ridge: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
@@ -106,5 +111,6 @@ def _step_by_root(at: Expansion, ridge: np.ndarray, least: np.ndarray, most: np.
     )
     target = np.linalg.solve(triangle.T, -at.gradient / sizes)
     # A weak direction has a slope far below any usual tolerance.
-    found = lsq_linear(triangle, target, (least * sizes, most * sizes), "bvls", tol=ROUNDING**2)
+    bounds = least * sizes, np.maximum(most * sizes, np.nextafter(least * sizes, np.inf))  # they must differ
+    found = lsq_linear(triangle, target, bounds, "bvls", tol=ROUNDING**2)
     return np.clip(found.x / sizes, least, most)
