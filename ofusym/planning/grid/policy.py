@@ -168,8 +168,8 @@ def outline(field: Field) -> Outline:
 
     def loss_rates(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         points = problem.unwrap(states, (low + high) / 2).clip(low[:, None], high[:, None])
-        both = doubles(np.hstack([policy(points), actions]))
-        worth = scheme.maximise(field.theta, table(), doubles(np.tile(points, 2)), both, EVALUATE)[-1]
+        twice, both = doubles(np.tile(points, 2)), doubles(np.hstack([policy(points), actions]))
+        worth = scheme.maximise(field.theta, scheme.table_at(table(), twice), twice, both, EVALUATE)[-1]
         return np.subtract(*worth.reshape(2, -1))
 
     return Outline(policy, loss_rates)

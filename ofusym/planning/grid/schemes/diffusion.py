@@ -145,6 +145,14 @@ class Diffusion(Scheme):
     def table_on(self, bias: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
         return doubles(self.grid.resample(self.table(bias), axes, 2 if self.is_monotone else 4))
 
+    def table_at(self, table: np.ndarray, points: np.ndarray) -> np.ndarray:
+        from scipy.ndimage import map_coordinates
+
+        grid = self.grid
+        places = (points - grid.origin[:, None]) / grid.step[:, None]
+        rows = table.reshape(-1, *grid.shape)
+        return np.array([map_coordinates(row, places, order=1, mode="grid-wrap") for row in rows])
+
     def improve(self, theta: np.ndarray, bias: np.ndarray, actions: np.ndarray, slack: float) -> np.ndarray:
         table = self.table(bias)
         if slack >= 0 and self._has_closed_form:

@@ -90,6 +90,10 @@ class Scheme(ABC):
         """The same for the points of another lattice."""
         return self.table(bias)
 
+    def table_at(self, table: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """From the table for the nodes, one for scattered points among them."""
+        return table
+
     @abstractmethod
     def generator(self, outputs: np.ndarray) -> Generator: ...
 
