@@ -30,7 +30,9 @@ def drive(agent, steps, seed=0, drift=lambda x, u: -1.5 * x + u, noise=0.5):
 
 def test_it_plays_as_learn_does_and_never_reads_the_truth():
     run = ofusym.learn(BENIGN, horizon=100).agents.ofu.runs[0]
-    agent = ofusym.Agent(ofusym.parse(BENIGN.source.text.replace("= 1.713", "").replace("= 0.787", "")))
+    agent = ofusym.Agent(
+        ofusym.parse(BENIGN.source.text.replace("= 1.713", "").replace("= 0.787", "")), horizon=100
+    )
     states, actions = run.trajectory.states, run.trajectory.actions
     for state, action, next_state in zip(states, actions, states[1:], strict=False):
         assert agent.act(state) == pytest.approx(action, abs=1e-5)
@@ -74,7 +76,10 @@ def test_it_says_when_no_theta_explains_the_data(plant, says):
 
 
 @pytest.mark.parametrize("steps", [0, 64, 150])
-@pytest.mark.parametrize(("model", "name"), [(BENIGN, "ofu"), (NONLINEAR, "thompson"), (BENIGN, "ofu-paper")])
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [(BENIGN, "ofu"), (NONLINEAR, "thompson"), (BENIGN, "ofu-paper"), (BENIGN, "decaying-noise")],
+)
 def test_a_loaded_agent_continues_exactly(model, name, steps, tmp_path):
     agent = ofusym.Agent(model, seed=3, agent=name)
     drive(agent, steps)

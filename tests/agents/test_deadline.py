@@ -23,7 +23,9 @@ def process_of(agent):
 
 
 def test_given_time_it_plays_and_saves_as_it_would_with_no_deadline(tmp_path):
-    agent, plain, false = ofusym.Agent(MODEL, deadline=100), ofusym.Agent(MODEL), {150: -999.0}
+    agent, plain = (ofusym.Agent(MODEL, agent="decaying-noise", deadline=d) for d in (100, None))
+    false = {150: -999.0}
+    assert agent.act([21.0]) == agent.act([21.0])
     with pytest.warns(UserWarning, match="set aside"):
         actions = drive(agent, 300, false=false)
     assert actions == drive(plain, 300, false=false)

@@ -34,10 +34,12 @@ def drive(agent, inputs, temp=17.0, seed=0):
     return np.array(temps)
 
 
-@pytest.mark.parametrize("text", [ROOM, UNBOUNDED], ids=["scheduled", "linear"])
-def test_it_learns_through_the_weather_and_follows_a_new_set_point_at_once(text, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("text", "name"), [(ROOM, "greedy"), (UNBOUNDED, "ofu")], ids=["scheduled", "linear"]
+)
+def test_it_learns_through_the_weather_and_follows_a_new_set_point(text, name, tmp_path, monkeypatch):
     monkeypatch.setattr(planner, "_MOST_NODES", (9, 9))
-    agent = ofusym.Agent(ofusym.parse(text))
+    agent = ofusym.Agent(ofusym.parse(text), agent=name)
     drive(agent, [(5 + 4 * (step // 100 % 2), 20) for step in range(1100)])
     assert agent.estimate == pytest.approx({"loss": 0.3, "power": 9}, rel=0.15)
     replans = agent.replans

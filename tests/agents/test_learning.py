@@ -26,13 +26,15 @@ def mean_and_error(values):
     return np.mean(values), np.std(values, ddof=1) / math.sqrt(len(values))
 
 
-def test_regret_flattens_and_replans_grow_like_the_logarithm():
-    short, long = (runs_of(BENIGN, horizon=horizon, runs=4) for horizon in (1e3, 1e5))
+# In a doubling of the events, each rule plans once or twice for their number, and again for each parameter.
+@pytest.mark.parametrize(("agent", "runs", "most"), [("ofu-biased", 4, 3), ("ofu", 2, 5)])
+def test_regret_flattens_and_replans_grow_like_the_logarithm(agent, runs, most):
+    short, long = (runs_of(BENIGN, agent, horizon=horizon, runs=runs) for horizon in (1e3, 1e5))
     assert np.mean([run.expected_regret for run in long]) < 4 * np.mean(
         [run.expected_regret for run in short]
     )
     more_replans = np.mean([run.replans for run in long]) - np.mean([run.replans for run in short])
-    assert math.log2(100) - 1 <= more_replans <= 3 * math.log2(100)
+    assert math.log2(100) - 1 <= more_replans <= most * math.log2(100)
     for run in long:
         assert run.estimate == pytest.approx({"k": 1.713, "b": 0.787}, abs=0.03)
         assert run.interval.k[0] < 1.713 < run.interval.k[1] < run.interval.k[0] + 0.1
@@ -94,7 +96,7 @@ def test_a_hidden_sweet_spot_is_found():
 
 
 def test_an_unstable_linear_plant_is_learned_without_blowing_up():
-    for run in runs_of(ofusym.load(MODELS / "laplacian.ofu"), horizon=1000, runs=2):
+    for run in runs_of(ofusym.load(MODELS / "laplacian.ofu"), "ofu-biased", horizon=1000):
         assert run.failure is None and run.theory.radius < 100 and run.expected_regret < 3000
         assert np.interp(500, run.curve.times, run.curve.expected_regret) > 0.8 * run.expected_regret
 

@@ -7,7 +7,7 @@ from scipy.optimize import lsq_linear
 from ofusym.codegen import compile_model
 from ofusym.estimation.likelihood import Likelihood
 from ofusym.estimation.loss import Loss, Sample
-from ofusym.estimation.optimise.descent import newton_step
+from ofusym.estimation.optimise.descent import descend, newton_step
 from ofusym.estimation.optimise.search import THOROUGH, minima
 from ofusym.estimation.quadratic import Expansion
 from ofusym.logs import read_log
@@ -48,3 +48,13 @@ def test_a_step_in_a_box_solves_bounded_least_squares():
         )
         step = newton_step(Expansion(0.0, -design.T @ target, design.T @ design), -least, most)
         np.testing.assert_allclose(step, lsq_linear(design, target, (-least, most), "bvls").x, atol=1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_descent_with_a_parameter_held_still_shortens_a_step_that_overshoots():
+    def objective(theta):  # far out, its curvature is too slight
+        height = np.hypot(1, theta[0])
+        return Expansion(height + theta[1], np.array([theta[0] / height, 1.0]), np.diag([height**-3, 1.0]))
+
+    found = descend(objective, np.array([3.0, 1.0]), np.array([-50.0, 1.0]), np.array([50.0, 1.0]), 1e-9, 50)
+    assert found.converged and found.theta == pytest.approx([0, 1], abs=1e-3)

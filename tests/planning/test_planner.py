@@ -9,6 +9,8 @@ import pytest
 import ofusym
 from ofusym.codegen import compile_model
 from ofusym.planning import planner_for
+from ofusym.simulation.plant import Plant
+from ofusym.simulation.streams import Schedule
 
 MODELS = Path(__file__).parent / "models"
 TEXTS = {
@@ -177,6 +179,27 @@ def test_variance_and_gaps_against_the_closed_form():
         assert solution.variance == pytest.approx(p**2 * (closed * 0.25 / (1 - closed) + 0.125), rel=1e-3)
         gaps = ofusym.solve(model).gaps(x, departures - feedback * x)
         assert gaps == pytest.approx((0.5 + p) * departures[0] ** 2, rel=1e-3, abs=1e-6)
+        assert solution.outline.controller(x) == pytest.approx(-feedback * x, abs=5e-3)
+        assert solution.outline.loss_rates(x, departures - feedback * x) == pytest.approx(gaps, abs=5e-3)
+
+
+@pytest.mark.parametrize("name", ["switch", "pendulum", "curved"])
+def test_an_outline_prices_actions_as_the_careful_plan_does(name):
+    model, system, _, solution = planned(name)
+    plan, rng = ofusym.solve(model), np.random.default_rng(0)
+    plant = Plant(system, model.truth(), Schedule.checked(system, None, 1, 0), 0)
+    states, actions = plant.preview(plan.controller, 2000).actual.states[:, 1000:], rng.random((1, 1000))
+    exact = plan.gaps(states, actions) / system.eps
+    assert np.abs(solution.outline.loss_rates(states, actions) - exact).mean() < 0.03 * exact.mean()
+
+
+def test_a_diffusive_outline_prices_actions_by_the_slope_of_the_bias():
+    model, _, _, solution = planned("switch", "diffusion")
+    x, bias = np.linspace(-1, 2, 100)[:, None], ofusym.solve(model, "diffusion").bias
+    worth = 1.2 * (bias(x + 1e-3) - bias(x - 1e-3)) / 2e-3 - 0.55  # of a unit of the action
+    idle, full = (solution.outline.loss_rates(x.T, np.full((1, 100), u)) for u in (0.0, 1.0))
+    assert idle - full == pytest.approx(worth, abs=2e-3)
+    assert idle.mean() == pytest.approx(np.maximum(worth, 0).mean(), rel=0.01)
 
 
 @pytest.mark.parametrize("name", ["switch", "jump_tanh", "queue_clipped"])

@@ -101,6 +101,9 @@ def test_warm_solves_follow_the_gain_and_survive_saving():
         assert solution.gain == pytest.approx(wells_gain(k), rel=3e-3)
         assert solution.gradient[0] == pytest.approx((wells_gain(k + 1e-6) - wells_gain(k)) / 1e-6, rel=0.1)
         assert planner.solve(np.array([k]), restored).gain == solution.gain
+    states, departures = np.random.default_rng(0).normal(0, 0.5, (2, 5, 200))
+    losses = first.outline.loss_rates(states, departures - 2 * np.tanh(states))
+    assert losses.mean() == pytest.approx(0.5 * (departures**2).sum(axis=0).mean(), rel=0.03)
     with pytest.raises(ValueError, match="heights"):
         planner.restore(first.arrays() | {"anchor.bias.heights": np.zeros(3)})
 
