@@ -55,10 +55,8 @@ class Agent:
     ) -> None:
         self.model, self._system = model, (system := compile_model(model))
         require_learnable(model, system)
-        horizon = math.inf if horizon is None or horizon == math.inf else options.positive("horizon", horizon)
-        self._settings = Settings(
-            options.whole("seed", seed, 0), strategy_for(agent), delta, equation, horizon
-        )
+        seed, strategy = options.whole("seed", seed, 0), strategy_for(agent)
+        self._settings = Settings(seed, strategy, delta, equation, _checked_horizon(horizon))
         self._pilot, self._action = Pilot(system), Vector.of(system.actions, range(len(system.actions)))
         inputs, self._is_filtered = system.states.inputs, system.is_filtered
         self._has_outcomes = bool(system.outcomes)
@@ -233,10 +231,16 @@ class Agent:
         saving.write(path, header, arrays)
 
     @classmethod
-    def load(cls, path: PathLike, agent: Strategy | None = None, deadline: float | None = None) -> "Agent":
+    def load(
+        cls,
+        path: PathLike,
+        agent: Strategy | None = None,
+        deadline: float | None = None,
+        horizon: float | None = None,
+    ) -> "Agent":
         """Continue exactly where `save` left off. A file holds no code, so pass a custom strategy again.
 
-        A `deadline` replaces the saved one; `math.inf` stands for none.
+        A `deadline` replaces the saved one, and a `horizon` the time that was left. `math.inf` is none.
         """
         with saving.reading(path) as (header, arrays):
             if agent is None and header["agent"] not in STRATEGIES:
@@ -248,6 +252,8 @@ class Agent:
             supervisor = loaded._supervisor
             assert isinstance(supervisor, Supervisor)
             supervisor.restore(header, arrays)
+            if horizon is not None:
+                supervisor.learner.time_left = _checked_horizon(horizon)
             if header.get("inputs"):
                 loaded._inputs = loaded._pilot.inputs.checked("inputs", header["inputs"])
             loaded._begins = bool(header.get("begins", True))
@@ -256,6 +262,10 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<Agent {self._settings.strategy.name} for {self._system.file}, after {self.events:,} events>"
+
+
+def _checked_horizon(horizon: float | None) -> float:
+    return math.inf if horizon is None or horizon == math.inf else options.positive("horizon", horizon)
 
 
 def _checked_deadline(deadline: float | None) -> float | None:

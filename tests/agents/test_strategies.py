@@ -180,7 +180,8 @@ def test_the_horizon_counts_down_in_model_time_and_is_saved(tmp_path):
     drive(agent := ofusym.Agent(BENIGN, agent=strategy, horizon=5), 25)
     agent.save(tmp_path / "agent")
     drive(ofusym.Agent.load(tmp_path / "agent", strategy), 50)
-    assert [now.horizon for now in seen] == pytest.approx([5, 4, 3, 2, 1, 0, 1, 2], abs=1e-9)
+    drive(ofusym.Agent.load(tmp_path / "agent", strategy, horizon=9), 10)
+    assert [now.horizon for now in seen] == pytest.approx([5, 4, 3, 2, 1, 0, 1, 2, 8.5], abs=1e-9)
     seen.clear()
     ofusym.learn(REGULATOR, 25, strategy)
     assert [now.horizon for now in seen] == [25, 15, 5]
