@@ -5,12 +5,15 @@ from typing import Annotated, Any
 import typer
 
 from ofusym.cli import common
-from ofusym.cli.common import AsJson, Horizon, Inputs, ModelPath, Plot, Runs, Seed, Settings
+from ofusym.cli.common import AsJson, Inputs, ModelPath, Plot, Runs, Seed, Settings
 from ofusym.errors import ModelError
 
+_HORIZON = (
+    "In model time. Agents are told it, and ofu explores less in a short one.  [default: 100,000 events]"
+)
 _AGENTS = (
-    "ofu, ofu-biased, ofu-full, ofu-paper, greedy, thompson, decaying-noise or oracle. "
-    "Repeat it to compare.  [default: ofu]"
+    "ofu, which experiments when that will repay its cost, or a baseline: ofu-biased, ofu-full, ofu-paper, "
+    "greedy, thompson, decaying-noise or oracle. Repeat it to compare.  [default: ofu]"
 )
 _TRUTHS = "declared, or random to draw each run's truth from the parameters' ranges."
 _SWEEP = "Repeat the experiment at each value of a constant, a true value or eps."
@@ -20,7 +23,7 @@ _OUT = "Store the runs, tables and an HTML report here. The same command resumes
 
 def command(
     model: ModelPath,
-    horizon: Horizon = None,
+    horizon: Annotated[float | None, typer.Option(help=_HORIZON)] = None,
     agent: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_AGENTS)] = None,
     runs: Runs = 1,
     seed: Seed = 0,
