@@ -22,6 +22,7 @@ TOPICS = (
     "features",
     "scaling",
     "regret",
+    "cold",
     "truths",
     "endurance",
 )

@@ -1,29 +1,31 @@
 """The first steps on a plant that a wrong feedback can blow up.
 
 Feedback from a poor estimate is most violent where that estimate makes the plant hard to control. So until
-the estimate's policy is safe, the agent leans on two things that hold for nearly all plants in use: they can
-be controlled at a modest cost, and they are sampled so fast that they change little in one step.
+the estimate's policy is safe, the agent leans on two things that hold for most plants in use: they can be
+controlled at a modest cost, and they change little in one step. The data may overrule the second.
 """
 
 import math
-import os
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from ofusym.agents.optimism import most_optimistic
 from ofusym.agents.rehearsal import Rehearsal
 from ofusym.agents.situation import Situation
+from ofusym.estimation.online import ConfidenceSet
+from ofusym.estimation.optimise.descent import Minimum
 from ofusym.estimation.quadratic import Expansion
 from ofusym.runtime.system import System
 
-_DRAWS, _REACH = 6, float(os.environ.get("REACH", 1.5))  # from the posterior, and how far they are stretched
-_STEPS = 256
+_DRAWS, _REACH = 6, 1.5  # from the posterior, and how far they are stretched so that few will do
+_STEPS = 256  # in which a growth of 2% a step is plain
 _RUINOUS = 10.0  # deviations of the reward, by which its mean falls
-_BOLDNESS = float(os.environ.get("BOLD", 2.5))
+_BOLDNESS = 2.5  # that with which `ofu-biased` begins
 # The usual share of one state by which it moves itself or another in a step, in units of their noise.
-_CALM = float(os.environ.get("CALM", 0.5))
+_CALM = 0.35
+_STRENGTHS = 1.0, 0.2, 0.0  # of that belief, among which the data choose
 
 
 def is_cold(situation: Situation) -> bool:
@@ -44,11 +46,25 @@ def is_cold(situation: Situation) -> bool:
 
 def hopeful(situation: Situation) -> np.ndarray:
     """The theta that best trades gain against likelihood and calm."""
-    region = replace(situation.confidence_set, leaning=_calm(situation.system))
+    region = situation.confidence_set
+    calms = (_calm(situation.system).times(strength) for strength in _STRENGTHS)
+    region = replace(region, leaning=max(calms, key=partial(_log_evidence, region)))
     plans = situation.playing, situation.plan(situation.estimate)
     variance = min((plan.variance for plan in plans if plan and plan.variance > 0), default=0.0)
     weight = _BOLDNESS * math.sqrt(situation.elapsed / variance) if variance else math.inf
     return most_optimistic(situation.within(region), weight)
+
+
+def _log_evidence(region: ConfidenceSet, leaning: Expansion) -> float:
+    """How well the prior with this leaning foresaw the data, by Laplace's method and up to a constant."""
+    best, prior = region.basins[0], region.prior
+    after = Minimum(best.theta, best.at.plus(leaning.moved(best.theta - prior.centre)), True)
+    before = Minimum(prior.centre, prior.quadratic.plus(leaning), True)
+    return _log_mass(after) - _log_mass(before)
+
+
+def _log_mass(at: Minimum) -> float:
+    return at.log_volume - at.at.loss + 0.5 * float(np.sum((at.spread @ at.at.gradient) ** 2))
 
 
 @lru_cache(maxsize=4)

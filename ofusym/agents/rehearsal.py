@@ -16,6 +16,7 @@ from ofusym.simulation.streams import Schedule, usual_step
 
 _WAY_IN = 8  # the first such part of a run is left out
 _WAITS_A_STEP = 100  # usual ones, after which a run under `clock events` is taken to have stopped
+_SCORED = 256  # steps, at which the information of a run is taken
 _DISTINCT = 32  # a run is long enough when it has so many stretches that hardly resemble the last
 
 
@@ -58,12 +59,18 @@ class Run:
 
     @property
     def is_short(self) -> bool:
+        """Whether some state's correlation from one stretch to the next is over 0.65."""
         states = self.sample(_DISTINCT).states[~self._system.is_held]
         return bool(((np.diff(states) ** 2).mean(axis=1) < 0.7 * states.var(axis=1)).any())
 
     def sample(self, count: int) -> Records:
         """The steps, with all their states, that are under way at evenly spread times."""
         return self._stretch.actual.take(self._columns(count))
+
+    def loss_rate(self, best: Outline, count: int) -> float:
+        """Against that plan, at so many of the steps."""
+        points = self.sample(count)
+        return float(best.loss_rates(points.states, points.actions).mean())
 
     def _columns(self, count: int) -> np.ndarray:
         # Steps of the golden ratio keep a periodic state from being met in one phase.
@@ -75,7 +82,7 @@ class Run:
         """Some records as an agent would have them, and the time that they stand for."""
         records = self._stretch.records
         if not self._system.is_filtered:  # a filter cannot skip any
-            every = 1 + len(self._times) // 256
+            every = 1 + len(self._times) // _SCORED
             records = records.take(slice(self._first + (len(self._times) - 1) % every, None, every))
         return Sample(records.table, (records.size,)), float(records.durations.sum())
 
@@ -89,6 +96,5 @@ class Run:
 
     def evidence(self, belief: Belief, thetas: np.ndarray) -> np.ndarray:
         """The Kullback-Leibler divergence of each row from the estimate, in unit time."""
-        return (
-            np.maximum(self._loss(belief).divergence_from(belief.estimate).values(thetas), 0) / self._seen[1]
-        )
+        divergences = self._loss(belief).divergence_from(belief.estimate).values(thetas)
+        return np.maximum(divergences, 0) / self._seen[1]

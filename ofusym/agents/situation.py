@@ -99,8 +99,5 @@ class Situation:
         if not ((run := rehearsal.of(plan.controller)) and (ideal := rehearsal.of(best.controller))):
             return -math.inf
         # Behind a filter, even the best plan loses against one that sees every state.
-        lost, anyway = (
-            best.outline.loss_rates(points.states, points.actions).mean()
-            for points in (run.sample(_SCORING_POINTS), ideal.sample(_SCORING_POINTS))
-        )
+        lost, anyway = (each.loss_rate(best.outline, _SCORING_POINTS) for each in (run, ideal))
         return best.gain - float(np.nan_to_num(lost - anyway, nan=math.inf, posinf=math.inf))
