@@ -133,7 +133,8 @@ def _rotated_blocks(size: int, equation: str, has_queue: bool, rng: np.random.Ge
 
 def _manufactured(size: int, rng: np.random.Generator) -> tuple[str, float]:
     """The cost is made to fit a bias that is no sum of ridges, with a drift that mixes all the states."""
-    u, v = rng.normal(size=(2, size // 2, size)) * rng.uniform(1, 2) / math.sqrt(size)
+    pairs = min(size // 2, 4000 // size**2)  # more would pass the limit on the size of a formula
+    u, v = rng.normal(size=(2, pairs, size)) * rng.uniform(1, 2) / math.sqrt(size)
     turns, waves = rng.normal(size=(2, size, size)) / math.sqrt(size)
     text = _constants(U=u, V=v, uu=(u * u).sum(1), vv=(v * v).sum(1), uv=(u * v).sum(1), G=waves)
     text += _constants(A=0.4 * (turns - turns.T) - rng.uniform(0.3, 0.8) * np.eye(size))
