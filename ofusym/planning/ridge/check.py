@@ -27,10 +27,8 @@ class Check:
     def __init__(self, training: Training, rng: np.random.Generator) -> None:
         self.training = copy.copy(training)  # as it is now
         self.problem, self.controller, self._rng = training.problem, training.controller, rng
-        self.bias, self._critic = (
-            training.fit.bias,
-            critic(training.fit.bias, self.controller, training.particles),
-        )
+        self.bias = training.fit.bias
+        self._critic = critic(self.bias, self.controller, training.particles)
         self._trial, self._is_split = Trial(training.particles, self._critic, self.controller, rng), False
         self.earned: Earnings = self._trial.run()
         self.shortfall = _UNKNOWN if self.earned.fault else self._twins.shortfall(math.inf)
@@ -61,14 +59,11 @@ class Check:
         if not math.isfinite(earned.gain + room):
             return -math.inf, math.inf
         rough = _LASTING * earned.roughness * earned.scale
-        above = max(_CAUTION * self.shortfall.value, _CAUTION * earned.spread, rough) + math.hypot(
-            room, _ERRORS * self.shortfall.noise
-        )
-        above += max(-earned.rare.value, 0.0)  # twins do not start out there, so it may all be avoidable
-        return (
-            earned.gain - room - earned.slack,
-            math.inf if earned.fault else earned.gain + above + earned.slack,
-        )
+        forgone = max(_CAUTION * max(self.shortfall.value, earned.spread), rough)
+        # Twins do not start on rare excursions, so all that W failed to foresee there may be avoidable.
+        above = forgone + math.hypot(room, _ERRORS * self.shortfall.noise) + max(-earned.rare.value, 0.0)
+        high = math.inf if earned.fault else earned.gain + above + earned.slack
+        return earned.gain - room - earned.slack, high
 
     @property
     def error(self) -> float:

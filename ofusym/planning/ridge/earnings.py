@@ -7,7 +7,6 @@ runs to measure is found by splitting.
 
 import itertools
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -65,9 +64,10 @@ class Trial:
     ) -> None:
         problem = self._problem = particles.problem
         self._particles, self._bias, self._controller, self._rng = particles, bias, controller, rng
-        self._plant = problem.system
+        self._plant, self._step_error = problem.system, 0.0
         if problem.dynamics.is_diffusive:
             self._plant = problem.shortened(problem.sampled.eps / _FINER)
+            self._step_error = _STEP_ERROR * (self._plant.eps / problem.start.times(self._plant.eps)[0])
         self._runs = problem.runs(self._plant, controller, rng)
         steps = max(round(_SPANS * problem.span / self._plant.eps), _LEAST_WAIT * _LOOKS)
         self._level_of = Levels(problem, bias, particles.states[:, particles.unwidened])
@@ -111,9 +111,8 @@ class Trial:
         actions = np.hstack(problem.in_chunks(lambda own: self._controller(states[:, own]), states.shape[1]))
         rewards, residuals = problem.outcomes(self._bias, states, actions)
         if not (problem.chart.is_plain or problem.dynamics.is_diffusive):
-            picked = np.flatnonzero(
-                np.arange(states.shape[1]) // LANES % np.clip(self._plant.draws, 1, _CORRECTED) == 0
-            )
+            period = np.clip(self._plant.draws, 1, _CORRECTED)
+            picked = np.flatnonzero(np.arange(states.shape[1]) // LANES % period == 0)
             own = states[:, picked], actions[:, picked]
             _, rises = rewards_and_rises(
                 self._runs, self._plant, lambda x: self._bias(problem.chart(x)), *own, self._rng
@@ -169,8 +168,3 @@ class Trial:
             last.residuals.ravel(),
             (last.levels <= max(_RARE_LEVEL, np.median(last.levels))).ravel(),
         )
-
-    @cached_property
-    def _step_error(self) -> float:
-        step = self._plant.eps / self._problem.start.times(self._plant.eps)[0]
-        return _STEP_ERROR * step if self._problem.dynamics.is_diffusive else 0.0

@@ -46,10 +46,8 @@ def saturation_for(
     is_bounded = system.constraints or np.isfinite([system.actions.low, system.actions.high]).any()
     if not (is_bounded and (layers := _layers(problem))):
         return earlier
-    trials, (middle, reach) = (
-        _Trials(particles, problem.chart.states[layers[0]], controller_with, rng),
-        particles.core,
-    )
+    trials = _Trials(particles, problem.chart.states[layers[0]], controller_with, rng)
+    middle, reach = particles.core
 
     def clipping(layer: np.ndarray, reaches: float) -> np.ndarray:
         return np.column_stack([middle, np.where(layer & (reach > 0), reaches * reach, np.inf)])
@@ -62,9 +60,8 @@ def saturation_for(
             best, trial, kept = tried, other, layer
     is_heavy = (np.abs(particles.box - middle[:, None]).max(1) > _HEAVY * reach).any()
     for reaches in _REACHES[1:] if kept.any() else ():
-        if not (other := trials.run(tried := clipping(kept, reaches))).beats(
-            trial, _BY_FAR if is_heavy else 1.0
-        ):
+        other = trials.run(tried := clipping(kept, reaches))
+        if not other.beats(trial, _BY_FAR if is_heavy else 1.0):
             break
         best, trial = tried, other
     return best
@@ -108,7 +105,7 @@ class _Trial(NamedTuple):
 
 
 class _Trials:
-    """On common noise, from the model's start and from particles with one outer state moved far out."""
+    """On common noise: from the model's start, the furthest particles, and far outer states."""
 
     def __init__(
         self,

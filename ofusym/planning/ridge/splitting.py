@@ -139,9 +139,8 @@ class Splitting:
         """Leave only the runs that have not come back after so many looks, unless they cannot matter."""
         for _ in range(most):
             self._runs = self._runs.at(self._runs.levels > 1)
-            if self._runs.weights.sum() <= (
-                self._lost / 2 if self._lost > negligible else negligible - self._lost
-            ):
+            spare = self._lost / 2 if self._lost > negligible else negligible - self._lost
+            if self._runs.weights.sum() <= spare:
                 return
             self._advance(_STRIDE)
 
