@@ -7,7 +7,7 @@ from ofusym.cli import common
 from ofusym.cli.common import UNSETTLED, AsJson, ModelPath, Plot, Ranges, Settings, load_model, show
 
 _EQUATION = "The model's own steps, or their limit as eps -> 0."
-_METHOD = "auto uses Riccati for linear-quadratic models, a grid up to four states, and ridges beyond."
+_METHOD = "auto uses Riccati for linear-quadratic models, and otherwise a grid or, for many states, ridges."
 _TOL = "The gain's error, relative to the size of the reward.  [default: 1e-4, or 1e-2 by ridges]"
 
 
