@@ -1,6 +1,7 @@
 """Numba's compiler, less the half of its work that is repeated or never used.
 
-These are private methods of Numba's. If one is renamed, its override is merely never called.
+These are private parts of Numba's. An override of a renamed method is merely never called, but a renamed
+pass or class fails at the first compiling, which every test does.
 """
 
 import gc
