@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ofusym.agents import pricing
-from ofusym.agents.cold_start import hopeful, is_cold
+from ofusym.agents.cold_start import hopeful, is_cold, probing
 from ofusym.agents.optimism import most_optimistic
 from ofusym.agents.rehearsal import Rehearsal, Run
 from ofusym.agents.situation import NUMERICAL_FAILURES, Choice, Situation
@@ -46,7 +46,9 @@ def informed(situation: Situation) -> Choice:
     plan = situation.plan(situation.estimate)
     with suppress(*NUMERICAL_FAILURES):
         if is_cold(situation):
-            return Choice(hopeful(situation), watch=briskly(situation, _COLD_GROWTH * situation.events))
+            theta = hopeful(situation)
+            noise = probing(situation, chosen) if (chosen := situation.plan(theta)) else 0.0
+            return Choice(theta, noise, briskly(situation, _COLD_GROWTH * situation.events))
         if plan is not None:
             best = _Appraiser(situation, plan).best()
             return Choice(best.plan.theta, watch=briskly(situation, best.steps))

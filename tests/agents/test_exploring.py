@@ -97,6 +97,28 @@ def test_an_unstable_plant_stays_small_from_a_cold_start_where_greedy_blows_it_u
     assert max(run.theory.radius for run in ofu) < 100 < max(run.theory.radius for run in greedy)
 
 
+def first_actions(effect, unit=1):
+    """From rest, where every policy of this plant does nothing."""
+    model = ofusym.parse(f"""
+        state x = 0
+        action u
+        action trim
+        param a in [-2, 2]
+        param b in {[end / unit for end in effect]}
+        param c in [-0.001, 0.001]
+        next(x) = a*x + b*u + c*trim + dW
+        cost = x^2 + (u/{unit})^2 + trim^2
+    """)
+    return np.array([ofusym.Agent(model, seed=seed).act([0.0]) for seed in range(6)])
+
+
+def test_a_cold_start_probes_an_action_as_far_as_its_effect_is_in_doubt_and_it_can_afford():
+    unknown, known = first_actions([-4, 4]), first_actions([3.99, 4])
+    assert 0.3 < unknown[:, 0].std() < 4 and abs(known[:, 0]).max() < 0.01
+    assert abs(unknown[:, 1]).max() < 0.01
+    assert first_actions([-4, 4], unit=1000)[:, 0] == pytest.approx(1000 * unknown[:, 0], rel=1e-3)
+
+
 @pytest.mark.parametrize(("name", "equation"), [("trap", "diffusion"), ("multimodal", "jump")])
 def test_its_experiments_are_members_of_its_confidence_set(name, equation):
     checked_runs(ofusym.load(MODELS / f"{name}.ofu"), horizon=50, equation=equation)
