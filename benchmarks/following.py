@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 POINTS, HELD = np.linspace(-1, 1, 9), 0.3
 # Of the step's deviation: the integrator's own aim, which the peer need not beat.
 ACCURATE = 1e-4
+SHIPPED = "aircraft", "auction", "fishery", "pendulum", "queue", "room", "tanks"
 
 
 def ring(states: int, step: float, bend: str) -> ofusym.Model:
@@ -92,8 +93,7 @@ def measure() -> Iterator[Row]:
     drifts = {kind: formula for kind, (formula, _) in fitting.DRIFTS.items()} | {"cubic": "c*u - a*x - b*x^3"}
     for kind, formula in drifts.items():
         yield beside_euler(f"fit, {kind}", fitting.PLANT.replace("DRIFT", formula), fit_of)
-    shipped = {path.stem: path.read_text("utf-8") for path in sorted((ROOT / "models").glob("*.ofu"))}
-    followed = {name: text for name, text in shipped.items() if "next(" not in text}
+    followed = {name: (ROOT / "models" / f"{name}.ofu").read_text("utf-8") for name in SHIPPED}
     for name, text in followed.items():
         yield beside_euler(f"solve, {name}", text, lambda model: partial(ofusym.solve, model))
     for name, text in followed.items():

@@ -6,7 +6,7 @@ import ofusym
 from benchmarks.learning import MODELS
 from benchmarks.timing import Row
 
-AGENTS = ("ofu", "ofu-full", "ofu-paper", "greedy", "thompson", "oracle")
+AGENTS = ("ofu", "ofu-biased", "ofu-full", "ofu-paper", "greedy", "thompson", "oracle")
 RUNS = 64
 
 
