@@ -17,13 +17,17 @@ UNTOLD = Strategy("ofu, no horizon", lambda situation: informed(replace(situatio
 
 
 def measure() -> Iterator[Row]:
-    ratios = []
+    told, untold = [], []
     for path in sorted(Path(__file__).with_name("families").glob("*.ofu")):
         result = ofusym.learn(ofusym.load(path), HORIZON, ["ofu", UNTOLD, *RIVALS], TRUTHS, truths="random")
         means = {name: agent.expected_regret.mean for name, agent in result.agents.items()}
         best = min(RIVALS, key=means.get)
         [ratio] = [d.ratio for d in result.differences if (d.agent, d.against) == ("ofu", best)]
-        detail = f"± {ratio.standard_error:.2f}; " + ", ".join(f"{k} {v:.3g}" for k, v in means.items())
-        ratios.append(ratio.mean)
+        error = math.inf if ratio.standard_error is None else ratio.standard_error
+        detail = f"± {error:.2f}; " + ", ".join(f"{name} {mean:.3g}" for name, mean in means.items())
         yield Row(f"{path.stem}: ofu / {best}", ratio.mean, detail=detail, at_most=1.1)
-    yield Row("geometric mean", statistics.geometric_mean(ratios), at_most=0.8)
+        if path.stem != "threshold":  # no rival learns it, so it would swamp the others
+            told.append(ratio.mean)
+            untold.append(means[UNTOLD.name] / means["ofu-biased"])
+    yield Row("ofu / best rival, geometric mean", statistics.geometric_mean(told), at_most=0.8)
+    yield Row("with no horizon / ofu-biased, the same", statistics.geometric_mean(untold), at_most=1)
